@@ -1,0 +1,1 @@
+"""Relay MCP traffic and record it."""

@@ -1,0 +1,90 @@
+"""The command group. A command's module is imported only when that command runs."""
+
+import importlib
+from typing import Any
+
+import click
+
+from mcpwatch import __version__
+from mcpwatch.errors import UserError
+
+SECTIONS = {
+    "Watch": {
+        "watch": "Open the live monitor (the default).",
+        "demo": "See mcpwatch work, with a scripted client and no set-up.",
+        "replay": "Play sessions back, alone or side by side.",
+        "sessions": "List recordings and agent transcripts.",
+    },
+    "Attach": {
+        "wrap": "Route a client's MCP servers through the tee.",
+        "unwrap": "Undo wrap.",
+        "tee": "Relay one server and record its traffic.",
+        "login": "Sign in to a remote server with OAuth.",
+        "probe": "Price a server's menu with no agent.",
+    },
+    "Measure": {
+        "report": "Print a session's figures.",
+        "findings": "Say what to change, and what it would save.",
+        "snapshot": "Save figures as TOML.",
+        "export": "Write calls as CSV, JSON Lines, spans, or a recording fit to share.",
+    },
+    "Compare": {
+        "compare": "Compare arms, with a verdict.",
+        "check": "Fail when a session is over budget or worse than a snapshot.",
+        "mark": "Label a session with its arm, task, run and verdict.",
+        "run": "Run an experiment: every task in every arm.",
+        "rerun": "Send a session's calls to another server.",
+    },
+    "Look after": {
+        "doctor": "Check the installation and the wrapped configs.",
+        "prune": "Delete old recordings.",
+        "completion": "Print the shell completion script.",
+    },
+}
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+DEFAULT_COMMAND = "watch"
+
+
+class Failure(click.ClickException):
+    # 1 is kept for "check found a breach".
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"mcpwatch.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(10), summary) for name, summary in section.items()])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        starts_with_option = bool(args) and args[0].startswith("-")
+        for_default = starts_with_option and args[0] not in ("-h", "--help", "--version")
+        if for_default or not (args or ctx.resilient_parsing):
+            args = [DEFAULT_COMMAND, *args]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except UserError as error:
+            raise Failure(str(error)) from error
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            raise Failure(cause) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def cli() -> None:
+    """See what your MCP tools cost, whether they work first time, and whether a change helped."""

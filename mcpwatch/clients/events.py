@@ -1,0 +1,114 @@
+"""What a transcript says, in terms that are the same for every client.
+
+A time is seconds since the epoch, or None where the transcript has none. `agent` is empty for the
+main thread and names the subagent otherwise.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+ToolKind = Literal["tool", "resource", "builtin", "search"]
+
+
+class Usage(Struct, frozen=True):
+    """Tokens as the provider reported them. `input` excludes cached tokens; None is unreported."""
+
+    input: int
+    cache_read: int
+    cache_write: int | None
+    output: int | None
+
+    @property
+    def context(self) -> int:
+        return self.input + self.cache_read + (self.cache_write or 0)
+
+    @property
+    def total(self) -> int:
+        return self.context + (self.output or 0)
+
+
+@dataclass(slots=True)
+class Shown:
+    """A tool result as the model gets it."""
+
+    text: str
+    images: list[str] = field(default_factory=list)  # base64
+    withheld: bool = False  # the client sent a notice or a preview instead
+    cut: bool = False  # the client dropped part of the text
+
+
+@dataclass(slots=True)
+class About:
+    """Facts about the conversation. None leaves a fact as it was."""
+
+    time: float | None = None
+    conversation: str | None = None
+    cwd: str | None = None
+    version: str | None = None
+    model: str | None = None  # of the main thread
+    window: int | None = None
+    provider: str | None = None
+    missing_servers: list[str] | None = None  # configured, but failed to connect
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    """One request to the model. A later event with the same id replaces this one."""
+
+    time: float | None
+    id: str
+    agent: str
+    usage: Usage
+
+
+@dataclass(slots=True)
+class ToolUse:
+    """The model asked for a tool. A later event with the same id is ignored."""
+
+    time: float | None
+    id: str  # the key that the client also puts on the wire, if it puts one
+    turn: str  # the id of the ModelRequest that asked
+    agent: str
+    kind: ToolKind
+    server: str  # empty unless the tool is an MCP server's
+    tool: str
+    arguments: Any
+
+
+@dataclass(slots=True)
+class ToolResult:
+    """What the model got back. A later event with the same id replaces this one."""
+
+    time: float | None
+    id: str
+    shown: Shown
+    is_error: bool
+    cancelled: bool = False  # the user refused or interrupted the call
+
+
+@dataclass(slots=True)
+class MenuShown:
+    """All that the main thread's model sees of the MCP menu from now on. Tools are (server, tool)."""
+
+    time: float | None
+    # Loaded tools, as {name, description, input_schema}. None: loaded, but the text is not in the transcript.
+    definitions: dict[tuple[str, str], Json | None] = field(default_factory=dict)
+    deferred: list[tuple[str, str]] = field(default_factory=list)  # tools that a search has to load
+    texts: dict[str, str] = field(default_factory=dict)  # by server: name lists, or anything else shown
+    deferral: bool = False  # whether the client is deferring tools at all
+
+
+@dataclass(slots=True)
+class Finished:
+    """The agent finished its work normally. Totals given here replace the sum of the requests."""
+
+    time: float | None
+    usage: Usage | None = None  # subagents included
+    cost: float | None = None  # US dollars
+    seconds: float | None = None
+
+
+Event = About | ModelRequest | ToolUse | ToolResult | MenuShown | Finished

@@ -1,0 +1,1 @@
+"""A scripted client and real servers, to show mcpwatch with no agent."""

@@ -1,0 +1,1 @@
+"""Produce arms: run an agent, probe a server, or send recorded calls again."""

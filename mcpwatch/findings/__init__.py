@@ -1,0 +1,1 @@
+"""Advice with a price, and what-if repricing."""

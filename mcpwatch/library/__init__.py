@@ -1,0 +1,1 @@
+"""Find, load, follow and label sessions."""

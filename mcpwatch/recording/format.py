@@ -1,0 +1,25 @@
+"""The names in format 1; docs/formats.md describes it. The stdio tee imports this, so it imports nothing.
+
+A recording is a JSON header line, then one line per record: TIME <tab> KIND <tab> STREAM <tab> BODY.
+"""
+
+FORMAT_VERSION = 1
+MAGIC = b'{"mcpwatch":"recording"'
+SUFFIX = ".mcpwatch"
+SUBFOLDER = "recordings"
+
+CLIENT = b"c"
+SERVER = b"s"
+STDERR = b"e"
+# Added to one of the three kinds above.
+UNTERMINATED = b"-"  # the stream ended before the line did
+QUOTED = b"+"  # the body held newlines, so it is stored as a JSON string
+
+# The bodies of these are JSON objects.
+OPEN = b"open"  # an HTTP request began: method, path, headers, client, session
+STATUS = b"status"  # its response began: status, headers, session
+EVENT = b"event"  # the SSE event in this stream's next record had an id: id
+CLOSE = b"close"  # the exchange ended: reason ("done", "client", "upstream" or "unreadable"), detail
+END = b"end"  # the tee ended cleanly: status, signal, error, by ("client" or "server")
+
+STDIO_STREAM = b"-"

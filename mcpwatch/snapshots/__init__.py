@@ -1,0 +1,1 @@
+"""Figures as TOML, written and read."""
