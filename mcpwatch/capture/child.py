@@ -1,0 +1,113 @@
+"""The server process behind a stdio tee: start it, pass signals on, and end as it ended."""
+
+import os
+import sys
+
+TYPE_CHECKING = False  # importing `typing` would slow the tee's start
+if TYPE_CHECKING:
+    import signal
+    from typing import NoReturn
+else:
+    import _signal as signal  # the same functions, without the cost of `enum`
+
+if sys.platform == "win32":
+    import shutil
+    import subprocess
+
+    class Child:
+        def __init__(self, command: list[str], stdin: int, stdout: int, stderr: int) -> None:
+            self.was_told_to_stop = False
+            # `which` finds the .cmd files that npx and its like are.
+            program = shutil.which(command[0]) or command[0]
+            self._process = subprocess.Popen(
+                [program, *command[1:]], stdin=stdin, stdout=stdout, stderr=stderr
+            )
+
+        def wait(self) -> int:
+            # The console sends these to the server as well.
+            for number in (signal.SIGINT, signal.SIGBREAK):
+                signal.signal(number, self._note_stop)
+            return self._process.wait()
+
+        def _note_stop(self, number: int, frame: object) -> None:
+            self.was_told_to_stop = True
+
+    def exit_as(status: int) -> "NoReturn":
+        os._exit(status if status < 1 << 31 else status - (1 << 32))
+
+else:
+    STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    FORWARDED = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+
+    class Child:
+        """Signals are held back until `wait`, so none is lost and threads started meanwhile get none."""
+
+        def __init__(self, command: list[str], stdin: int, stdout: int, stderr: int) -> None:
+            self.was_told_to_stop = False
+            self._guard: int | None = None
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the exit status is lost
+            self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
+            self._pid = os.posix_spawnp(
+                command[0],
+                command,
+                _environment_as_given(),
+                file_actions=[(os.POSIX_SPAWN_DUP2, end, n) for n, end in enumerate((stdin, stdout, stderr))],
+                setsigmask=self._mask,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these two
+            )
+
+        def wait(self) -> int:
+            """The exit status, or minus the number of the signal that killed it."""
+            for number in FORWARDED:
+                signal.signal(number, self._forward)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+            status = os.waitpid(self._pid, 0)[1]
+            for number in FORWARDED:
+                signal.signal(number, lambda _number, _frame: None)
+            if self._guard is not None:
+                _ignoring_failure(os.write, self._guard, b"\n")
+            return os.waitstatus_to_exitcode(status)
+
+        def _forward(self, number: int, frame: object) -> None:
+            _ignoring_failure(os.kill, self._pid, number)
+            if number in STOPPING and not self.was_told_to_stop:
+                self.was_told_to_stop = True
+                _ignoring_failure(self._post_guard)
+
+        def _post_guard(self) -> None:
+            """The client's next step may be SIGKILL, which cannot be forwarded; a shell then does it."""
+            watched, self._guard = os.pipe()
+            os.posix_spawn(
+                "/bin/sh",
+                ["sh", "-c", f"exec >&- 2>&-; read line || kill -9 {self._pid}"],
+                {},
+                file_actions=[(os.POSIX_SPAWN_DUP2, watched, 0)],
+                setpgroup=0,
+            )
+
+    if TYPE_CHECKING:
+        from collections.abc import Callable
+
+    def _ignoring_failure(action: "Callable[..., object]", *arguments: object) -> None:
+        try:
+            action(*arguments)
+        except OSError:
+            return
+
+    def _environment_as_given() -> dict[bytes, bytes]:
+        """In the C locale Python sets LC_CTYPE for itself, which the server must not inherit."""
+        environment = dict(os.environb)
+        if environment.get(b"LC_CTYPE") == b"C.UTF-8" and os.access("/proc/self/environ", os.R_OK):
+            with open("/proc/self/environ", "rb") as file:
+                entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+            return {name: value for name, _, value in entries if name}
+        return environment
+
+    def exit_as(status: int) -> "NoReturn":
+        if status < 0:
+            import resource
+
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the crash was the server's
+            _ignoring_failure(signal.signal, -status, signal.SIG_DFL)
+            os.kill(os.getpid(), -status)
+        os._exit(status if status >= 0 else 128 - status)

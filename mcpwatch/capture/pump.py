@@ -1,0 +1,110 @@
+"""Copy one byte stream to another on a thread, recording its lines on the way."""
+
+import os
+import time
+from _thread import allocate_lock, start_new_thread
+
+from mcpwatch.recording import format
+from mcpwatch.recording.writer import Writer
+
+# Larger reads make malloc map fresh memory for every message.
+READ_SIZE = 120 * 1024
+TICK_SECONDS = 0.02
+
+
+def read_some(source: int) -> bytes:
+    """Wait for bytes; none means that the stream is over."""
+    while True:
+        try:
+            return os.read(source, READ_SIZE)
+        except BlockingIOError:
+            _wait_until_ready([source], [])
+        except OSError:
+            return b""
+
+
+def write_all(sink: int, data: bytes | memoryview) -> bool:
+    """False when nobody is reading any more."""
+    while True:
+        try:
+            written = os.write(sink, data)
+        except BlockingIOError:
+            _wait_until_ready([], [sink])
+            continue
+        except OSError:
+            return False
+        if written == len(data):
+            return True
+        data = memoryview(data)[written:]
+
+
+def _wait_until_ready(sources: list[int], sinks: list[int]) -> None:
+    # A client may hand over non-blocking descriptors, and their mode is not ours to change.
+    import select
+
+    select.select(sources, sinks, [])
+
+
+class Pump:
+    """A line is recorded before its last byte is passed on, so nothing is recorded ahead of its cause."""
+
+    def __init__(self, source: int, sink: int, kind: bytes, writer: Writer) -> None:
+        self.reached_end = False
+        self._source, self._sink, self._kind, self._writer = source, sink, kind, writer
+        self._unfinished: list[bytes] = []
+        self._is_idle = False
+        self._running = allocate_lock()
+        self._running.acquire()
+        start_new_thread(self._run, ())
+
+    def _run(self) -> None:
+        source, sink, kind = self._source, self._sink, self._kind
+        record, unfinished = self._writer.lines, self._unfinished
+        while True:
+            self._is_idle = True
+            chunk = read_some(source)
+            self._is_idle = False
+            if not chunk:
+                self.reached_end = True
+                break
+            lines, newline, rest = chunk.rpartition(b"\n")
+            if newline:
+                if unfinished:
+                    lines = b"".join([*unfinished, lines])
+                    unfinished.clear()
+                record(kind, lines)
+            if rest:
+                unfinished.append(rest)
+            # A client that does not want stderr must not kill the server for writing to it.
+            if not write_all(sink, chunk) and kind != format.STDERR:
+                break
+        self.record_unfinished()
+        self._running.release()
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        """Let each side see the other's end of file or broken pipe."""
+        if self._kind == format.SERVER:
+            # Usually the server is exiting. Finish the recording before the client hears of it.
+            time.sleep(5 * TICK_SECONDS)
+        nothing = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nothing, self._source)
+        if self._kind != format.STDERR:
+            os.dup2(nothing, self._sink)
+
+    def record_unfinished(self) -> None:
+        rest = b"".join(self._unfinished)
+        self._unfinished.clear()
+        if rest:
+            self._writer.lines(self._kind + format.UNTERMINATED, rest)
+
+    def drain(self, idle_seconds: float, busy_seconds: float) -> None:
+        """Wait for the end of the stream, which never comes if the server left a process holding it."""
+        while idle_seconds > 0 and busy_seconds > 0:
+            if self._running.acquire(timeout=TICK_SECONDS):
+                return
+            if self._is_idle:
+                idle_seconds -= TICK_SECONDS
+            else:
+                busy_seconds -= TICK_SECONDS
+        self.record_unfinished()

@@ -1,0 +1,141 @@
+"""Keep secrets out of the command lines and URLs that mcpwatch writes down.
+
+The stdio tee imports this, so the usual command line is handled without `re`.
+"""
+
+import os
+
+REDACTED = "[redacted]"
+
+SECRET_ENDINGS = (
+    *("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "cookie"),
+    *("apikey", "accesskey", "secretkey", "privatekey", "authorization", "bearer", "connectionstring"),
+)
+# Secret as the last word of an option or a variable, but too common in payloads to hide there.
+SECRET_WORDS = ("key", "keys", "pass", "pwd", "pw", "pat", "auth", "dsn", "signature", "sig", "jwt")
+# Paging and progress handles are called tokens too.
+HARMLESS_ENDINGS = ("progresstoken", "pagetoken", "nexttoken", "continuationtoken", "paginationtoken")
+TOKEN_PREFIXES = (
+    *(
+        "sk-",
+        "sk_live_",
+        "sk_test_",
+        "rk_live_",
+        "rk_test_",
+        "whsec_",
+        "ghp_",
+        "gho_",
+        "ghu_",
+        "ghs_",
+        "ghr_",
+    ),
+    *("github_pat_", "glpat-", "xoxb-", "xoxp-", "xoxa-", "xoxs-", "xapp-", "AKIA", "ASIA", "AIza", "ya29."),
+    *("hf_", "npm_", "pypi-", "ntn_", "lin_api_", "sbp_", "figd_", "tvly-", "dop_v1_", "shpat_", "eyJ"),
+)
+HEADER_OPTIONS = ("-H", "--header", "--headers")
+VARIABLE_OPTIONS = ("-e", "--env")
+
+
+def squash(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).lower()
+
+
+def is_secret_key(name: str) -> bool:
+    """Whether a payload's field of this name holds a secret."""
+    squashed = squash(name)
+    return squashed.endswith(SECRET_ENDINGS) and not squashed.endswith(HARMLESS_ENDINGS)
+
+
+def _is_secret_setting(name: str) -> bool:
+    last_word = name.replace("_", "-").replace(".", "-").rpartition("-")[2]
+    return is_secret_key(name) or last_word.lower() in SECRET_WORDS or name.endswith("Key")
+
+
+def _looks_like_token(word: str) -> bool:
+    if len(word) < 16 or not word.isascii() or "/" in word:
+        return False
+    if word.startswith(TOKEN_PREFIXES) and not word.replace("-", "").replace("_", "").isalpha():
+        return True
+    if word.count("-") == 4 and len(word) == 36 and not word.strip("0123456789abcdefABCDEF-"):
+        return True
+    runs = "".join(character if character.isalnum() else " " for character in word).split()
+    return any(len(run) >= 16 and not run.isalpha() and not run.isdigit() for run in runs)
+
+
+def redact_path(target: str) -> str:
+    """A path and query, without the query's values or any segment that looks like a key."""
+    path, _, query = target.partition("#")[0].partition("?")
+    segments = path.split("/")
+    path = "/".join(
+        REDACTED if segment and (_looks_like_token(segment) or _is_secret_setting(before)) else segment
+        for before, segment in zip(["", *segments], segments, strict=False)
+    )
+    if not query:
+        return path
+    pairs = (pair.partition("=") for pair in query.split("&"))
+    return path + "?" + "&".join(f"{key}={REDACTED}" if equals else REDACTED for key, equals, _ in pairs)
+
+
+def redact_url(url: str) -> str:
+    scheme, separator, rest = url.partition("://")
+    # People leave "/" and "#" unescaped in passwords, so "user:" at the start reaches to the last "@".
+    user, at, _ = rest.partition("?")[0].rpartition("@")
+    first = user.partition("/")[0]
+    if at and (first == user or (":" in first and not first.rpartition(":")[2].isdigit())):
+        separator, rest = f"{separator}{REDACTED}@", rest[len(user) + 1 :]
+    host_length = min((rest + mark).index(mark) for mark in "/?#;")
+    host, target = rest[:host_length], rest[host_length:]
+    return scheme + separator + host + (f";{REDACTED}" if target.startswith(";") else redact_path(target))
+
+
+def _redact_argument(argument: str, option: str) -> str:
+    """`option` is the option that this argument may be the value of."""
+    if option in HEADER_OPTIONS:
+        name, colon, _ = argument.partition(":")
+        return f"{name}: {REDACTED}" if colon and name.replace("-", "").isalnum() else REDACTED
+    if option.startswith("-") and _is_secret_setting(option) and not argument.startswith("--"):
+        return REDACTED
+    name, equals, value = argument.partition("=")
+    if equals and squash(name) and not any(mark in name for mark in " /{\"'"):
+        if name.startswith("-"):
+            return f"{name}={_redact_argument(value, name)}"
+        if name.isupper() or option in VARIABLE_OPTIONS or _is_secret_setting(name):
+            return f"{name}={REDACTED}"
+        return f"{name}={_redact_argument(value, '')}"
+    if any(mark in argument for mark in ' \n\t{"'):
+        return _redact_script(argument)
+    if "://" in argument:
+        return redact_url(argument)
+    return REDACTED if _looks_like_token(argument) else argument
+
+
+def _redact_script(script: str) -> str:
+    """An argument that is itself a command line or JSON, as after `sh -c`."""
+    import re
+
+    from mcpwatch.recording.secrets import mask
+
+    previous = ""
+
+    def redact_word(match: re.Match[str]) -> str:
+        nonlocal previous
+        option, previous = previous, match[0]
+        bare = re.sub(r"[\s{}\"']", "", match[0])
+        redacted = _redact_argument(bare, option if "=" not in option else "")
+        return match[0] if redacted == bare else redacted
+
+    return re.sub(r"""(?:"[^"]*"|'[^']*'|\S)+""", redact_word, mask(script, replacement=REDACTED))
+
+
+def redact_command(command: list[str]) -> list[str]:
+    known = [value for name, value in os.environ.items() if len(value) >= 8 and _is_secret_variable(name)]
+    redacted = []
+    for before, argument in zip(["", *command], command, strict=False):
+        for value in known:
+            argument = argument.replace(value, REDACTED)
+        redacted.append(_redact_argument(argument, before if "=" not in before else ""))
+    return redacted
+
+
+def _is_secret_variable(name: str) -> bool:
+    return name != "PWD" and _is_secret_setting(name)

@@ -1,0 +1,135 @@
+"""Append records to a new recording. A failure costs one warning and never reaches the caller.
+
+The stdio tee imports this. `json` and `threading` would double its start-up time, so their C cores
+are used directly.
+"""
+
+import os
+import time
+from _json import encode_basestring_ascii
+from _thread import allocate_lock
+
+from mcpwatch.recording import format, liveness
+from mcpwatch.settings.folders import data_folder, make_private_folder
+
+CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+
+
+def to_json(value: object) -> str:
+    if isinstance(value, str):
+        return encode_basestring_ascii(value)
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{to_json(key)}:{to_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(to_json, value)) + "]"
+    return "null" if value is None else repr(value).lower()
+
+
+def warn(message: str) -> None:
+    try:
+        os.write(2, f"mcpwatch: {message}\n".encode(errors="replace"))
+    except OSError:
+        return
+
+
+class Destination:
+    """Where a recording goes, and what it is called there."""
+
+    def __init__(self, folder: str | None = None, name: str | None = None, **labels: str | None) -> None:
+        self.folder = os.path.join(data_folder(folder), format.SUBFOLDER)
+        self.name = name
+        self.labels = {label: value for label, value in labels.items() if value}
+
+
+class Writer:
+    """One recording. Safe to share between threads."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        transport: str,
+        target: dict[str, object],
+        parent: tuple[int, str | None],
+    ) -> None:
+        started = time.time()
+        stem = time.strftime("%Y%m%d-%H%M%S-", time.gmtime(started)) + os.urandom(3).hex()
+        self.path = os.path.join(destination.folder, stem + format.SUFFIX)
+        self._lock = allocate_lock()
+        self._descriptor: int | None = None
+        header = {
+            "mcpwatch": "recording",
+            "format": format.FORMAT_VERSION,
+            "started": started,
+            "transport": transport,
+            "name": destination.name,
+            **target,
+            "cwd": _working_folder(),
+            "pid": os.getpid(),
+            "parent_pid": parent[0],
+            "parent_started": parent[1],
+            "labels": destination.labels,
+        }
+        try:
+            make_private_folder(destination.folder)
+            self._descriptor = os.open(self.path, CREATE, 0o600)
+            liveness.hold(self._descriptor)
+        except OSError as error:
+            # A file system without locks can still hold the recording.
+            if self._descriptor is None:
+                self._give_up(error)
+        self._append(to_json(header).encode() + b"\n")
+
+    def lines(self, kind: bytes, lines: bytes, stream: bytes = format.STDIO_STREAM) -> None:
+        """One record for each line. The last line comes without its newline."""
+        with self._lock:
+            prefix = b"%.6f\t%b\t%b\t" % (time.time(), kind, stream)
+            if b"\n" in lines:
+                lines = lines.replace(b"\n", b"\n" + prefix)
+            self._append(b"".join((prefix, lines, b"\n")))
+
+    def message(self, kind: bytes, body: bytes, stream: bytes = format.STDIO_STREAM) -> None:
+        """One record, whatever the body holds."""
+        if b"\n" in body:
+            kind += format.QUOTED
+            body = to_json(body.decode(errors="surrogateescape")).encode()
+        self.lines(kind, body, stream)
+
+    def note(self, kind: bytes, stream: bytes = format.STDIO_STREAM, **fields: object) -> None:
+        """A record whose body is a JSON object; fields that are None are left out."""
+        known = {key: value for key, value in fields.items() if value is not None}
+        self.lines(kind, to_json(known).encode(), stream)
+
+    def end(self, **fields: object) -> None:
+        body = to_json({key: value for key, value in fields.items() if value is not None}).encode()
+        with self._lock:
+            self._append(b"%.6f\t%b\t%b\t%b\n" % (time.time(), format.END, format.STDIO_STREAM, body))
+            self._close()
+
+    def _append(self, records: bytes) -> None:
+        if self._descriptor is None:
+            return
+        try:
+            written = os.write(self._descriptor, records)
+            while written < len(records):
+                written += os.write(self._descriptor, memoryview(records)[written:])
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        warn(f"cannot record to {self.path}: {error.strerror}. Traffic goes on, unrecorded.")
+        self._close()
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        try:
+            if descriptor is not None:
+                os.close(descriptor)
+        except OSError:  # a network file system reports the failed write once more
+            return
+
+
+def _working_folder() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:
+        return None
