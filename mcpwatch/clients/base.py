@@ -1,11 +1,12 @@
-"""The questions that mcpwatch asks about a client. The answers here are for a client that it does not know."""
+"""The questions that mcpwatch asks about a client, with the answers for one that it does not know."""
 
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from mcpwatch.clients.content import describe_block, show_content
 from mcpwatch.clients.events import Event, Json, MenuShown, Shown
+from mcpwatch.clients.fields import definition
 
 
 class TranscriptReader(Protocol):
@@ -30,30 +31,24 @@ class Client:
     def wire_keys(self, meta: Json) -> WireKeys:
         return NO_KEYS
 
-    def show_result(self, result: Json) -> Shown:
-        """A `tools/call` result as this client would pass it to the model."""
-        shown = Shown("")
-        texts = []
-        for block in result.get("content") or ():
-            if block.get("type") == "image":
-                shown.images.append(block["data"])
-            elif "text" in block:
-                texts.append(block["text"])
-        structured = result.get("structuredContent")
-        shown.text = "\n".join(texts) if texts or structured is None else json.dumps(structured)
-        return shown
+    def tool_name(self, listed_name: str) -> str:
+        """A tool's or a server's name as this client's transcripts spell it."""
+        return listed_name
+
+    def show_result(self, result: Json, tool: Json | None = None) -> Shown:
+        """A `tools/call` result as this client would pass it to the model. `tool` is the listed one."""
+        return show_content(result, describe_block)
 
     def show_menu(self, menus: dict[str, list[Json]], used: set[tuple[str, str]]) -> MenuShown | None:
-        """What this client shows by default of these listings, once the `used` tools have been called."""
+        """What this client shows by default of these listings, once the `used` tools have been called.
+
+        `used` holds listed names, and the answer is keyed by `tool_name`. None: there is no telling.
+        """
         return None
 
     def show_definition(self, server: str, tool: Json) -> Json:
         """One listed tool as this client loads it."""
-        return {
-            "name": tool["name"],
-            "description": tool.get("description"),
-            "input_schema": tool.get("inputSchema"),
-        }
+        return definition(tool["name"], tool.get("description"), tool.get("inputSchema"))
 
     def transcripts(self) -> Iterator[Path]:
         """The main transcript of every conversation that this client has saved for this user."""

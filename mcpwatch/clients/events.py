@@ -38,6 +38,13 @@ class Shown:
     images: list[str] = field(default_factory=list)  # base64
     withheld: bool = False  # the client sent a notice or a preview instead
     cut: bool = False  # the client dropped part of the text
+    spare_size: int = 0  # bytes of the form, text or structured, that was left out
+    bare: str | None = None  # the tool's own words, where the client wrapped them or a script rewrote them
+
+    @property
+    def said(self) -> str:
+        """The text to judge a result by. `text` is the one to count."""
+        return self.text if self.bare is None else self.bare
 
 
 @dataclass(slots=True)
@@ -99,6 +106,7 @@ class MenuShown:
     deferred: list[tuple[str, str]] = field(default_factory=list)  # tools that a search has to load
     texts: dict[str, str] = field(default_factory=dict)  # by server: name lists, or anything else shown
     deferral: bool = False  # whether the client is deferring tools at all
+    all_loaded: bool = False  # every listed tool is loaded, though the transcript names none
 
 
 @dataclass(slots=True)

@@ -1,0 +1,93 @@
+"""Follow what Claude Code shows of the menu. Each version leaves different evidence of it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from mcpwatch.clients.events import Json, MenuShown
+from mcpwatch.clients.fields import definition, split_name
+
+SEARCH_TOOL = "ToolSearch"
+
+ToolKey = tuple[str, str]
+
+
+def menu_shown(
+    time: float | None, loaded: dict[ToolKey, Json | None], announced: dict[ToolKey, str], deferral: bool
+) -> MenuShown:
+    """A tool's line stays in the announced list after a search has loaded it."""
+    lines = defaultdict(list)
+    for (server, _), line in announced.items():
+        lines[server].append(line)
+    return MenuShown(
+        time,
+        definitions=dict(loaded),
+        deferred=[key for key in announced if key not in loaded],
+        texts={server: "\n".join(names) for server, names in lines.items()},
+        deferral=deferral,
+    )
+
+
+class MenuTracker:
+    def __init__(self) -> None:
+        self._loaded: dict[ToolKey, Json | None] = {}
+        self._announced: dict[ToolKey, str] = {}
+        self._deferral = False
+        self._changed = False
+        self._tools_by_shape: dict[str, list[Json]] = {}
+        self._shape_by_request: dict[str, str] = {}
+        self._shape: str | None = None
+
+    def start_stream(self, names: list[str]) -> None:
+        """The `init` row of stream-json names every tool, loaded or not."""
+        tools = {key: name for name in names if (key := split_name(name))}
+        self._deferral = SEARCH_TOOL in names
+        if self._deferral:
+            self._announced = tools
+        else:
+            self._announced, self._loaded = {}, dict.fromkeys(tools)
+        self._changed = True
+
+    def announce(self, delta: Json) -> None:
+        """Apply a `deferred_tools_delta` attachment."""
+        names = delta.get("addedNames", [])
+        for name, line in zip(names, delta.get("addedLines") or names, strict=False):
+            if key := split_name(name):
+                self._announced[key] = line
+        for key in filter(None, map(split_name, delta.get("removedNames", []))):
+            self._announced.pop(key, None)
+            self._loaded.pop(key, None)
+        self._deferral = self._changed = True
+
+    def load(self, names: Iterable[str]) -> None:
+        """A search found these tools. A recorded request says so better, where there is one."""
+        if self._shape is None:
+            for key in filter(None, map(split_name, names)):
+                self._loaded.setdefault(key, None)
+            self._deferral = self._changed = True
+
+    def define(self, tools: list[Json]) -> None:
+        for tool in tools:
+            if key := split_name(tool.get("name", "")):
+                self._loaded[key] = definition(
+                    tool["name"], tool.get("description"), tool.get("input_schema")
+                )
+                self._changed = True
+
+    def note_shape(self, row: Json) -> None:
+        self._tools_by_shape[row["shapeHash"]] = row["shape"].get("tools") or []
+
+    def note_request(self, row: Json) -> None:
+        self._shape_by_request[row["id"]] = row["shapeHash"]
+
+    def at_reply(self, request: str | None, time: float | None) -> MenuShown | None:
+        """The menu behind a reply, if it has changed. Side requests, which have other tools, get no reply row."""
+        shape = self._shape_by_request.pop(request or "", None)
+        if shape != self._shape and shape in self._tools_by_shape:
+            tools = self._tools_by_shape[shape]
+            self._shape, self._loaded, self._changed = shape, {}, True
+            self._deferral = any(tool.get("name") == SEARCH_TOOL for tool in tools)
+            self.define(tools)
+        if not self._changed:
+            return None
+        self._changed = False
+        return menu_shown(time, self._loaded, self._announced, self._deferral)

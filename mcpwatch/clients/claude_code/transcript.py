@@ -1,0 +1,193 @@
+"""Read Claude Code's saved transcripts and its stream-json output, which share their messages."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mcpwatch.clients.claude_code.menu import SEARCH_TOOL, MenuTracker
+from mcpwatch.clients.events import (
+    About,
+    Event,
+    Finished,
+    Json,
+    ModelRequest,
+    Shown,
+    ToolKind,
+    ToolResult,
+    ToolUse,
+    Usage,
+)
+from mcpwatch.clients.fields import seconds, split_name
+
+RESOURCE_TOOL = "ReadMcpResourceTool"
+LOCAL_MODEL = "<synthetic>"  # marks a message that the client wrote itself
+
+WITHHELD = re.compile(
+    r"<persisted-output>"
+    r"|Error: result \([^)]*\) exceeds maximum allowed tokens"
+    r"|(Error: )?MCP tool \"[^\"]*\" response \([^)]*\) exceeds maximum allowed tokens"
+)
+CUT = re.compile(
+    r"\n\.\.\. \[\d+ characters truncated\] \.\.\.\n|\[OUTPUT TRUNCATED - exceeded \d+ token limit\]"
+)
+CANCELLED = re.compile(
+    r"The user doesn't want to (proceed|take this action)"
+    r"|\[Request interrupted by user"
+    r"|(<tool_use_error>)?(Cancelled: parallel tool call|Sibling tool call errored)"
+    r"|Permission (to use \S+|for this (action|tool use)) (has been|was) denied"
+    r"|Claude requested permissions to use"
+)
+
+
+class ClaudeCodeReader:
+    def __init__(self) -> None:
+        self._menu = MenuTracker()
+        self._has_conversation = False
+        self._has_folder = False
+        self._model: str | None = None
+        self._provider: str | None = None
+        self._idle = False
+        self._streamed_seconds = 0.0
+
+    def read(self, row: Json) -> Iterator[Event]:
+        kind = row.get("type")
+        if not self._has_folder:
+            yield from self._introduce(row)
+        if kind == "assistant":
+            yield from self._reply(row)
+        elif kind == "user":
+            yield from self._results(row)
+        elif kind == "result":
+            yield from self._stream_end(row)
+        elif _agent(row):
+            return
+        elif kind == "attachment":
+            yield from self._attachment(row["attachment"])
+        elif kind == "api-request":
+            self._menu.note_request(row)
+        elif kind == "api-request-shape":
+            self._menu.note_shape(row)
+        elif kind == "api-request-route" and row["provider"] != self._provider:
+            self._provider = row["provider"]
+            yield About(provider=self._provider)
+        elif kind == "system" and row.get("subtype") == "init":
+            self._menu.start_stream(row["tools"])
+            absent = [each["name"] for each in row.get("mcp_servers", []) if each["status"] == "failed"]
+            yield About(model=row.get("model"), missing_servers=absent)
+        elif kind == "cost-state" and self._idle:
+            cost = None if row.get("hasUnknownModelCost") else row["totalCostUSD"]
+            yield Finished(None, _total_usage(row["modelUsage"]), cost, row["totalDuration"] / 1000)
+
+    def _introduce(self, row: Json) -> Iterator[About]:
+        conversation = row.get("sessionId") or row.get("session_id")
+        folder = row.get("cwd")
+        if conversation and (folder or not self._has_conversation):
+            self._has_conversation, self._has_folder = True, bool(folder)
+            time = seconds(row.get("timestamp") or row.get("written_at"))
+            yield About(time, conversation, folder, row.get("version") or row.get("claude_code_version"))
+
+    def _reply(self, row: Json) -> Iterator[Event]:
+        message = row["message"]
+        model = message.get("model")
+        if model == LOCAL_MODEL:
+            return
+        time, agent, turn = seconds(row.get("timestamp")), _agent(row), message["id"]
+        streamed = "session_id" in row
+        if not agent:
+            if model != self._model:
+                self._model = model
+                yield About(model=model)
+            if menu := self._menu.at_reply(row.get("requestRef"), time):
+                yield menu
+        if usage := message.get("usage"):
+            yield ModelRequest(time, turn, agent, _usage(usage, placeholder_output=streamed))
+        blocks = message["content"]
+        for block in blocks:
+            if block["type"] == "tool_use":
+                kind, server, tool = _identify(block["name"], block["input"])
+                yield ToolUse(time, block["id"], turn, agent, kind, server, tool, block["input"])
+        if not agent and not streamed:
+            # Older versions save no stop reason. A tool use that follows takes the ending back.
+            stop = message.get("stop_reason")
+            self._idle = stop == "end_turn" or (
+                stop is None and bool(blocks) and blocks[-1]["type"] == "text"
+            )
+            if self._idle:
+                yield Finished(time)
+
+    def _results(self, row: Json) -> Iterator[ToolResult]:
+        content = row["message"]["content"]
+        for block in content if isinstance(content, list) else ():
+            if block["type"] != "tool_result":
+                continue
+            shown, found = _show(block.get("content") or "")
+            if found and not _agent(row):
+                self._menu.load(found)
+            failed = bool(block.get("is_error"))
+            cancelled = failed and CANCELLED.match(shown.text) is not None
+            yield ToolResult(seconds(row.get("timestamp")), block["tool_use_id"], shown, failed, cancelled)
+
+    def _attachment(self, attachment: Json) -> Iterator[About]:
+        kind = attachment.get("type")
+        if kind == "deferred_tools_delta":
+            self._menu.announce(attachment)
+            if (failed := attachment.get("failedMcpServers")) is not None:
+                yield About(missing_servers=[each["name"] for each in failed])
+        elif kind == "deferred_tools_record":
+            self._menu.define(attachment["entries"])
+
+    def _stream_end(self, row: Json) -> Iterator[Event]:
+        """Usage by model and cost run on from turn to turn. The duration does not."""
+        by_model = row.get("modelUsage") or {}
+        for model, usage in by_model.items():
+            if model.partition("[")[0] == self._model and usage.get("contextWindow"):
+                yield About(window=usage["contextWindow"])
+        self._streamed_seconds += row.get("duration_ms", 0) / 1000
+        total = _total_usage(by_model) or (_usage(row["usage"]) if row.get("usage") else None)
+        yield Finished(
+            seconds(row.get("written_at")), total, row.get("total_cost_usd"), self._streamed_seconds or None
+        )
+
+
+def _agent(row: Json) -> str:
+    if row.get("isSidechain"):
+        return row.get("agentId") or "subagent"
+    return row.get("parent_tool_use_id") or ""
+
+
+def _identify(name: str, arguments: Json) -> tuple[ToolKind, str, str]:
+    if key := split_name(name):
+        return "tool", *key
+    if name == RESOURCE_TOOL:
+        return "resource", str(arguments.get("server", "")), str(arguments.get("uri", name))
+    return "search" if name == SEARCH_TOOL else "builtin", "", name
+
+
+def _show(content: Any) -> tuple[Shown, list[str]]:
+    """A result's content, and the tools that it loads."""
+    texts, images, found = [], [], []
+    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        if block["type"] == "text":
+            texts.append(block["text"])
+        elif block["type"] == "image" and "data" in block["source"]:
+            images.append(block["source"]["data"])
+        elif block["type"] == "tool_reference":
+            found.append(block["tool_name"])
+    text = "\n".join(texts + found)
+    return Shown(text, images, WITHHELD.match(text) is not None, CUT.search(text) is not None), found
+
+
+def _usage(usage: Json, placeholder_output: bool = False) -> Usage:
+    return Usage(
+        int(usage["input_tokens"]),
+        int(usage.get("cache_read_input_tokens") or 0),
+        int(usage.get("cache_creation_input_tokens") or 0),
+        None if placeholder_output else int(usage["output_tokens"]),
+    )
+
+
+def _total_usage(by_model: Json) -> Usage | None:
+    fields = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+    return (
+        Usage(*(sum(usage[field] for usage in by_model.values()) for field in fields)) if by_model else None
+    )

@@ -1,0 +1,1 @@
+"""Codex, as observed in version 0.177.4."""

@@ -1,0 +1,90 @@
+"""Follow what Codex shows of the menu: a line for each server, and the tools that were looked up."""
+
+import json
+import re
+
+from mcpwatch.clients.events import Json, MenuShown
+from mcpwatch.clients.fields import MCP_PREFIX, definition, split_name
+
+PRINTED_TOOL = re.compile(r'\{"name":"\w+","description":"(?:[^"\\…]|\\.|…(?!\d+ tokens truncated))*+"\},?')
+MENTIONED_SERVER = re.compile(rf"{MCP_PREFIX}(\w+?)__\w")
+DECLARED_TOOL = re.compile(
+    rf"^### `({MCP_PREFIX}\w+)`[^\n]*\n(.*?^declare const tools: .*?^```)", re.M | re.S
+)
+
+
+def namespace_line(namespace: str, description: str) -> str:
+    return f"- {namespace}: {description}"
+
+
+class MenuTracker:
+    def __init__(self) -> None:
+        self._loaded: dict[tuple[str, str], Json | None] = {}
+        self._declared: dict[tuple[str, str], Json | None] = {}
+        self._lines: dict[str, str] = {}
+        self._printed: dict[str, str] = {}
+        self._deferral = False
+        self._scripted = False
+
+    def note_state(self, state: Json) -> None:
+        """A `world_state` lists the deferred namespaces. A later one has only the changes."""
+        for namespace, description in (state.get("tools") or {}).items():
+            self._deferral = True
+            if not namespace.startswith(MCP_PREFIX):
+                continue
+            server = namespace.removeprefix(MCP_PREFIX)
+            if description is None:
+                self._lines.pop(server, None)
+            else:
+                self._lines[server] = namespace_line(namespace, description)
+
+    def note_own_tools(self, namespaces: list[Json]) -> None:
+        """Tools that are not deferred are declared inside the description of the script tool."""
+        self._scripted = True
+        for namespace in namespaces:
+            for tool in namespace.get("tools", []):
+                for name, text in DECLARED_TOOL.findall(tool.get("description") or ""):
+                    if key := split_name(name):
+                        self._declared[key] = {"name": name, "description": text}
+        self._declared |= _definitions(namespaces)
+
+    def note_search(self, namespaces: list[Json]) -> None:
+        self._deferral = True
+        self._loaded |= _definitions(namespaces)
+
+    def note_printout(self, text: str) -> None:
+        """A script printed entries of `ALL_TOOLS`. Any that it reshaped, or that were cut, count as text."""
+        for entry in PRINTED_TOOL.findall(text):
+            tool = json.loads(entry.rstrip(","))
+            if key := split_name(tool["name"]):
+                self._loaded[key] = tool
+        rest = PRINTED_TOOL.sub("", text)
+        if mention := MENTIONED_SERVER.search(rest):
+            self._printed[mention[1]] = self._printed.get(mention[1], "") + "\n" + rest
+
+    def forget_lookups(self) -> bool:
+        """Compaction drops them. Returns whether there were any."""
+        had_any = bool(self._loaded or self._printed)
+        self._loaded, self._printed = {}, {}
+        return had_any
+
+    def shown(self, time: float | None) -> MenuShown:
+        servers = self._lines | self._printed
+        return MenuShown(
+            time,
+            definitions=self._declared | self._loaded,
+            texts={server: self._lines.get(server, "") + self._printed.get(server, "") for server in servers},
+            deferral=self._deferral,
+            all_loaded=not self._deferral and not self._scripted,
+        )
+
+
+def _definitions(namespaces: list[Json]) -> dict[tuple[str, str], Json | None]:
+    return {
+        (namespace["name"].removeprefix(MCP_PREFIX).removesuffix("__"), tool["name"]): definition(
+            tool["name"], tool.get("description"), tool.get("parameters")
+        )
+        for namespace in namespaces
+        if namespace.get("name", "").startswith(MCP_PREFIX)
+        for tool in namespace.get("tools", [])
+    }

@@ -1,0 +1,109 @@
+"""What Codex shows the model, and where it keeps its transcripts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mcpwatch.clients.base import Client, TranscriptReader, WireKeys
+from mcpwatch.clients.codex.menu import namespace_line
+from mcpwatch.clients.codex.results import identifier, show_result
+from mcpwatch.clients.codex.transcript import CodexReader, parent_thread
+from mcpwatch.clients.events import Json, MenuShown, Shown
+from mcpwatch.clients.fields import MCP_PREFIX, client_folder, definition, first_row, string
+
+KEPT_KEYWORDS = ("type", "description", "enum", "required", "$ref", "minItems")
+HOLDS_SCHEMAS = ("items", "anyOf", "oneOf", "allOf", "additionalProperties")
+HOLDS_NAMED_SCHEMAS = ("properties", "$defs", "definitions")
+SCRIPT_CALL_PREFIX = "exec-"
+
+
+class Codex(Client):
+    name = "codex"
+
+    def __init__(self) -> None:
+        self._threads: dict[Path, tuple[str, str | None]] = {}
+
+    def is_named(self, client_info_name: str) -> bool:
+        return client_info_name == "codex-mcp-client"
+
+    def wire_keys(self, meta: Json) -> WireKeys:
+        call = string(meta.get("callId"))
+        # Outside a script every call is an item of its own, even beside its siblings.
+        in_script = call is not None and call.startswith(SCRIPT_CALL_PREFIX)
+        turn = string(meta.get("itemId")) if in_script else None
+        # A subagent has a thread of its own within its parent's session.
+        return WireKeys(call, turn, string(meta.get("sessionId")) or string(meta.get("threadId")))
+
+    def tool_name(self, listed_name: str) -> str:
+        return identifier(listed_name)
+
+    def show_result(self, result: Json, tool: Json | None = None) -> Shown:
+        return show_result(result)
+
+    def show_menu(self, menus: dict[str, list[Json]], used: set[tuple[str, str]]) -> MenuShown:
+        menu = MenuShown(None, deferral=True)
+        for server, tools in menus.items():
+            namespace = MCP_PREFIX + identifier(server)
+            menu.texts[server] = namespace_line(namespace, f"Tools in the {namespace} namespace.")
+            for tool in tools:
+                key = (server, identifier(tool["name"]))
+                if (server, tool["name"]) in used:
+                    menu.definitions[key] = self.show_definition(server, tool)
+                else:
+                    menu.deferred.append(key)
+        return menu
+
+    def show_definition(self, server: str, tool: Json) -> Json:
+        return definition(identifier(tool["name"]), tool.get("description"), _trim(tool.get("inputSchema")))
+
+    def transcripts(self) -> Iterator[Path]:
+        saved = client_folder("CODEX_HOME", "~/.codex").glob("sessions/*/*/*/rollout-*.jsonl")
+        return (path for path in saved if self._thread(path)[1] is None)
+
+    def companions(self, transcript: Path) -> list[Path]:
+        # Names start with the time. A subagent starts later than its parent, perhaps on another day.
+        day = transcript.absolute().parent
+        dated = day.match("sessions/*/*/*")
+        later_days = [other for other in day.parents[2].glob("*/*/*") if other > day] if dated else []
+        family = {self._thread(transcript)[0]}
+        found = []
+        for path in sorted(path for folder in (day, *later_days) for path in folder.glob("rollout-*.jsonl")):
+            thread, parent = self._thread(path)
+            if parent in family:
+                family.add(thread)
+                found.append(path)
+        return found
+
+    def is_transcript(self, first_rows: list[Json]) -> bool:
+        return any(
+            row.get("type") in ("session_meta", "response_item") and "payload" in row for row in first_rows
+        )
+
+    def reader(self) -> TranscriptReader:
+        return CodexReader()
+
+    def _thread(self, transcript: Path) -> tuple[str, str | None]:
+        """The ids of a file's thread and of its parent. They never change, so each file is opened once."""
+        if transcript not in self._threads:
+            meta = first_row(transcript).get("payload")
+            if not isinstance(meta, dict):
+                return "", None
+            self._threads[transcript] = (str(meta.get("id")), parent_thread(meta))
+        return self._threads[transcript]
+
+
+def _trim(schema: Any) -> Any:
+    """Codex keeps a schema's shape and drops its limits, defaults, formats and examples."""
+    if isinstance(schema, list):
+        return [_trim(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {"type": "string", "enum": [schema["const"]]} if "const" in schema else {}
+    for keyword, value in schema.items():
+        if keyword in KEPT_KEYWORDS:
+            kept[keyword] = value
+        elif keyword in HOLDS_SCHEMAS:
+            kept[keyword] = _trim(value)
+        elif keyword in HOLDS_NAMED_SCHEMAS and isinstance(value, dict):
+            kept[keyword] = {name: _trim(each) for name, each in value.items()}
+    return {"properties": {}} | kept if kept.get("type") == "object" else kept

@@ -1,0 +1,48 @@
+"""How Codex spells names and passes results on."""
+
+import re
+from typing import Any
+
+from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
+from mcpwatch.clients.events import Json, Shown
+from mcpwatch.clients.fields import compact
+
+OUTPUT_LIMIT = 40_000  # characters
+
+UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_]")
+CUT = re.compile(r"…\d+ (tokens|chars) truncated…")
+
+
+def identifier(name: str) -> str:
+    return UNSAFE_IN_NAME.sub("_", name)
+
+
+def show_result(result: Json) -> Shown:
+    """As for a direct call. A script shows whatever it prints, which only the transcript tells."""
+    shown = show_content(result, _describe, prefer_structured=True)
+    return cut_middle(shown, OUTPUT_LIMIT // 2, OUTPUT_LIMIT // 2)
+
+
+def output_parts(output: Any) -> list[Shown]:
+    """The pieces of a call's output as the model got them."""
+    parts = []
+    for part in [{"text": output}] if isinstance(output, str) else output:
+        if "text" in part:
+            parts.append(Shown(part["text"], cut=CUT.search(part["text"]) is not None))
+        elif part.get("image_url", "").startswith("data:"):
+            parts.append(Shown("", [part["image_url"].partition(",")[2]]))
+    return parts
+
+
+def joined(parts: list[Shown]) -> Shown:
+    text = "\n".join(part.text for part in parts if part.text)
+    return Shown(
+        text, [image for part in parts for image in part.images], cut=any(part.cut for part in parts)
+    )
+
+
+def _describe(block: Json) -> Described:
+    resource = block.get("resource")
+    if isinstance(resource, dict) and "blob" not in resource:
+        return compact(block), None
+    return describe_block(block)

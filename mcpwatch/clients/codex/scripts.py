@@ -1,0 +1,96 @@
+"""Share out what a script printed among the MCP calls that it made. The model sees nothing else of them."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcpwatch.clients.codex.results import joined, output_parts
+from mcpwatch.clients.events import Json, Shown, ToolResult
+from mcpwatch.clients.fields import MCP_PREFIX, compact, split_name
+
+HEADER = re.compile(r"Script (completed|failed|running|terminated)[^\n]*\nWall time [^\n]*\nOutput:\n?")
+TOOL_IN_SOURCE = re.compile(r"\btools\.(\w+)\(")
+NEVER_RAN = re.compile(r"Script error:\n(?:SyntaxError|TypeError: tools\.(\w+) is not a function)")
+RESOURCE_TOOL = "read_mcp_resource"
+
+
+@dataclass(slots=True)
+class Script:
+    id: str
+    source: str
+    turn: str
+    time: float | None
+
+    @property
+    def looks_up_tools(self) -> bool:
+        return "ALL_TOOLS" in self.source
+
+    @property
+    def does_other_work(self) -> bool:
+        names = TOOL_IN_SOURCE.findall(self.source)
+        return self.looks_up_tools or any(not split_name(name) and name != RESOURCE_TOOL for name in names)
+
+    def refused_call(self, printed: str) -> tuple[str, str, Any] | None:
+        """The server, tool and arguments of an MCP call that this script was too broken to send."""
+        error = NEVER_RAN.search(printed)
+        for call in TOOL_IN_SOURCE.finditer(self.source) if error else ():
+            if error and error[1] in (None, call[1]) and call[1].startswith(MCP_PREFIX):
+                server, tool = split_name(call[1]) or ("", "")
+                try:
+                    return server, tool, json.JSONDecoder().raw_decode(self.source, call.end())[0]
+                except ValueError:
+                    return server, tool, self.source
+        return None
+
+
+@dataclass(slots=True)
+class NestedCall:
+    result: ToolResult  # as a direct call would have shown it
+    sent: Json
+    parts: list[Shown] = field(default_factory=list)
+
+    def is_printed_in(self, part: Shown) -> bool:
+        own = self.result.shown
+        if part.images:
+            return part.images[0] in own.images
+        texts = [block.get("text") for block in self.sent.get("content", [])]
+        return part.text in (own.text, *texts) or compact(self.sent.get("content"))[:2000] in part.text[:2200]
+
+    def settled(self) -> ToolResult:
+        own, shown = self.result.shown, joined(self.parts)
+        shown.bare = own.text
+        shown.cut = shown.cut or (len(shown.text) < len(own.text) and not own.cut)
+        return ToolResult(
+            self.result.time, self.result.id, shown, self.result.is_error, self.result.cancelled
+        )
+
+
+def split_output(output: Any) -> tuple[Shown, str, list[Shown]]:
+    """The client's header, the script's state, and what the script printed."""
+    parts = output_parts(output)
+    header = HEADER.match(parts[0].text) if parts else None
+    if header is None:
+        return Shown(""), "failed", parts
+    parts[0].text = parts[0].text[header.end() :]
+    return Shown(header[0]), header[1], [part for part in parts if part.text or part.images]
+
+
+def share_out(printed: list[Shown], calls: list[NestedCall], keep_rest: bool) -> list[Shown]:
+    """Give each part to the call whose result it is, and return the parts that are the script's own.
+
+    Unless `keep_rest` is set, parts that match nothing are taken to be digests of the calls left over.
+    """
+    rest = []
+    for part in printed:
+        matching = [call for call in calls if call.is_printed_in(part)]
+        if matching:
+            min(matching, key=lambda call: len(call.parts)).parts.append(part)
+        else:
+            rest.append(part)
+    if keep_rest or not calls:
+        return rest
+    takers = [call for call in calls if not call.parts] or calls
+    for position, part in enumerate(rest):
+        takers[position * len(takers) // len(rest)].parts.append(part)
+    return []

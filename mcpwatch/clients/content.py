@@ -1,0 +1,80 @@
+"""Turn the content of a tool result into the text and images that a model gets."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mcpwatch.clients.events import Json, Shown
+from mcpwatch.clients.fields import compact, string
+
+# A block's text, and its image in base64.
+Described = tuple[str | None, str | None]
+
+
+def describe_block(block: Json) -> Described:
+    """Binary data is never text. `audience` changes nothing, since no client that was tried obeys it."""
+    kind = block.get("type")
+    resource = block.get("resource")
+    source = resource if isinstance(resource, dict) else block
+    if isinstance(text := source.get("text"), str):
+        return text, None
+    mime_type = string(source.get("mimeType")) or ""
+    data = string(source.get("data")) or string(source.get("blob"))
+    if data and (kind == "image" or mime_type.startswith("image/")):
+        return None, data
+    if data:
+        return f"[{kind}: {mime_type or 'binary data'}]", None
+    return compact(block), None
+
+
+def show_content(
+    result: Json,
+    describe: Callable[[Json], Described],
+    prefer_structured: bool = False,
+    fall_back: bool = True,
+) -> Shown:
+    """The text blocks or `structuredContent`, never both. Other blocks are shown in either case.
+
+    With `fall_back`, the structured form stands in for missing text.
+    """
+    content = result.get("content")
+    structured = result.get("structuredContent")
+    blocks = content if isinstance(content, list) else [] if content is None else [content]
+    if structured is None:
+        return _show_blocks(blocks, describe)
+    texts = [block["text"] for block in blocks if _is_text(block)]
+    if prefer_structured or (fall_back and not any(texts)):
+        shown = _show_blocks([block for block in blocks if not _is_text(block)], describe)
+        shown.text = "\n".join(filter(None, (shown.text, compact(structured))))
+        shown.spare_size = sum(map(_size, texts))
+    else:
+        shown = _show_blocks(blocks, describe)
+        shown.spare_size = _size(compact(structured))
+    return shown
+
+
+def cut_middle(shown: Shown, head: int, tail: int) -> Shown:
+    """Keep so many characters from each end."""
+    dropped = len(shown.text) - head - tail
+    if dropped > 0:
+        shown.text = f"{shown.text[:head]}\n[{dropped:,} characters cut]\n{shown.text[-tail:]}"
+        shown.cut = True
+    return shown
+
+
+def _show_blocks(blocks: list[Any], describe: Callable[[Json], Described]) -> Shown:
+    texts, images = [], []
+    for block in blocks:
+        text, image = describe(block) if isinstance(block, dict) else (string(block), None)
+        if text is not None:
+            texts.append(text)
+        if image is not None:
+            images.append(image)
+    return Shown("\n".join(texts), images)
+
+
+def _is_text(block: Any) -> bool:
+    return isinstance(block, dict) and isinstance(block.get("text"), str)
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))

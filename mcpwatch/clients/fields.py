@@ -1,0 +1,50 @@
+"""Small readings that several clients share."""
+
+import json
+import os
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from mcpwatch.clients.events import Json
+
+MCP_PREFIX = "mcp__"
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def string(value: Any) -> str | None:
+    """The value if it is text. A peer may send anything."""
+    return value if isinstance(value, str) and value else None
+
+
+def seconds(timestamp: str | None) -> float | None:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None
+
+
+def definition(name: str, description: Any, schema: Any) -> Json:
+    return {"name": name, "description": description or "", "input_schema": schema}
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """The server and the tool in `mcp__SERVER__TOOL`, or None for a built-in tool."""
+    if not name.startswith(MCP_PREFIX):
+        return None
+    server, _, tool = name.removeprefix(MCP_PREFIX).partition("__")
+    return server, tool
+
+
+def client_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser()
+
+
+def first_row(transcript: Path) -> Json:
+    """Empty while the row is unreadable, as it is in a file that has just been created."""
+    try:
+        with transcript.open("rb") as file:
+            row = json.loads(file.readline())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return row if isinstance(row, dict) else {}

@@ -1,0 +1,1 @@
+"""Gemini CLI, as observed in version 0.72.0."""
