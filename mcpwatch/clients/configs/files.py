@@ -1,0 +1,127 @@
+"""A client's config file and the servers in it."""
+
+import codecs
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mcpwatch.clients.configs import catalog, locations
+from mcpwatch.clients.configs.catalog import Dialect
+from mcpwatch.clients.configs.entries import Entry
+from mcpwatch.clients.configs.jsonc import JSONC
+from mcpwatch.clients.configs.servers import Server
+from mcpwatch.clients.configs.syntax import Syntax
+from mcpwatch.clients.configs.toml import TOML
+from mcpwatch.errors import UserError
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    client: Dialect
+    content: bytes
+    data: Entry
+
+    @property
+    def syntax(self) -> Syntax:
+        return _syntax_of(self.path)
+
+    @cached_property
+    def servers(self) -> list[Server]:
+        found = []
+        for pattern in self.client.tables:
+            for owner_pointer, owner in _tables(self.data, pattern[:-1]):
+                # ~/.claude.json keeps a table for each project, under the project's folder.
+                project = Path(owner_pointer[-1]) if catalog.ANY in pattern else self._project()
+                for (table, name), entry in _tables(owner, (pattern[-1], catalog.ANY)):
+                    pointer = (*owner_pointer, table, name)
+                    if pointer not in self.client.tables:
+                        is_enabled = self._is_enabled(owner, name, entry)
+                        found.append(Server(self.client, self.path, pointer, project, entry, is_enabled))
+        return found
+
+    def _project(self) -> Path | None:
+        if self.path not in locations.user_files(self.client):
+            for name in self.client.project_files:
+                if self.path.match(name):
+                    return self.path.parents[name.count("/")]
+        return None
+
+    def _is_enabled(self, owner: Entry, name: str, entry: Entry) -> bool:
+        disabled: Any = owner
+        for key in self.client.disabled_list:
+            disabled = disabled.get(key) if isinstance(disabled, dict) else None
+        is_listed = isinstance(disabled, list) and name in disabled
+        return not (is_listed or entry.get("disabled") is True or entry.get("enabled") is False)
+
+
+def read_config(path: Path, client: Dialect | None = None) -> Config:
+    """With no `client`, the file's place decides, and failing that its shape."""
+    path = Path(os.path.abspath(path.expanduser()))
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    data = parse_content(path, content)
+    return Config(path, client or _dialect_of(path, data), content, data)
+
+
+def parse_content(path: Path, content: bytes) -> Entry:
+    syntax = _syntax_of(path)
+    try:
+        data = syntax.parse(content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = content.removeprefix(codecs.BOM_UTF8).count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path} is not UTF-8 text (at line {line}). Save it as UTF-8.") from error
+    except ValueError as error:
+        raise UserError(f"{path} is not valid {'TOML' if syntax is TOML else 'JSON'}: {error}.") from error
+    except RecursionError as error:
+        raise UserError(f"{path} is nested too deeply to read.") from error
+    if not isinstance(data, dict):
+        raise UserError(f"{path} is not a client's config: it does not hold a JSON object.")
+    return data
+
+
+def find_configs(start: Path | None = None) -> dict[Path, Dialect]:
+    """The user's configs and those of the project at `start`, by default the working folder."""
+    return locations.existing_files(start.absolute() if start else Path.cwd())
+
+
+def configured_servers(start: Path | None = None) -> list[Server]:
+    """The servers of every config found. A file that cannot be read adds none; `doctor` reports it."""
+    servers = []
+    for path, client in find_configs(start).items():
+        with contextlib.suppress(UserError):
+            servers += read_config(path, client).servers
+    return servers
+
+
+def _syntax_of(path: Path) -> Syntax:
+    return TOML if path.suffix.lower() == ".toml" else JSONC
+
+
+def _tables(data: Entry, pattern: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Entry]]:
+    if not pattern:
+        yield (), data
+        return
+    for key in data if pattern[0] == catalog.ANY else pattern[:1]:
+        if isinstance(data.get(key), dict):
+            for pointer, table in _tables(data[key], pattern[1:]):
+                yield (key, *pointer), table
+
+
+def _dialect_of(path: Path, data: Entry) -> Dialect:
+    by_place = locations.dialect_by_place(path)
+    for client in filter(None, (by_place, *catalog.DIALECTS.values())):
+        keys = {key for server in Config(path, client, b"", data).servers for key in server.raw}
+        if keys and client is by_place:
+            return client
+        if keys:
+            # Several clients share one table's name, and two of them have a key of their own.
+            marked = (other for other in (catalog.GEMINI, catalog.WINDSURF) if other.url_key in keys)
+            return next((other for other in marked if other.tables[0] == client.tables[0]), client)
+    return by_place or catalog.CLAUDE_CODE
