@@ -107,6 +107,7 @@ class MenuShown:
     texts: dict[str, str] = field(default_factory=dict)  # by server: name lists, or anything else shown
     deferral: bool = False  # whether the client is deferring tools at all
     all_loaded: bool = False  # every listed tool is loaded, though the transcript names none
+    estimated: bool = False  # inferred from how the tools were used, or from names alone
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """Follow what Claude Code shows of the menu. Each version leaves different evidence of it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -7,6 +8,7 @@ from mcpwatch.clients.events import Json, MenuShown
 from mcpwatch.clients.fields import definition, split_name
 
 SEARCH_TOOL = "ToolSearch"
+FIRST_DEFERRING_VERSION = (2, 1, 7)
 
 ToolKey = tuple[str, str]
 
@@ -28,14 +30,23 @@ def menu_shown(
 
 
 class MenuTracker:
+    """The best evidence is a recorded request, then a list of tool names, then how tools are called."""
+
     def __init__(self) -> None:
         self._loaded: dict[ToolKey, Json | None] = {}
         self._announced: dict[ToolKey, str] = {}
+        self._has_names = False
         self._deferral = False
+        self._all_loaded = False
         self._changed = False
         self._tools_by_shape: dict[str, list[Json]] = {}
         self._shape_by_request: dict[str, str] = {}
         self._shape: str | None = None
+
+    def note_version(self, version: str) -> None:
+        numbers = tuple(map(int, re.findall(r"\d+", version)))
+        if numbers and numbers < FIRST_DEFERRING_VERSION:
+            self._all_loaded = self._changed = True
 
     def start_stream(self, names: list[str]) -> None:
         """The `init` row of stream-json names every tool, loaded or not."""
@@ -45,7 +56,8 @@ class MenuTracker:
             self._announced = tools
         else:
             self._announced, self._loaded = {}, dict.fromkeys(tools)
-        self._changed = True
+        self._all_loaded = False
+        self._has_names = self._changed = True
 
     def announce(self, delta: Json) -> None:
         """Apply a `deferred_tools_delta` attachment."""
@@ -56,21 +68,32 @@ class MenuTracker:
         for key in filter(None, map(split_name, delta.get("removedNames", []))):
             self._announced.pop(key, None)
             self._loaded.pop(key, None)
-        self._deferral = self._changed = True
+        self._all_loaded = False
+        self._has_names = self._deferral = self._changed = True
 
-    def load(self, names: Iterable[str]) -> None:
-        """A search found these tools. A recorded request says so better, where there is one."""
+    def note_found(self, names: Iterable[str]) -> None:
+        """A search loaded these tools."""
         if self._shape is None:
             for key in filter(None, map(split_name, names)):
                 self._loaded.setdefault(key, None)
-            self._deferral = self._changed = True
+            # Without the list of names most of the menu would be missing, so the profile knows better.
+            self._changed |= self._has_names or self._all_loaded
+            self._deferral, self._all_loaded = True, False
+
+    def note_called(self, key: ToolKey) -> None:
+        """A tool that is called without a search was there from the start."""
+        if self._shape is not None or key in self._loaded or self._all_loaded:
+            return
+        if self._has_names:
+            self._loaded[key] = None
+            self._changed = True
+        elif not self._deferral:
+            self._all_loaded = self._changed = True
 
     def define(self, tools: list[Json]) -> None:
         for tool in tools:
-            if key := split_name(tool.get("name", "")):
-                self._loaded[key] = definition(
-                    tool["name"], tool.get("description"), tool.get("input_schema")
-                )
+            if key := split_name(name := tool.get("name", "")):
+                self._loaded[key] = definition(name, tool.get("description"), tool.get("input_schema"))
                 self._changed = True
 
     def note_shape(self, row: Json) -> None:
@@ -79,15 +102,20 @@ class MenuTracker:
     def note_request(self, row: Json) -> None:
         self._shape_by_request[row["id"]] = row["shapeHash"]
 
-    def at_reply(self, request: str | None, time: float | None) -> MenuShown | None:
-        """The menu behind a reply, if it has changed. Side requests, which have other tools, get no reply row."""
+    def note_reply(self, request: str | None) -> None:
+        """Only a reply tells the main thread's requests from side requests, which have other tools."""
         shape = self._shape_by_request.pop(request or "", None)
         if shape != self._shape and shape in self._tools_by_shape:
             tools = self._tools_by_shape[shape]
-            self._shape, self._loaded, self._changed = shape, {}, True
+            self._shape, self._loaded, self._all_loaded, self._changed = shape, {}, False, True
             self._deferral = any(tool.get("name") == SEARCH_TOOL for tool in tools)
             self.define(tools)
+
+    def news(self, time: float | None) -> MenuShown | None:
+        """The menu, if it has changed since this was last asked."""
         if not self._changed:
             return None
         self._changed = False
-        return menu_shown(time, self._loaded, self._announced, self._deferral)
+        menu = menu_shown(time, self._loaded, self._announced, self._deferral)
+        menu.all_loaded, menu.estimated = self._all_loaded, self._shape is None
+        return menu

@@ -30,6 +30,7 @@ WITHHELD = re.compile(
 CUT = re.compile(
     r"\n\.\.\. \[\d+ characters truncated\] \.\.\.\n|\[OUTPUT TRUNCATED - exceeded \d+ token limit\]"
 )
+NO_OUTPUT = re.compile(r"\(\S+ completed with no output\)")
 CANCELLED = re.compile(
     r"The user doesn't want to (proceed|take this action)"
     r"|\[Request interrupted by user"
@@ -47,6 +48,9 @@ class ClaudeCodeReader:
         self._model: str | None = None
         self._provider: str | None = None
         self._idle = False
+        self._is_fork = False
+        self._inherited_uses: set[str] = set()
+        self._spent: list[Json] = []
         self._streamed_seconds = 0.0
 
     def read(self, row: Json) -> Iterator[Event]:
@@ -74,55 +78,65 @@ class ClaudeCodeReader:
             self._menu.start_stream(row["tools"])
             absent = [each["name"] for each in row.get("mcp_servers", []) if each["status"] == "failed"]
             yield About(model=row.get("model"), missing_servers=absent)
-        elif kind == "cost-state" and self._idle:
+        elif kind == "cost-state" and self._idle and not self._is_fork:
             cost = None if row.get("hasUnknownModelCost") else row["totalCostUSD"]
-            yield Finished(None, _total_usage(row["modelUsage"]), cost, row["totalDuration"] / 1000)
+            yield Finished(
+                None, _total_usage(list(row["modelUsage"].values())), cost, row["totalDuration"] / 1000
+            )
 
     def _introduce(self, row: Json) -> Iterator[About]:
         conversation = row.get("sessionId") or row.get("session_id")
         folder = row.get("cwd")
         if conversation and (folder or not self._has_conversation):
             self._has_conversation, self._has_folder = True, bool(folder)
-            time = seconds(row.get("timestamp") or row.get("written_at"))
-            yield About(time, conversation, folder, row.get("version") or row.get("claude_code_version"))
+            version = row.get("version") or row.get("claude_code_version")
+            self._menu.note_version(version or "")
+            yield About(seconds(row.get("timestamp") or row.get("written_at")), conversation, folder, version)
 
     def _reply(self, row: Json) -> Iterator[Event]:
         message = row["message"]
-        model = message.get("model")
-        if model == LOCAL_MODEL:
+        if message.get("model") == LOCAL_MODEL:
             return
         time, agent, turn = seconds(row.get("timestamp")), _agent(row), message["id"]
+        uses = [
+            ToolUse(time, block["id"], turn, agent, *_identify(block["name"], block["input"]), block["input"])
+            for block in message["content"]
+            if block["type"] == "tool_use"
+        ]
+        if _is_inherited(row):
+            self._is_fork = True
+            self._inherited_uses.update(use.id for use in uses)
+            return
         streamed = "session_id" in row
         if not agent:
-            if model != self._model:
-                self._model = model
-                yield About(model=model)
-            if menu := self._menu.at_reply(row.get("requestRef"), time):
-                yield menu
+            yield from self._main_thread(row, uses, time)
         if usage := message.get("usage"):
             yield ModelRequest(time, turn, agent, _usage(usage, placeholder_output=streamed))
-        blocks = message["content"]
-        for block in blocks:
-            if block["type"] == "tool_use":
-                kind, server, tool = _identify(block["name"], block["input"])
-                yield ToolUse(time, block["id"], turn, agent, kind, server, tool, block["input"])
+        yield from uses
         if not agent and not streamed:
-            # Older versions save no stop reason. A tool use that follows takes the ending back.
-            stop = message.get("stop_reason")
-            self._idle = stop == "end_turn" or (
-                stop is None and bool(blocks) and blocks[-1]["type"] == "text"
-            )
+            self._idle = _ends_turn(message)
             if self._idle:
                 yield Finished(time)
+
+    def _main_thread(self, row: Json, uses: list[ToolUse], time: float | None) -> Iterator[Event]:
+        if (model := row["message"].get("model")) != self._model:
+            self._model = model
+            yield About(model=model)
+        self._menu.note_reply(row.get("requestRef"))
+        for use in uses:
+            if use.kind == "tool":
+                self._menu.note_called((use.server, use.tool))
+        if menu := self._menu.news(time):
+            yield menu
 
     def _results(self, row: Json) -> Iterator[ToolResult]:
         content = row["message"]["content"]
         for block in content if isinstance(content, list) else ():
-            if block["type"] != "tool_result":
+            if block["type"] != "tool_result" or block["tool_use_id"] in self._inherited_uses:
                 continue
             shown, found = _show(block.get("content") or "")
             if found and not _agent(row):
-                self._menu.load(found)
+                self._menu.note_found(found)
             failed = bool(block.get("is_error"))
             cancelled = failed and CANCELLED.match(shown.text) is not None
             yield ToolResult(seconds(row.get("timestamp")), block["tool_use_id"], shown, failed, cancelled)
@@ -137,16 +151,31 @@ class ClaudeCodeReader:
             self._menu.define(attachment["entries"])
 
     def _stream_end(self, row: Json) -> Iterator[Event]:
-        """Usage by model and cost run on from turn to turn. The duration does not."""
         by_model = row.get("modelUsage") or {}
         for model, usage in by_model.items():
             if model.partition("[")[0] == self._model and usage.get("contextWindow"):
                 yield About(window=usage["contextWindow"])
+        # The totals run on from turn to turn, and include what was spent before a resumed run began.
+        if (spent := row.get("model_usage_since_last_result")) is not None:
+            self._spent += spent.values()
+            total, cost = _total_usage(self._spent), sum(each["costUSD"] for each in self._spent)
+        else:
+            total, cost = _total_usage(list(by_model.values())), row.get("total_cost_usd")
+        if total is None and row.get("usage"):
+            total = _usage(row["usage"])
         self._streamed_seconds += row.get("duration_ms", 0) / 1000
-        total = _total_usage(by_model) or (_usage(row["usage"]) if row.get("usage") else None)
-        yield Finished(
-            seconds(row.get("written_at")), total, row.get("total_cost_usd"), self._streamed_seconds or None
-        )
+        yield Finished(seconds(row.get("written_at")), total, cost, self._streamed_seconds or None)
+
+
+def _is_inherited(row: Json) -> bool:
+    """A fork starts with a copy of another conversation, where those calls are counted."""
+    return "forkedFrom" in row or row.get("requestSessionId") not in (None, row.get("sessionId"))
+
+
+def _ends_turn(message: Json) -> bool:
+    """Older versions may save no stop reason. A tool use that follows then takes the ending back."""
+    stop, blocks = message.get("stop_reason"), message["content"]
+    return stop == "end_turn" or (stop is None and bool(blocks) and blocks[-1]["type"] == "text")
 
 
 def _agent(row: Json) -> str:
@@ -174,7 +203,10 @@ def _show(content: Any) -> tuple[Shown, list[str]]:
         elif block["type"] == "tool_reference":
             found.append(block["tool_name"])
     text = "\n".join(texts + found)
-    return Shown(text, images, WITHHELD.match(text) is not None, CUT.search(text) is not None), found
+    shown = Shown(text, images, WITHHELD.match(text) is not None, CUT.search(text) is not None)
+    if NO_OUTPUT.fullmatch(text):
+        shown.bare = ""
+    return shown, found
 
 
 def _usage(usage: Json, placeholder_output: bool = False) -> Usage:
@@ -186,8 +218,6 @@ def _usage(usage: Json, placeholder_output: bool = False) -> Usage:
     )
 
 
-def _total_usage(by_model: Json) -> Usage | None:
+def _total_usage(by_model: list[Json]) -> Usage | None:
     fields = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
-    return (
-        Usage(*(sum(usage[field] for usage in by_model.values()) for field in fields)) if by_model else None
-    )
+    return Usage(*(sum(usage[field] for usage in by_model) for field in fields)) if by_model else None

@@ -25,6 +25,7 @@ class MenuTracker:
         self._printed: dict[str, str] = {}
         self._deferral = False
         self._scripted = False
+        self.has_been_shown = False
 
     def note_state(self, state: Json) -> None:
         """A `world_state` lists the deferred namespaces. A later one has only the changes."""
@@ -69,6 +70,7 @@ class MenuTracker:
         return had_any
 
     def shown(self, time: float | None) -> MenuShown:
+        self.has_been_shown = True
         servers = self._lines | self._printed
         return MenuShown(
             time,

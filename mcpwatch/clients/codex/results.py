@@ -1,15 +1,20 @@
 """How Codex spells names and passes results on."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
 from mcpwatch.clients.events import Json, Shown
 from mcpwatch.clients.fields import compact
 
-OUTPUT_LIMIT = 40_000  # characters
+# All in characters.
+OUTPUT_LIMIT = 40_000
+HISTORY_LIMIT = 48_000
 
 UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_]")
+CALL_HEADER = re.compile(r"Wall time: [^\n]*\nOutput:\n?")
 CUT = re.compile(r"…\d+ (tokens|chars) truncated…")
 
 
@@ -32,6 +37,18 @@ def output_parts(output: Any) -> list[Shown]:
         elif part.get("image_url", "").startswith("data:"):
             parts.append(Shown("", [part["image_url"].partition(",")[2]]))
     return parts
+
+
+def direct_output(output: Any) -> Shown:
+    """The output of a call that the model made itself."""
+    shown = joined(output_parts(output))
+    header = CALL_HEADER.match(shown.text)
+    shown.bare = shown.text[header.end() if header else 0 :]
+    # Older versions pass the blocks on as JSON, and save an output before they cut it.
+    if shown.bare.startswith('[{"type":"text"'):
+        with suppress(ValueError):
+            shown.bare = show_content({"content": json.loads(shown.bare)}, _describe).text
+    return shown if shown.cut else cut_middle(shown, HISTORY_LIMIT // 2, HISTORY_LIMIT // 2)
 
 
 def joined(parts: list[Shown]) -> Shown:

@@ -7,12 +7,13 @@ from typing import Any
 
 from mcpwatch.clients.codex.results import joined, output_parts
 from mcpwatch.clients.events import Json, Shown, ToolResult
-from mcpwatch.clients.fields import MCP_PREFIX, compact, split_name
+from mcpwatch.clients.fields import compact, split_name
 
 HEADER = re.compile(r"Script (completed|failed|running|terminated)[^\n]*\nWall time [^\n]*\nOutput:\n?")
 TOOL_IN_SOURCE = re.compile(r"\btools\.(\w+)\(")
 NEVER_RAN = re.compile(r"Script error:\n(?:SyntaxError|TypeError: tools\.(\w+) is not a function)")
 RESOURCE_TOOL = "read_mcp_resource"
+COMPARED_LENGTH = 2_000
 
 
 @dataclass(slots=True)
@@ -34,13 +35,14 @@ class Script:
     def refused_call(self, printed: str) -> tuple[str, str, Any] | None:
         """The server, tool and arguments of an MCP call that this script was too broken to send."""
         error = NEVER_RAN.search(printed)
-        for call in TOOL_IN_SOURCE.finditer(self.source) if error else ():
-            if error and error[1] in (None, call[1]) and call[1].startswith(MCP_PREFIX):
-                server, tool = split_name(call[1]) or ("", "")
+        if error is None:
+            return None
+        for call in TOOL_IN_SOURCE.finditer(self.source):
+            if error[1] in (None, call[1]) and (key := split_name(call[1])):
                 try:
-                    return server, tool, json.JSONDecoder().raw_decode(self.source, call.end())[0]
+                    return *key, json.JSONDecoder().raw_decode(self.source, call.end())[0]
                 except ValueError:
-                    return server, tool, self.source
+                    return *key, self.source
         return None
 
 
@@ -54,8 +56,11 @@ class NestedCall:
         own = self.result.shown
         if part.images:
             return part.images[0] in own.images
-        texts = [block.get("text") for block in self.sent.get("content", [])]
-        return part.text in (own.text, *texts) or compact(self.sent.get("content"))[:2000] in part.text[:2200]
+        content = self.sent.get("content", [])
+        if part.text in (own.text, *(block.get("text") for block in content)):
+            return True
+        # The result as JSON. Only its start is compared, since a long printout loses its middle.
+        return compact(content)[:COMPARED_LENGTH] in part.text[: 2 * COMPARED_LENGTH]
 
     def settled(self) -> ToolResult:
         own, shown = self.result.shown, joined(self.parts)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcpwatch.clients.codex.menu import MenuTracker
-from mcpwatch.clients.codex.results import identifier, joined, output_parts, show_result
+from mcpwatch.clients.codex.results import direct_output, identifier, joined, show_result
 from mcpwatch.clients.codex.scripts import RESOURCE_TOOL, NestedCall, Script, share_out, split_output
 from mcpwatch.clients.events import (
     About,
@@ -22,7 +22,6 @@ from mcpwatch.clients.events import (
 )
 from mcpwatch.clients.fields import MCP_PREFIX, compact, seconds, split_name, string
 
-CALL_HEADER = re.compile(r"Wall time: [^\n]*\nOutput:\n?")
 FAILED = re.compile(r"unsupported call: |err: |failed to parse function arguments|tool call error: ")
 CANCELLED = re.compile(r"user (rejected|cancelled) MCP tool call|(Wall time: [^\n]*\n)?aborted by user")
 LISTING_TOOLS = ("list_mcp_resources", "list_mcp_resource_templates")
@@ -102,6 +101,9 @@ class CodexReader:
         kind = event.get("type")
         if kind == "item_completed" and event["item"].get("type") == "McpToolCall":
             yield from self._mcp_call(event, time)
+        elif kind == "mcp_tool_call_end" and event["call_id"] in self._direct_failed:
+            result = event["result"]
+            self._direct_failed[event["call_id"]] = "Ok" not in result or bool(result["Ok"].get("isError"))
         elif kind == "token_count" and not self._has_usage_records and event.get("info"):
             # Older versions have only this event, and repeat it.
             if event["info"]["total_token_usage"] != self._last_total:
@@ -138,7 +140,7 @@ class CodexReader:
     ) -> ToolUse:
         return ToolUse(time, id, self._turn, self._agent, kind, server, tool, arguments)
 
-    def _call(self, item: Json, time: float | None) -> Iterator[ToolUse]:
+    def _call(self, item: Json, time: float | None) -> Iterator[Event]:
         id, name, namespace = item["call_id"], item["name"], item.get("namespace") or ""
         if name == "exec" and "input" in item:
             self._script = Script(id, item["input"], self._turn, time)
@@ -151,12 +153,14 @@ class CodexReader:
         if namespace.startswith(MCP_PREFIX):
             name = f"{namespace.removesuffix('__')}__{name}"
         self._direct_failed[id] = False
-        yield self._use(time, id, *_identify(name, arguments), arguments)
+        use = self._use(time, id, *_identify(name, arguments), arguments)
+        # Older versions say nothing of the menu. A tool called without a search was there from the start.
+        if use.kind == "tool" and not self._agent and not self._menu.has_been_shown:
+            yield self._menu.shown(time)
+        yield use
 
     def _direct_output(self, item: Json, time: float | None) -> ToolResult:
-        shown = joined(output_parts(item["output"]))
-        if header := CALL_HEADER.match(shown.text):
-            shown.bare = shown.text[header.end() :]
+        shown = direct_output(item["output"])
         failed = self._direct_failed.pop(item["call_id"], False) or FAILED.match(shown.said) is not None
         return ToolResult(time, item["call_id"], shown, failed, CANCELLED.match(shown.said) is not None)
 
