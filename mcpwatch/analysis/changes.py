@@ -2,139 +2,182 @@
 
 import json
 import re
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from functools import lru_cache
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
+Arguments = dict[str, Any]
 
-class Step(Enum):
-    NEXT_PAGE = auto()  # only a position moved on
-    COUNTED = auto()  # only digits changed
-    SWAPPED = auto()  # a name, or a literal inside a text, gave way to another
-    REWORDED = auto()  # a text or a structure was rewritten
+
+class Step(IntEnum):
+    """In order of size: a change to several arguments is as large as its largest part."""
+
     ADJUSTED = auto()  # the same target, with options added, dropped, resized or retyped
+    NEXT_PAGE = auto()  # a position moved on
+    COUNTED = auto()  # a number went up by one
+    RENUMBERED = auto()  # only digits changed
+    REFILLED = auto()  # the same text round another literal, as in `label:bug` and `label:docs`
+    SWAPPED = auto()  # one name, path or address gave way to another
+    SUBSTITUTED = auto()  # a word or two of a text did, as in "rain in Oslo" and "rain in Lima"
+    REWORDED = auto()  # a text or a structure was rewritten
 
 
 class Role(Enum):
-    POSITION = auto()
     SIZE = auto()
+    ORDER = auto()
+    CURSOR = auto()
+    POSITION = auto()
     SEARCH = auto()
     CODE = auto()
     OTHER = auto()
 
 
 class Change(NamedTuple):
+    before: Arguments
+    after: Arguments
     step: Step
     names: tuple[str, ...]  # added, dropped or altered
-    altered: tuple[str, ...]  # of those, the ones that name a different target
-    dropped: bool
+    targets: dict[str, Step]  # of those, the ones that may now ask for something else
+
+    def likeness(self, whole_from: Step = Step.SUBSTITUTED) -> float:
+        """From 0 to 1: how alike the altered targets are.
+
+        Steps from `whole_from` up are compared whole, and smaller ones by the parts that differ.
+        """
+        total = 0.0
+        for name, step in self.targets.items():
+            if step > Step.RENUMBERED:
+                old, new = str(self.before[name]).lower(), str(self.after[name]).lower()
+                total += _overlap(_words(old), _words(new)) if step >= whole_from else _alike(old, new)
+        return total / len(self.targets) if self.targets else 1.0
 
 
 # Common words in argument names; the first that fits decides.
 _ROLES = {
-    Role.SIZE: r"limit|max|size|per page|count|depth|radius|timeout|top [kn]|^k$|^num|length|^first$|^head$",
-    Role.POSITION: r"^page(?: number| num| no| index)?$|cursor|offset|^after$|^before$|^skip$|^from$"
-    r"|(?:page|next|continuation) token|^(?:start|end)(?: index| line| at| row| cursor)?$|line (?:start|end)",
-    Role.SEARCH: r"query|^q$|search|keyword|^terms?$|pattern|regex|selector|xpath|^jql$",
-    Role.CODE: r"^(?:\w+ )?(?:code|script|function|expression)$|^js$|^sql$",
+    Role.SIZE: r"\b(?:limit|max|size|per page|count|depth|radius|timeout|top [kn]|length)\b"
+    r"|^(?:k|first|head|tail)$|^num |results$",
+    Role.ORDER: r"^sort\b|^order(?: by)?$",
+    Role.CURSOR: r"cursor|^after$|^before$|(?:page|next|continuation) token",
+    Role.POSITION: r"^page(?: number| num| no| index)?$|offset|^skip$|^from$"
+    r"|^(?:start|end)(?: index| line| at| row)?$|line (?:start|end)",
+    Role.SEARCH: r"(?:query|^q|search|keywords?|\bterms?|pattern|regex|selector|xpath)(?: text| string)?$",
+    Role.CODE: r"^(?:js|code)$|\b(?:script|function|expression|sql|(?:python|js|source) code)$",
 }
-_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])|[_-]")
-_DIGITS = re.compile(r"\d+")
+_NAME_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[_-]")
+_DIGITS = re.compile(r"(\d{1,30})")
 # Scripts written without spaces count a character as a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
-_LITERAL_START = re.compile(r"""(?:[:=/]|= |["'][\w ]*)[\w.-]*$""")
-_LITERAL = re.compile(r"""["']?[\w .:@-]{0,40}["']?""")
+_PIECE = re.compile(r"\w+|\W")
+_BEFORE_LITERAL = re.compile(r"""(?:\w:|= ?|["'/])[\w.#-]*$""")
+_LITERAL = re.compile(r"""["']?[\w .#@-]{1,40}["']?""")
 
 
 @lru_cache(maxsize=256)
-def named(arguments: str) -> dict[str, Any]:
-    try:
-        value = json.loads(arguments or "{}")
-    except (ValueError, RecursionError):
-        value = arguments
+def named(arguments: str) -> Arguments:
+    """`Call.arguments` by name. The result is shared, so it must not be altered."""
+    value = json.loads(arguments or "null")
     return value if isinstance(value, dict) else {} if value is None else {"arguments": value}
 
 
 @lru_cache(maxsize=1024)
 def role(name: str) -> Role:
-    spaced = _CAPITAL.sub(" ", name).lower()
+    spaced = _NAME_BREAK.sub(" ", name).lower()
     return next((role for role, words in _ROLES.items() if re.search(words, spaced)), Role.OTHER)
 
 
-def compare(before: dict[str, Any], after: dict[str, Any]) -> Change:
-    names, altered = [], []
-    moved_on = False
+def compare(before: Arguments, after: Arguments) -> Change:
+    names, targets = [], {}
+    step = Step.ADJUSTED
     for name, new in after.items():
         old = before.get(name)
-        if old == new and type(old) is type(new):
+        if old == new and name in before:
             continue
         names.append(name)
-        if role(name) is Role.POSITION:
-            moved_on = moved_on or _moves_on(old, new)
-        elif _retargets(name, old, new):
-            altered.append(name)
-    dropped = [name for name in before if name not in after]
-    if altered:
-        steps = {_step(before[name], after[name]) for name in altered}
-        step = next(step for step in (Step.REWORDED, Step.SWAPPED, Step.COUNTED) if step in steps)
-    else:
-        step = Step.NEXT_PAGE if moved_on else Step.ADJUSTED
-    return Change(step, (*names, *dropped), tuple(altered), bool(dropped))
-
-
-def likeness(before: dict[str, Any], after: dict[str, Any], names: tuple[str, ...]) -> float:
-    """From 0 to 1: how much of the named values survived."""
-    return sum(_alike(before[name], after[name]) for name in names) / len(names) if names else 1.0
-
-
-def _moves_on(old: Any, new: Any) -> bool:
-    if _is_number(new):
-        return bool(new > old if _is_number(old) else old is None and new > 1)
-    return bool(new)
+        part = _step(role(name), old, new)
+        step = max(step, part)
+        if part > Step.NEXT_PAGE:
+            targets[name] = part
+    names += [name for name in before if name not in after]
+    return Change(before, after, step, tuple(names), targets)
 
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def _retargets(name: str, old: Any, new: Any) -> bool:
+def _step(kind: Role, old: Any, new: Any) -> Step:
+    if kind is Role.CURSOR:
+        return Step.NEXT_PAGE if new else Step.ADJUSTED
+    if kind is Role.POSITION and (position := _position(new)) is not None:
+        previous = _position(old)
+        return Step.NEXT_PAGE if position > (1 if previous is None else previous) else Step.ADJUSTED
+    if kind is Role.SIZE or kind is Role.ORDER:
+        return Step.ADJUSTED
     if _is_number(old) and _is_number(new):
-        return role(name) is not Role.SIZE
-    return type(old) is type(new) and not isinstance(new, bool)
+        return Step.COUNTED if new == old + 1 else Step.RENUMBERED
+    if type(old) is not type(new) or isinstance(new, bool):
+        return Step.ADJUSTED
+    return _text_step(str(old), str(new))
 
 
-def _step(old: Any, new: Any) -> Step:
-    if _is_number(old):
-        return Step.COUNTED
-    before, after = str(old), str(new)
-    if _DIGITS.sub("0", before) == _DIGITS.sub("0", after):
-        return Step.COUNTED
-    if before.count(" ") < 2 and after.count(" ") < 2:
+def _position(value: Any) -> float | None:
+    if isinstance(value, str) and value.isdecimal():
+        return float(value)
+    return value if _is_number(value) else None
+
+
+def _text_step(old: str, new: str) -> Step:
+    before, after = _DIGITS.split(old), _DIGITS.split(new)
+    if before[::2] == after[::2]:
+        strides = {int(second) - int(first) for first, second in zip(before[1::2], after[1::2], strict=True)}
+        return Step.COUNTED if strides - {0} == {1} else Step.RENUMBERED
+    spaces = max(old.count(" "), new.count(" "))
+    if spaces == 0:
         return Step.SWAPPED
-    start = len(commonprefix((before, after)))
-    end = len(commonprefix((before[start:][::-1], after[start:][::-1])))
-    middles = before[start : len(before) - end], after[start : len(after) - end]
-    literal = all(middle and _LITERAL.fullmatch(middle) for middle in middles)
-    if literal and _LITERAL_START.search(before[max(0, start - 40) : start]):
+    start, taken, given = _split_off(_pieces(old), _pieces(new))
+    if not taken or not given:
+        return Step.REWORDED
+    literals = _LITERAL.fullmatch("".join(taken)) and _LITERAL.fullmatch("".join(given))
+    if literals and _BEFORE_LITERAL.search("".join(start[-6:])):
+        return Step.REFILLED
+    if spaces == 1:
         return Step.SWAPPED
-    return Step.REWORDED
+    kept = len(_pieces(old)) > len(taken)
+    return Step.SUBSTITUTED if kept and max(taken.count(" "), given.count(" ")) < 2 else Step.REWORDED
 
 
-def _alike(old: Any, new: Any) -> float:
-    if _is_number(old):
-        return 0.0
-    before, after = str(old).lower(), str(new).lower()
-    pieces = _words if " " in before or " " in after else _letter_pairs
-    first, second = pieces(before), pieces(after)
+def _split_off(old: list[str], new: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """The shared start, and what each has between that and the shared end."""
+    most = min(len(old), len(new))
+    start = end = 0
+    while start < most and old[start] == new[start]:
+        start += 1
+    while start + end < most and old[-1 - end] == new[-1 - end]:
+        end += 1
+    return old[:start], old[start : len(old) - end], new[start : len(new) - end]
+
+
+def _alike(before: str, after: str) -> float:
+    """A shared folder or prefix says nothing, but the same name with a part added or moved does."""
+    _, taken, given = _split_off(_pieces(before), _pieces(after))
+    if not taken or not given or before.rpartition("/")[2] == after.rpartition("/")[2] != "":
+        return 0.9
+    return _overlap(_letter_pairs("".join(taken)), _letter_pairs("".join(given)))
+
+
+def _overlap(first: frozenset[str], second: frozenset[str]) -> float:
     return 2 * len(first & second) / (len(first) + len(second) or 1)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
+def _pieces(text: str) -> list[str]:
+    return _PIECE.findall(text)
+
+
+@lru_cache(maxsize=64)
 def _words(text: str) -> frozenset[str]:
     return frozenset(word.removesuffix("s") for word in _WORD.findall(text))
 
 
-@lru_cache(maxsize=256)
 def _letter_pairs(text: str) -> frozenset[str]:
-    return frozenset(text[index : index + 2] for index in range(len(text) - 1))
+    return frozenset(map(str.__add__, " " + text, text))

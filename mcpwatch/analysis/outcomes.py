@@ -10,22 +10,31 @@ from mcpwatch.analysis.calls import Outcome, Result
 
 # Result.marks
 EMPTY = 1  # it succeeded and holds nothing
-ABSENT = 2  # it failed because the thing asked for is not there
-UNFINISHED = 4  # it says that the work is still going on
-BRIEF = 8  # it succeeded in a line or two
+BLANK = 2  # empty, without even saying that it looked for something
+BRIEF = 4  # it answered in a line or two
+DONE = 8  # it confirmed an action in a line or two
+ABSENT = 16  # it failed because the thing asked for is not there
+REJECTED = 32  # it failed because of the form of its arguments
+UNFINISHED = 64  # it failed because the work is still going on
 
-_EXCERPT_LENGTH = 300
 _OPENING_LENGTH = 160
 _BRIEF_LENGTH = 200
-_MESSAGE_LENGTH = 2000  # anything longer is content, unless it is a stack trace
+_NOTICE_LENGTH = 600
+_MESSAGE_LENGTH = 2000  # anything longer is content, unless diagnostics make it so
 _PATTERN_REACH = 4000  # how far the user's failure pattern looks
 
+_BLANKS = frozenset({"", "{}", "null", "none", "undefined"})
 _FAILED_STATES = frozenset({"error", "failed", "fail", "failure"})
 _RECORD_FIELDS = frozenset({"id", "uuid", "number", "level", "created_at", "createdAt", "conclusion"})
 _PAYLOAD_FIELDS = frozenset({"data", "result", "results", "items", "rows", "hits", "matches", "records"})
 _COUNT_FIELDS = frozenset({"count", "total", "total_count", "totalCount", "total_results", "totalResults"})
+_STATUS_FIELDS = ("status", "code", "statusCode", "status_code")
+_VERDICT_FIELDS = frozenset({"success", "ok", "isError", "error", "errors", "error_message", *_STATUS_FIELDS})
+_HTTP_FAILURE = re.compile(r"[45]\d\d")
+# For an object that is too long to parse, or is printed the way Python does.
 _FAILED_ENVELOPE = re.compile(
-    r'\{\s*"(?:error"\s*:\s*(?:"[^"]|\{\s*")|(?:success|ok)"\s*:\s*false|status"\s*:\s*"error")'
+    r"""\{\s*["'](?:error["']\s*:\s*(?:["'][^"']|\{\s*["'])|(?:success|ok)["']\s*:\s*false"""
+    r"""|status["']\s*:\s*["']error["'])"""
 )
 _decode = msgspec.json.Decoder().decode
 
@@ -41,39 +50,51 @@ def judge(
 ) -> Result:
     """`flagged` is isError or a JSON-RPC error; `failure` is the user's pattern for this tool."""
     head = text[:_MESSAGE_LENGTH].strip()
-    opening = head[:_OPENING_LENGTH].lower()
-    if withheld or wording.WITHHELD.match(opening):
+    if withheld or wording.WITHHELD.match(head):
         return Result(time, Outcome.OVERSIZE)
     if flagged or (failure and failure.search(text, 0, _PATTERN_REACH)):
         return _failed(head, time)
-    if has_images:
-        return Result(time, Outcome.OK)
-    whole = len(text) <= _MESSAGE_LENGTH
-    value = _parsed(head) if whole and opening.startswith(("{", "[")) else None
-    if value is not None:
-        failed, empty = _reports_failure(value), _holds_nothing(value)
-    elif opening.startswith("{"):
-        failed, empty = bool(_FAILED_ENVELOPE.match(opening)), False
-    else:
-        failed = _reads_as_failure(head, opening, whole)
-        empty = len(text) <= _EXCERPT_LENGTH and _says_nothing(head)
-    if failed:
-        return _failed(head, time)
-    return Result(time, Outcome.OK, (EMPTY if empty else 0) | (BRIEF if len(text) <= _BRIEF_LENGTH else 0))
+    marks = 0 if has_images else _read(head, whole=len(text) <= _MESSAGE_LENGTH)
+    return _failed(head, time) if marks is None else Result(time, Outcome.OK, marks)
+
+
+def _read(head: str, whole: bool) -> int | None:
+    """The marks of a result without an error flag, or None if it reports a failure all the same."""
+    value = _parsed(head) if whole and head.startswith(("{", "[", '"')) else None
+    # Server SDKs wrap a plain return value as {"result": ...}.
+    if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("result"), str | dict):
+        value = value["result"]
+    if isinstance(value, str):
+        return _read(value.strip(), whole)
+    if value:
+        if _reports_failure(value):
+            return None
+        return EMPTY if _holds_nothing(value) else BRIEF if len(head) <= _BRIEF_LENGTH else 0
+    opening = head[:_OPENING_LENGTH].lower()
+    if (
+        _FAILED_ENVELOPE.match(opening)
+        if opening.startswith("{")
+        else _reads_as_failure(head, opening, whole)
+    ):
+        return None
+    return _notice_marks(head.lower()) if whole and len(head) <= _NOTICE_LENGTH else 0
 
 
 def _failed(head: str, time: float) -> Result:
-    message = head[: 2 * _EXCERPT_LENGTH].lower()
+    message = head[:_NOTICE_LENGTH].lower()
     outcome, marks = Outcome.ERROR, 0
-    # A complaint about the arguments may quote anything, such as an argument called "timeout".
-    if not wording.BAD_ARGUMENTS.search(message):
-        if wording.OUTAGE.search(message):
-            outcome = Outcome.INFRASTRUCTURE
-        elif wording.UNFINISHED.search(message):
-            marks = UNFINISHED
-        elif wording.ABSENT.search(message):
-            marks = ABSENT
-    return Result(time, outcome, marks, excerpt=head[:_EXCERPT_LENGTH])
+    # First, because it may quote anything, such as an argument called "timeout".
+    if wording.BAD_ARGUMENTS.search(message):
+        marks = REJECTED
+    elif wording.OUTAGE.search(message):
+        outcome = Outcome.INFRASTRUCTURE
+    elif wording.UNFINISHED.search(message):
+        marks = UNFINISHED
+    elif wording.ABSENT.search(message):
+        marks = ABSENT
+    elif wording.BAD_VALUE.search(message):
+        marks = REJECTED
+    return Result(time, outcome, marks)
 
 
 def _parsed(text: str) -> Any:
@@ -88,13 +109,15 @@ def _reads_as_failure(head: str, opening: str, whole: bool) -> bool:
         rest = head.partition("\n")[2].lower()
         if wording.DOCUMENT.search(rest):
             return False
-        return whole or not rest or bool(wording.STACK_TRACE.search("\n" + rest))
+        return whole or not rest or bool(wording.DIAGNOSTICS.search("\n" + rest))
     return len(head) <= _OPENING_LENGTH and "\n" not in head and bool(wording.ABSENT_THING.fullmatch(opening))
 
 
 def _reports_failure(value: Any) -> bool:
     """Whether this JSON is an envelope round a failure, as opposed to a record of something that failed."""
-    if not isinstance(value, dict):
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and len(value[0]) == 1:
+        return bool(value[0].get("error"))
+    if not isinstance(value, dict) or _VERDICT_FIELDS.isdisjoint(value):
         return False
     if value.get("success") is False or value.get("ok") is False or value.get("isError") is True:
         return True
@@ -103,8 +126,13 @@ def _reports_failure(value: Any) -> bool:
     status = value.get("status")
     if isinstance(status, str) and status.lower() in _FAILED_STATES:
         return True
+    if any(map(value.get, _PAYLOAD_FIELDS)):
+        return False
     error = value.get("error") or value.get("errors") or value.get("error_message")
-    return isinstance(error, str | dict | list) and not any(map(value.get, _PAYLOAD_FIELDS))
+    if error is True or (error and isinstance(error, str | dict | list)):
+        return True
+    explained = "message" in value or "msg" in value or "detail" in value
+    return explained and any(_HTTP_FAILURE.fullmatch(str(value.get(name))) for name in _STATUS_FIELDS)
 
 
 def _holds_nothing(value: Any) -> bool:
@@ -125,12 +153,15 @@ def _holds_nothing(value: Any) -> bool:
     return empty
 
 
-def _says_nothing(text: str) -> bool:
-    """Whether a short text is blank or says so, perhaps after a heading or inside a code fence."""
-    text = text.lower()
-    if "\n" in text:
-        if wording.NOTHING.match(text):
-            return True
-        text = text.removesuffix("```").rstrip().rpartition("\n")[2]
-    text = text.strip("\"'()*")
-    return text in ("", "[]", "{}") or bool(wording.NOTHING.match(text))
+def _notice_marks(text: str) -> int:
+    """The marks of a short text, whose answer may follow a heading or stand in a code fence."""
+    answer = text.removesuffix("```").rstrip().rpartition("\n")[2].strip("\"'()*")
+    if text in _BLANKS or answer == "undefined":
+        return EMPTY | BLANK
+    if wording.NOTHING.match(text):
+        return EMPTY
+    if len(text) > _BRIEF_LENGTH:
+        return 0
+    if answer in ("", "[]", "{}") or (answer != text and wording.NOTHING.match(answer)):
+        return EMPTY
+    return DONE if wording.DONE.search(text) else BRIEF

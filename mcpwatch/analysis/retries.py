@@ -1,21 +1,20 @@
 """Whether a call is another attempt at an earlier call's goal. docs/retries.md tells the rule in prose."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from mcpwatch.analysis.calls import Call, Link, Outcome
-from mcpwatch.analysis.changes import Change, Role, Step, compare, likeness, named, role
-from mcpwatch.analysis.outcomes import ABSENT, BRIEF, EMPTY, UNFINISHED
+from mcpwatch.analysis.changes import Change, Step, compare, named
+from mcpwatch.analysis.goals import CLOSE, RELATED, TRACE, could_refine, likeness_needed
+from mcpwatch.analysis.outcomes import EMPTY, REJECTED, UNFINISHED
 
 _REACH = 24  # calls looked back over
 _NEAR = 3  # calls within which a result that did not fail can be redone
 _MOST_COMPARED = 4
+_MARGIN = 0.1  # a smaller difference in likeness is a tie
 _READING_TIME = 0.25  # seconds; no model reads a result and answers faster
 
-# How much of the changed values must survive for the goal to count as the same.
-_TRACE = 0.1
-_RELATED = 0.4
-_CLOSE = 0.6
-
+_OK = Outcome.OK
 _INTERRUPTED = (Outcome.INFRASTRUCTURE, Outcome.CANCELLED, Outcome.UNKNOWN)
 _CAUSES = {
     Outcome.ERROR: "it failed",
@@ -29,42 +28,41 @@ _CAUSES = {
 def find_link(calls: Sequence[Call], index: int, repeats_are_normal: bool) -> Link | None:
     """Uses only what was known when `calls[index]` was sent, so live views and replays agree."""
     call = calls[index]
-    seen, retried = _seen_before(calls, index)
-    best: tuple[float, Call, Change] | None = None
-    compared = 0
-    for rank, earlier in enumerate(seen):
-        outcome = earlier.outcome
-        if outcome is Outcome.OK and (index - earlier.n > _NEAR or (rank and not _marks(earlier) & EMPTY)):
-            continue
-        if earlier.n in retried or (repeats_are_normal and outcome is not Outcome.ERROR):
-            continue
+    seen, open_attempts = _look_back(calls, index)
+    if repeats_are_normal:
+        open_attempts = [earlier for earlier in open_attempts if earlier.outcome is Outcome.ERROR]
+    for earlier in open_attempts:
         if earlier.argument_digest == call.argument_digest:
-            if repeats_are_normal or not _repeat_is_retry(earlier, index):
-                return None
-            reason = f"{_CAUSES[outcome]}, and the same arguments were sent again"
-            return Link(earlier.n, outcome in _INTERRUPTED, reason)
-        if compared == _MOST_COMPARED:
-            continue
-        compared += 1
-        match = _same_goal(call, earlier, seen, rank)
-        if match and (best is None or match[0] > best[0] + _TRACE):
-            best = match[0], earlier, match[1]
-    return _corrective(best[1], best[2]) if best else None
+            return None if repeats_are_normal else _repeat(earlier, index)
+    best, best_likeness = None, -1.0
+    for earlier in open_attempts[:_MOST_COMPARED]:
+        match = _same_goal(call, earlier, seen)
+        if match and match[0] > best_likeness + _MARGIN:
+            best, best_likeness = _correction(earlier, match[1]), match[0]
+    return best
 
 
-def _seen_before(calls: Sequence[Call], index: int) -> tuple[list[Call], set[int]]:
-    """The calls of this tool whose results the agent had, latest first, and those already retried."""
+def _look_back(calls: Sequence[Call], index: int) -> tuple[list[Call], list[Call]]:
+    """This tool's calls whose results the agent had, and those still open to a retry; latest first."""
     call = calls[index]
     tool, server, agent, turn, started = call.tool, call.server, call.agent, call.turn, call.started
-    seen, retried = [], set()
+    seen: list[Call] = []
+    open_attempts, retried = [], set()
+    near = index - _NEAR
     for earlier in reversed(calls[max(0, index - _REACH) : index]):
-        if earlier.tool == tool and earlier.server == server and earlier.agent == agent:
-            if earlier.link:
-                retried.add(earlier.link.of)
-            answer = earlier.sent or earlier.received
-            if answer and answer.time <= started and (turn is None or turn != earlier.turn):
-                seen.append(earlier)
-    return seen, retried
+        if earlier.tool != tool or earlier.server != server or earlier.agent != agent:
+            continue
+        if earlier.link:
+            retried.add(earlier.link.of)
+        first = earlier.sent or earlier.received
+        if first is None or first.time > started or (turn is not None and turn == earlier.turn):
+            continue
+        last = earlier.received or first
+        failed = first.outcome is not _OK or last.outcome is not _OK
+        if (failed or (earlier.n >= near and (not seen or last.marks & EMPTY))) and earlier.n not in retried:
+            open_attempts.append(earlier)
+        seen.append(earlier)
+    return seen, open_attempts
 
 
 def _marks(call: Call) -> int:
@@ -72,75 +70,74 @@ def _marks(call: Call) -> int:
     return result.marks if result else 0
 
 
-def _repeat_is_retry(earlier: Call, index: int) -> bool:
-    if earlier.outcome is Outcome.OVERSIZE:
-        return index - earlier.n == 1  # after other calls, it looks at a new state
-    return earlier.outcome in _CAUSES and not _marks(earlier) & UNFINISHED
-
-
-def _same_goal(call: Call, earlier: Call, seen: list[Call], rank: int) -> tuple[float, Change] | None:
-    outcome, marks = earlier.outcome, _marks(earlier)
-    useful = outcome is Outcome.OK and not marks & EMPTY
-    if useful and call.turn is None and call.started - (earlier.ended or 0) < _READING_TIME:
+def _repeat(earlier: Call, index: int) -> Link | None:
+    outcome = earlier.outcome
+    polls = outcome not in _CAUSES or _marks(earlier) & UNFINISHED
+    looks_at_a_new_state = outcome is Outcome.OVERSIZE and index - earlier.n > 1
+    if polls or looks_at_a_new_state:
         return None
-    before, after = named(earlier.arguments), named(call.arguments)
-    change = compare(before, after)
-    if change.step is Step.NEXT_PAGE:
-        return None
-    if useful:
-        needed = _needed_after_success(change, marks, adjacent=call.n - earlier.n == 1)
-    else:
-        needed = _needed_after_setback(change, outcome, marks)
-    if needed is None:
-        return None
-    if any(later.turn is None or later.turn != earlier.turn for later in seen[:rank]):
-        needed = max(needed, _RELATED)  # the agent has used the tool for something else since
-    alike = likeness(before, after, change.altered)
-    if alike < needed or (change.step is not Step.REWORDED and _walks(earlier, change, alike, seen)):
-        return None
-    return alike, change
+    reason = f"{_CAUSES[outcome]}, and the same arguments were sent again"
+    return Link(earlier.n, outcome in _INTERRUPTED, reason)
 
 
-def _needed_after_setback(change: Change, outcome: Outcome, marks: int) -> float | None:
-    """The likeness that makes this step a retry of a failed, withheld or empty result; None if none does."""
-    if outcome is Outcome.ERROR and not marks & ABSENT:
-        return _TRACE if change.step is Step.REWORDED else 0.0
-    if change.step is Step.COUNTED:
-        return None
-    if outcome is Outcome.OVERSIZE:
-        return None if change.dropped or change.step is Step.SWAPPED else _RELATED
-    if change.step is Step.SWAPPED:
-        return 0.0 if marks & ABSENT else _CLOSE
-    return _TRACE
-
-
-def _needed_after_success(change: Change, marks: int, adjacent: bool) -> float | None:
-    roles = {role(name) for name in change.altered}
-    if change.step is Step.REWORDED and Role.SEARCH in roles:
-        return _TRACE if adjacent else _CLOSE
-    if change.step is Step.REWORDED and Role.CODE in roles and adjacent:
-        return _RELATED if marks & BRIEF else _CLOSE
-    return None
-
-
-def _walks(earlier: Call, change: Change, alike: float, seen: list[Call]) -> bool:
-    """Whether the agent was already going through values of these arguments, in steps of about this size."""
-    if not change.altered or change.altered != change.names:
-        return False
-    before = named(earlier.arguments)
-    for other in seen[: 2 * _MOST_COMPARED]:
-        sibling = other.turn is not None and other.turn == earlier.turn
-        if other is not earlier and (sibling or other.outcome is Outcome.OK) and not other.link:
-            item = named(other.arguments)
-            step = compare(item, before)
-            if step.altered == step.names == change.names:
-                return alike < max(_CLOSE, likeness(item, before, step.altered) + _TRACE)
-    return False
-
-
-def _corrective(earlier: Call, change: Change) -> Link:
+def _correction(earlier: Call, change: Change) -> Link:
     empty = _marks(earlier) & EMPTY
     cause = _CAUSES.get(earlier.outcome, "it found nothing" if empty else "its result was not enough")
-    count = len(change.names)
-    changed = f"{count} arguments" if count > 1 else "one argument"
-    return Link(earlier.n, False, f"{cause}, and {changed} changed", change.names)
+    changed = f"{len(change.names)} arguments" if len(change.names) > 1 else "one argument"
+    names = tuple(name.encode(errors="backslashreplace").decode() for name in change.names)
+    return Link(earlier.n, False, f"{cause}, and {changed} changed", names)
+
+
+def _same_goal(call: Call, earlier: Call, seen: list[Call]) -> tuple[float, Change] | None:
+    outcome, marks = earlier.outcome, _marks(earlier)
+    useful = outcome is _OK and not marks & EMPTY
+    hasty = outcome is _OK and call.turn is None and call.started - (earlier.ended or 0) < _READING_TIME
+    if useful and hasty:
+        return None
+    before, after = named(earlier.arguments), named(call.arguments)
+    if useful and not could_refine(before, after):
+        return None
+    change = compare(before, after)
+    needed = likeness_needed(change, outcome, marks, call.n - earlier.n)
+    if needed is None:
+        return None
+    if earlier is not seen[0] and not _siblings(earlier, seen[0]):
+        needed = max(needed, RELATED)  # the tool has been used for something else since
+    elif hasty:
+        needed = max(needed, TRACE)
+    likeness = change.likeness()
+    if likeness < needed or _next_item(call, earlier, change, seen):
+        return None
+    return likeness, change
+
+
+def _siblings(first: Call, second: Call) -> bool:
+    return first.turn is not None and first.turn == second.turn
+
+
+def _next_item(call: Call, earlier: Call, change: Change, seen: list[Call]) -> bool:
+    """Whether the agent was already going through values of these arguments, in steps of about this size."""
+    if not change.targets or len(change.targets) != len(change.names) or change.step is Step.REWORDED:
+        return False
+    if _marks(earlier) & REJECTED and change.step is not Step.COUNTED:
+        return False
+    # With other tools called in between, the agent may have looked up the right value.
+    steady = call.n - earlier.n == 1 or change.step is Step.COUNTED
+    retried = {other.link.of for other in seen if other.link}
+    numbers = {other.n for other in seen}
+    items = (
+        other
+        for other in seen
+        if other is not earlier
+        and (other.outcome is _OK or _siblings(other, earlier))
+        and not (other.link or other.n in retried)
+        and (steady or other.n - 1 in numbers or other.n + 1 in numbers)
+    )
+    for item in islice(items, _MOST_COMPARED):
+        stride = compare(named(item.arguments), change.before)
+        if stride.targets.keys() == change.targets.keys():
+            if change.step is Step.SUBSTITUTED and stride.step is Step.REWORDED:
+                return False
+            usual = stride.likeness(whole_from=Step.REWORDED)
+            return change.likeness(whole_from=Step.REWORDED) < max(CLOSE, usual + _MARGIN)
+    return False

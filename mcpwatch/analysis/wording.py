@@ -7,10 +7,10 @@ def _any(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns))
 
 
-# Matched at the start of a result.
+# Matched at the start of a result, in the client's own letter case.
 WITHHELD = _any(
     r"<persisted-output>",
-    r"(?:error: )?(?:result|mcp tool \S+ response) \([\d,. ]+\w+\) exceeds maximum allowed tokens",
+    r"(?:Error: )?(?:result|MCP tool \S+ response) \([\d,. ]+\w+\) exceeds maximum allowed tokens",
 )
 
 # Matched at the start of a result that carries no error flag.
@@ -29,7 +29,7 @@ FAILURE = _any(
     r"[45]\d\d:? (?:bad |not |unauth|forbidden|too many|internal|service|gateway|client error|server error)",
     r"(?:api )?rate.limit (?:exceeded|reached)|too many requests|(?:service|server) (?:is )?unavailable",
     r"internal server error|connection (?:refused|reset|closed|timeout)|no such (?:file|table|column|tool)",
-    r"(?:[a-z_]+ ){1,3}(?:error|exception|failed)(?: \(\w+\))?(?::| with (?:status|error|code))",
+    r"(?:[a-z_]+ ){1,3}(?:error|exception|failed)(?: \(\w+\))?(?::| with (?:status|error|code|exit))",
     r"(?:[a-z_]+ ){0,3}timed out\b|(?:request|query|fetch|call|operation|authentication) failed\b",
     r"(?:erreur|échec|fehler|erro|errore|fout|błąd|hata|ошибка|помилка)(?:\s*:| (?:lors|beim?|ao|при)\b)",
     r"error al |no se pudo |impossible d[e']|não foi possível|не удалось",
@@ -41,10 +41,13 @@ FAILURE = _any(
 # Searched for after the first line: a log or an article that happens to open like a failure.
 DOCUMENT = re.compile(
     r"^(?:\W?\d{4}-\d\d-\d\d|\W?\d\d:\d\d:\d\d|\W?(?:info|debug|warn|warning|notice)\b[\]: ]|[✅✓✔]"
-    r"|#+ (?!error)|\W*(?:author|state|labels|assignees?|created|opened|comments|tags|votes)\W*:)",
+    r"|#+ (?!error)|\W*(?:author|state|labels|assignees?|created|opened|comments|tags|votes)\W*:"
+    r"|\W*(?:steps to reproduce|expected behaviou?r|(?:opened|reported|posted) by|status\W+(?:open|closed))"
+    r"|\W?error\b.*\n\W?error\b)",
     re.MULTILINE,
 )
-STACK_TRACE = _any(r"\n\s+at \S", r'\n\s+file "', r"\ncall log:")
+# Likewise: what makes a failure long.
+DIAGNOSTICS = _any(r"\n\s+at \S", r'\n\s+file "', r"\ncall log:", r"\A\s*(?:\{|<!doctype|<html)")
 
 # Searched for in a failure.
 OUTAGE = _any(
@@ -74,6 +77,9 @@ ABSENT = _any(
     r"不存在|未找到|找不到|見つかりません|存在しません|찾을 수 없",
     r"nicht gefunden|introuvable|no encontrad|não encontrad|non trovat|не найден",
 )
+BAD_VALUE = _any(
+    r"invalid|must be|expected|required|out of range|not (?:a )?valid|无效|必须|不正|inválid|ungültig"
+)
 UNFINISHED = _any(
     r"\bstill (?:running|processing|pending|in progress|being)|\bnot (?:yet )?(?:ready|finished|complete)",
     r"\b(?:is|status\W+)\s?(?:pending|queued|running|in.progress|processing)\b|处理中|処理中",
@@ -85,13 +91,16 @@ ABSENT_THING = re.compile(
     r"|\S{0,40}不存在.{0,80}"
 )
 
+# Searched for in a short successful result: it confirms an action rather than answers a question.
+DONE = re.compile(r"success|\b(?:done|ok|created|added|updated|deleted|saved|clicked|completed)\b|成功")
+
 # Matched at the start of a short successful result, or of its last line.
 NOTHING = _any(
     r"(?:no|0|zero) (?:\S+ ){0,4}(?:found|match|returned|available)",
     r"(?:no|0|zero) (?:\w+ )?(?:results?|rows?|data|items?|records?|hits|entries|output|content)\b",
     r"(?:[\w ]{0,30} )?(?:found|returned|total|results|count|matches):? (?:0(?![\d.,]\d?)|no\b|nothing)",
     r"(?:[\w ]{0,30} )?not found\W*$|nothing (?:found|matched)|(?:null|none|undefined|empty|n/a)\W*$",
-    r"loading\W*$|.{0,60}did not (?:match|return) any",
+    r"(?:\w+ )?results:$|loading\W*$|.{0,60}did not (?:match|return) any",
     r".{0,20}(?:未找到|没有找到|沒有找到|未查询到|暂无|无结果|見つかりません|결과가 없)",
     r"keine (?:ergebnisse|treffer)|aucun résultat|no se encontr|sin resultados|nenhum resultado",
     r"nessun risultato|ничего не найдено",
