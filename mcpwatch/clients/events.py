@@ -106,7 +106,9 @@ class MenuShown:
     deferred: list[tuple[str, str]] = field(default_factory=list)  # tools that a search has to load
     texts: dict[str, str] = field(default_factory=dict)  # by server: name lists, or anything else shown
     deferral: bool = False  # whether the client is deferring tools at all
-    all_loaded: bool = False  # every listed tool is loaded, though the transcript names none
+    all_loaded: bool = (
+        False  # every listed tool is loaded, though unnamed here, except for servers in `texts`
+    )
     estimated: bool = False  # inferred from how the tools were used, or from names alone
 
 

@@ -84,10 +84,10 @@ class MenuTracker:
         """A tool that is called without a search was there from the start."""
         if self._shape is not None or key in self._loaded or self._all_loaded:
             return
-        if self._has_names:
+        if key in self._announced:
             self._loaded[key] = None
             self._changed = True
-        elif not self._deferral:
+        elif not self._has_names and not self._deferral:
             self._all_loaded = self._changed = True
 
     def define(self, tools: list[Json]) -> None:

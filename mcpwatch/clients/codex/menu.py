@@ -25,7 +25,7 @@ class MenuTracker:
         self._printed: dict[str, str] = {}
         self._deferral = False
         self._scripted = False
-        self.has_been_shown = False
+        self._called_unlisted = False
 
     def note_state(self, state: Json) -> None:
         """A `world_state` lists the deferred namespaces. A later one has only the changes."""
@@ -53,6 +53,13 @@ class MenuTracker:
         self._deferral = True
         self._loaded |= _definitions(namespaces)
 
+    def note_called(self, server: str, tool: str) -> bool:
+        """A tool that was neither deferred nor looked up was there all along. True if that is news."""
+        if self._called_unlisted or server in self._lines or (server, tool) in self._declared | self._loaded:
+            return False
+        self._called_unlisted = True
+        return True
+
     def note_printout(self, text: str) -> None:
         """A script printed entries of `ALL_TOOLS`. Any that it reshaped, or that were cut, count as text."""
         for entry in PRINTED_TOOL.findall(text):
@@ -70,14 +77,13 @@ class MenuTracker:
         return had_any
 
     def shown(self, time: float | None) -> MenuShown:
-        self.has_been_shown = True
         servers = self._lines | self._printed
         return MenuShown(
             time,
             definitions=self._declared | self._loaded,
             texts={server: self._lines.get(server, "") + self._printed.get(server, "") for server in servers},
             deferral=self._deferral,
-            all_loaded=not self._deferral and not self._scripted,
+            all_loaded=self._called_unlisted or not (self._deferral or self._scripted),
         )
 
 

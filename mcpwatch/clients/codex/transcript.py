@@ -154,8 +154,7 @@ class CodexReader:
             name = f"{namespace.removesuffix('__')}__{name}"
         self._direct_failed[id] = False
         use = self._use(time, id, *_identify(name, arguments), arguments)
-        # Older versions say nothing of the menu. A tool called without a search was there from the start.
-        if use.kind == "tool" and not self._agent and not self._menu.has_been_shown:
+        if use.kind == "tool" and not self._agent and self._menu.note_called(use.server, use.tool):
             yield self._menu.shown(time)
         yield use
 

@@ -1,0 +1,87 @@
+"""What each client is predicted to show of a result."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcpwatch.clients.registry import CLIENTS, UNKNOWN
+
+CLAUDE, CODEX, GEMINI = CLIENTS
+EVERY_CLIENT = pytest.mark.parametrize("client", [*CLIENTS, UNKNOWN], ids=lambda client: client.name)
+DATA = "QUJD" * 500
+
+WORDS = st.sampled_from(["type", "text", "image", "resource", "resource_link", "data", "blob", "mimeType"])
+ANYTHING = st.recursive(
+    st.none() | st.integers() | WORDS,
+    lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner),
+    max_leaves=12,
+)
+
+
+def text_result(text, **fields):
+    return {"content": [{"type": "text", "text": text}], **fields}
+
+
+@pytest.mark.parametrize(
+    ("client", "said", "spare_size"),
+    [(CLAUDE, '{"a":1}', 5), (CODEX, '{"a":1}', 5), (GEMINI, "café", 7), (UNKNOWN, "café", 7)],
+)
+def test_one_of_text_and_structured_content(client, said, spare_size):
+    shown = client.show_result(text_result("café", structuredContent={"a": 1}))
+    assert (shown.said, shown.spare_size) == (said, spare_size)
+
+
+def test_structured_content_alone():
+    result = {"content": [], "structuredContent": {"a": "é"}}
+    assert (UNKNOWN.show_result(result).text, GEMINI.show_result(result).text) == ('{"a":"é"}', "")
+
+
+@EVERY_CLIENT
+def test_every_kind_of_block_and_never_base64_as_text(client):
+    blocks = [
+        {"type": "text", "text": "for the user", "annotations": {"audience": ["user"]}},
+        {"type": "image", "data": DATA, "mimeType": "image/png"},
+        {"type": "audio", "data": DATA, "mimeType": "audio/wav"},
+        {"type": "resource", "resource": {"uri": "db://a", "blob": DATA, "mimeType": "image/png"}},
+        {"type": "resource", "resource": {"uri": "db://b", "blob": DATA}},
+        {"type": "resource", "resource": {"uri": "db://c", "text": "embedded"}},
+        {"type": "resource_link", "uri": "db://linked", "name": "d"},
+    ]
+    shown = client.show_result({"content": blocks})
+    assert shown.images == [DATA, DATA]
+    assert "QUJD" not in shown.text
+    assert all(words in shown.text for words in ("for the user", "embedded", "db://linked"))
+
+
+@EVERY_CLIENT
+@given(content=ANYTHING, structured=ANYTHING, failed=st.booleans())
+def test_malformed_results_still_give_text(client, content, structured, failed):
+    shown = client.show_result({"content": content, "structuredContent": structured, "isError": failed})
+    assert all(isinstance(each, str) for each in (shown.text, shown.said, *shown.images))
+
+
+@pytest.mark.parametrize(
+    ("client", "size", "withheld", "cut"),
+    [
+        (CLAUDE, 2_000, True, False),
+        (CODEX, 40_000, False, True),
+        (GEMINI, 40_000, False, True),
+        (UNKNOWN, 60_000, False, False),
+    ],
+)
+def test_large_results(client, size, withheld, cut):
+    shown = client.show_result(text_result("x" * 60_000))
+    assert (shown.withheld, shown.cut) == (withheld, cut)
+    assert len(shown.text) == pytest.approx(size, abs=60)
+    assert client.show_result(text_result("x" * 39_000)).said == "x" * 39_000
+
+
+def test_a_tool_can_raise_claude_codes_limit():
+    tool = {"_meta": {"anthropic/maxResultSizeChars": 100_000}}
+    assert not CLAUDE.show_result(text_result("x" * 60_000), tool).withheld
+    assert CLAUDE.show_result(text_result("x" * 100_001), tool).withheld
+
+
+def test_claude_code_shows_the_text_of_an_error_and_cuts_it_short():
+    shown = CLAUDE.show_result(text_result("x" * 60_000, isError=True, structuredContent={"a": 1}))
+    assert (shown.withheld, shown.cut, len(shown.text)) == (False, True, pytest.approx(10_000, abs=60))
