@@ -2,13 +2,16 @@
 
 import json
 import os
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from mcpwatch.clients.events import Json
 
 MCP_PREFIX = "mcp__"
+
+Fact = TypeVar("Fact")
 
 
 def compact(value: Any) -> str:
@@ -48,3 +51,20 @@ def first_row(transcript: Path) -> Json:
     except (OSError, ValueError, RecursionError):
         return {}
     return row if isinstance(row, dict) else {}
+
+
+class Openings(Generic[Fact]):
+    """A fact from the first row of each file. That row never changes, so it is read once."""
+
+    def __init__(self, extract: Callable[[Json], Fact]) -> None:
+        self._extract = extract
+        self._known: dict[Path, Fact] = {}
+
+    def __getitem__(self, transcript: Path) -> Fact:
+        if transcript in self._known:
+            return self._known[transcript]
+        row = first_row(transcript)
+        fact = self._extract(row)
+        if row:
+            self._known[transcript] = fact
+        return fact

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -160,6 +161,7 @@ def test_subagents_are_found_across_days_and_generations(home):
     main, other = CodexChat().save(home), CodexChat("other").save(home)
     child = CodexChat("child", start=START + 1, parent="thread-1").save(home)
     grandchild = CodexChat("grandchild", parent="child", day="2027/02/01").save(home)
+    os.utime(main, (START, START + 17 * 86_400))
     assert set(CODEX.transcripts()) == {main, other}
     assert (CODEX.companions(main), CODEX.companions(other)) == ([child, grandchild], [])
 

@@ -10,7 +10,7 @@ from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
 from mcpwatch.clients.events import Json, MenuShown, Shown
-from mcpwatch.clients.fields import MCP_PREFIX, client_folder, definition, first_row, string
+from mcpwatch.clients.fields import MCP_PREFIX, Openings, client_folder, definition, string
 
 # All in characters.
 RESULT_LIMIT = 50_000
@@ -24,6 +24,9 @@ ROW_TYPES = ("user", "assistant", "system", "attachment", "result", "queue-opera
 
 class ClaudeCode(Client):
     name = "claude-code"
+
+    def __init__(self) -> None:
+        self._conversations = Openings(lambda row: row.get("sessionId"))
 
     def is_named(self, client_info_name: str) -> bool:
         return client_info_name == "claude-code"
@@ -70,12 +73,11 @@ class ClaudeCode(Client):
         return (path for path in saved if not path.name.startswith("agent-"))
 
     def companions(self, transcript: Path) -> list[Path]:
-        nested = (transcript.parent / transcript.stem / "subagents").rglob("agent-*.jsonl")
+        conversation = transcript.stem
+        nested = (transcript.parent / conversation / "subagents").rglob("agent-*.jsonl")
         # Older versions keep the subagents of all conversations beside the main transcripts.
         beside = transcript.parent.glob("agent-*.jsonl")
-        return sorted(
-            [*nested, *(path for path in beside if first_row(path).get("sessionId") == transcript.stem)]
-        )
+        return sorted([*nested, *(path for path in beside if self._conversations[path] == conversation)])
 
     def is_transcript(self, first_rows: list[Json]) -> bool:
         # Gemini CLI's stream also has `result` rows, but without a session id.

@@ -1,6 +1,7 @@
 """What Codex shows the model, and where it keeps its transcripts."""
 
 from collections.abc import Iterator
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from mcpwatch.clients.codex.menu import namespace_line
 from mcpwatch.clients.codex.results import identifier, show_result
 from mcpwatch.clients.codex.transcript import CodexReader, parent_thread
 from mcpwatch.clients.events import Json, MenuShown, Shown
-from mcpwatch.clients.fields import MCP_PREFIX, client_folder, definition, first_row, string
+from mcpwatch.clients.fields import MCP_PREFIX, Openings, client_folder, definition, string
 
 KEPT_KEYWORDS = ("type", "description", "enum", "required", "$ref", "minItems")
 HOLDS_SCHEMAS = ("items", "anyOf", "oneOf", "allOf", "additionalProperties")
@@ -21,7 +22,7 @@ class Codex(Client):
     name = "codex"
 
     def __init__(self) -> None:
-        self._threads: dict[Path, tuple[str, str | None]] = {}
+        self._threads = Openings(_thread_and_parent)
 
     def is_named(self, client_info_name: str) -> bool:
         return client_info_name == "codex-mcp-client"
@@ -58,17 +59,14 @@ class Codex(Client):
 
     def transcripts(self) -> Iterator[Path]:
         saved = client_folder("CODEX_HOME", "~/.codex").glob("sessions/*/*/*/rollout-*.jsonl")
-        return (path for path in saved if self._thread(path)[1] is None)
+        return (path for path in saved if self._threads[path][1] is None)
 
     def companions(self, transcript: Path) -> list[Path]:
-        # Names start with the time. A subagent starts later than its parent, perhaps on another day.
-        day = transcript.absolute().parent
-        dated = day.match("sessions/*/*/*")
-        later_days = [other for other in day.parents[2].glob("*/*/*") if other > day] if dated else []
-        family = {self._thread(transcript)[0]}
+        family = {self._threads[transcript][0]}
         found = []
-        for path in sorted(path for folder in (day, *later_days) for path in folder.glob("rollout-*.jsonl")):
-            thread, parent = self._thread(path)
+        # Names start with the time, so a parent comes before its subagents.
+        for path in sorted(path for day in _days_active(transcript) for path in day.glob("rollout-*.jsonl")):
+            thread, parent = self._threads[path]
             if parent in family:
                 family.add(thread)
                 found.append(path)
@@ -82,14 +80,21 @@ class Codex(Client):
     def reader(self) -> TranscriptReader:
         return CodexReader()
 
-    def _thread(self, transcript: Path) -> tuple[str, str | None]:
-        """The ids of a file's thread and of its parent. They never change, so each file is opened once."""
-        if transcript not in self._threads:
-            meta = first_row(transcript).get("payload")
-            if not isinstance(meta, dict):
-                return "", None
-            self._threads[transcript] = (str(meta.get("id")), parent_thread(meta))
-        return self._threads[transcript]
+
+def _thread_and_parent(row: Json) -> tuple[str, str | None]:
+    meta = row.get("payload")
+    return (str(meta.get("id")), parent_thread(meta)) if isinstance(meta, dict) else ("", None)
+
+
+def _days_active(transcript: Path) -> list[Path]:
+    """The folders for the days from a thread's start to just after its last change."""
+    folder = transcript.absolute().parent
+    try:
+        first = date.fromisoformat("-".join(folder.parts[-3:]))
+        days = (date.fromtimestamp(transcript.stat().st_mtime) - first).days + 1
+    except (OSError, ValueError):
+        return [folder]
+    return [folder, *(folder.parents[2] / f"{first + timedelta(day + 1):%Y/%m/%d}" for day in range(days))]
 
 
 def _trim(schema: Any) -> Any:

@@ -24,8 +24,9 @@ NAME_LIMIT = 63
 ORDERING_PARAMETER = {
     "type": "boolean",
     "description": (
-        "When true, this tool starts only after every tool requested before it in the same turn has ended. "
-        "When false or left out, it runs beside them. Choose true if it needs what an earlier tool returns."
+        "When true this tool starts only after every tool requested before it in the same turn has "
+        "completed. When false (or absent) it runs beside them. Choose true if it requires what an "
+        "earlier tool has to say."
     ),
 }
 
