@@ -33,7 +33,7 @@ def _printable(text: str) -> str:
 
 def _shortened(arguments: Any) -> str:
     if not isinstance(arguments, dict):
-        return _printable(_compact(_fit(arguments, KEPT_LENGTH)))
+        return _printable(_compact(_fit(arguments, KEPT_LENGTH // 2)))
     values = {_fit(name, _NAME_LENGTH): value for name, value in islice(arguments.items(), _KEPT_NAMES)}
     if len(arguments) > _KEPT_NAMES:
         values["…"] = dict(islice(arguments.items(), _KEPT_NAMES, None))
@@ -51,6 +51,9 @@ def _fit(value: Any, room: int) -> Any:
     text = value if isinstance(value, str) else _canonical(value)
     if len(text) <= max(room, _SHORTEST_VALUE):
         return value
+    if isinstance(value, dict) and len(value) <= _KEPT_NAMES and room > 4 * _NAME_LENGTH:
+        return {name: _fit(field, room * 2 // 3) for name, field in value.items()}
     checksum = zlib.crc32(text.encode(errors="surrogatepass"))
     spare = room - 10
-    return f"{text[: spare * 2 // 3]}…{checksum:08x}…{text[len(text) - spare // 3 :]}"
+    short = f"{text[: spare * 2 // 3]}…{checksum:08x}…{text[len(text) - spare // 3 :]}"
+    return [short] if isinstance(value, list) else short

@@ -29,6 +29,7 @@ class Role(Enum):
     POSITION = auto()
     SEARCH = auto()
     CODE = auto()
+    ACTION = auto()
     OTHER = auto()
 
 
@@ -38,6 +39,11 @@ class Change(NamedTuple):
     step: Step
     names: tuple[str, ...]  # added, dropped or altered
     targets: dict[str, Step]  # of those, the ones that may now ask for something else
+
+    def arguments(self) -> tuple[str, ...]:
+        """The top-level arguments that changed, fit to print."""
+        tops = dict.fromkeys(name.partition(_INSIDE)[0] for name in self.names)
+        return tuple(name.encode(errors="backslashreplace").decode() for name in tops)
 
     def likeness(self, whole_from: Step = Step.SUBSTITUTED) -> float:
         """From 0 to 1: how alike the altered targets are.
@@ -62,7 +68,10 @@ _ROLES = {
     r"|^(?:start|end)(?: index| line| at| row)?$|line (?:start|end)",
     Role.SEARCH: r"(?:query|^q|search|keywords?|\bterms?|pattern|regex|selector|xpath)(?: text| string)?$",
     Role.CODE: r"^(?:js|code)$|\b(?:script|function|expression|sql|(?:python|js|source) code)$",
+    Role.ACTION: r"^(?:tool|method|action|operation)(?: name)?$",
 }
+_decode = json.JSONDecoder().raw_decode
+_INSIDE = "\x1f"  # between an argument's name and the name of one of its fields
 _NAME_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[_-]")
 _DIGITS = re.compile(r"(\d{1,30})")
 # Scripts written without spaces count a character as a word.
@@ -74,14 +83,24 @@ _LITERAL = re.compile(r"""["']?[\w .#@-]{1,40}["']?""")
 
 @lru_cache(maxsize=256)
 def named(arguments: str) -> Arguments:
-    """`Call.arguments` by name. The result is shared, so it must not be altered."""
-    value = json.loads(arguments or "null")
-    return value if isinstance(value, dict) else {} if value is None else {"arguments": value}
+    """`Call.arguments` by name, with the fields of an object under names of their own. Not to be altered."""
+    value = _decode(arguments or "null")[0]
+    if not isinstance(value, dict):
+        return {} if value is None else {"arguments": value}
+    if ":{" not in arguments:
+        return value
+    flat: Arguments = {}
+    for name, field in value.items():
+        if isinstance(field, dict) and field:
+            flat |= {f"{name}{_INSIDE}{inner}": part for inner, part in field.items()}
+        else:
+            flat[name] = field
+    return flat
 
 
 @lru_cache(maxsize=1024)
 def role(name: str) -> Role:
-    spaced = _NAME_BREAK.sub(" ", name).lower()
+    spaced = _NAME_BREAK.sub(" ", name.rpartition(_INSIDE)[2]).lower()
     return next((role for role, words in _ROLES.items() if re.search(words, spaced)), Role.OTHER)
 
 
@@ -94,10 +113,12 @@ def compare(before: Arguments, after: Arguments) -> Change:
             continue
         names.append(name)
         part = _step(role(name), old, new)
-        step = max(step, part)
+        if part > step:
+            step = part
         if part > Step.NEXT_PAGE:
             targets[name] = part
-    names += [name for name in before if name not in after]
+    if before.keys() != after.keys():
+        names += [name for name in before if name not in after]
     return Change(before, after, step, tuple(names), targets)
 
 

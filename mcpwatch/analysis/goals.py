@@ -30,14 +30,16 @@ def likeness_needed(change: Change, outcome: Outcome, marks: int, distance: int)
     """`outcome` and `marks` are the earlier call's, which lies `distance` calls back."""
     if change.step is Step.NEXT_PAGE and not marks & REJECTED:
         return None
+    if _switches_action(change) and not (marks & REJECTED and len(change.names) == 1):
+        return CLOSE if outcome is Outcome.ERROR else None
     if outcome is Outcome.ERROR:
         return _after_error(change, marks, distance)
     if change.step in (Step.COUNTED, Step.RENUMBERED):
         return None
     if outcome is Outcome.OVERSIZE:
-        return _after_oversize(change)
+        return _after_oversize(change, distance)
     if outcome is not Outcome.OK:
-        return RELATED if change.step >= Step.SUBSTITUTED else CLOSE  # the arguments were not at fault
+        return _after_interruption(change)
     return _after_empty(change, marks) if marks & EMPTY else _after_success(change, marks, distance)
 
 
@@ -55,7 +57,14 @@ def _after_error(change: Change, marks: int, distance: int) -> float | None:
     return TRACE if len(change.targets) > 1 and distance > 1 else ANY
 
 
-def _after_oversize(change: Change) -> float | None:
+def _after_interruption(change: Change) -> float:
+    """The arguments were not at fault, unless they hold a query or a script, which can time out."""
+    if _asked(change):
+        return TRACE if change.step is Step.REWORDED else ANY
+    return RELATED if change.step is Step.REWORDED else CLOSE
+
+
+def _after_oversize(change: Change, distance: int) -> float | None:
     """Only asking for less is a retry: the agent can also read the saved result and go on."""
     if change.step >= Step.SUBSTITUTED:
         return RELATED
@@ -65,7 +74,7 @@ def _after_oversize(change: Change) -> float | None:
         return ANY
     added = [name for name in change.names if name in change.after]
     narrowed = len(added) == len(change.names) and all(role(name) is not Role.ORDER for name in added)
-    return ANY if narrowed else None
+    return ANY if narrowed and distance <= 2 else None
 
 
 def _after_empty(change: Change, marks: int) -> float | None:
@@ -104,6 +113,11 @@ def _after_success(change: Change, marks: int, distance: int) -> float | None:
 def _asked(change: Change) -> str | None:
     """The altered argument that holds a query or a script."""
     return next((name for name in change.targets if role(name) in (Role.SEARCH, Role.CODE)), None)
+
+
+def _switches_action(change: Change) -> bool:
+    """Where one tool stands for many, another action is in effect another tool."""
+    return any(role(name) is Role.ACTION for name in change.targets)
 
 
 def _asks_for_more(change: Change) -> bool:

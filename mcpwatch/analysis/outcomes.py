@@ -110,7 +110,7 @@ def _reads_as_failure(head: str, opening: str, whole: bool) -> bool:
         if wording.DOCUMENT.search(rest):
             return False
         return whole or not rest or bool(wording.DIAGNOSTICS.search("\n" + rest))
-    return len(head) <= _OPENING_LENGTH and "\n" not in head and bool(wording.ABSENT_THING.fullmatch(opening))
+    return len(head) <= _OPENING_LENGTH and bool(wording.ABSENT_THING.fullmatch(opening))
 
 
 def _reports_failure(value: Any) -> bool:

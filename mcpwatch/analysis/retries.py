@@ -35,7 +35,9 @@ def find_link(calls: Sequence[Call], index: int, repeats_are_normal: bool) -> Li
         if earlier.argument_digest == call.argument_digest:
             return None if repeats_are_normal else _repeat(earlier, index)
     best, best_likeness = None, -1.0
-    for earlier in open_attempts[:_MOST_COMPARED]:
+    for rank, earlier in enumerate(open_attempts[:_MOST_COMPARED]):
+        if rank > 1 and not _siblings(earlier, open_attempts[0]):
+            break
         match = _same_goal(call, earlier, seen)
         if match and match[0] > best_likeness + _MARGIN:
             best, best_likeness = _correction(earlier, match[1]), match[0]
@@ -52,7 +54,7 @@ def _look_back(calls: Sequence[Call], index: int) -> tuple[list[Call], list[Call
     for earlier in reversed(calls[max(0, index - _REACH) : index]):
         if earlier.tool != tool or earlier.server != server or earlier.agent != agent:
             continue
-        if earlier.link:
+        if earlier.link is not None:
             retried.add(earlier.link.of)
         first = earlier.sent or earlier.received
         if first is None or first.time > started or (turn is not None and turn == earlier.turn):
@@ -83,8 +85,8 @@ def _repeat(earlier: Call, index: int) -> Link | None:
 def _correction(earlier: Call, change: Change) -> Link:
     empty = _marks(earlier) & EMPTY
     cause = _CAUSES.get(earlier.outcome, "it found nothing" if empty else "its result was not enough")
-    changed = f"{len(change.names)} arguments" if len(change.names) > 1 else "one argument"
-    names = tuple(name.encode(errors="backslashreplace").decode() for name in change.names)
+    names = change.arguments()
+    changed = f"{len(names)} arguments" if len(names) > 1 else "one argument"
     return Link(earlier.n, False, f"{cause}, and {changed} changed", names)
 
 
@@ -98,6 +100,8 @@ def _same_goal(call: Call, earlier: Call, seen: list[Call]) -> tuple[float, Chan
     if useful and not could_refine(before, after):
         return None
     change = compare(before, after)
+    if not change.names:
+        return None
     needed = likeness_needed(change, outcome, marks, call.n - earlier.n)
     if needed is None:
         return None
@@ -117,7 +121,9 @@ def _siblings(first: Call, second: Call) -> bool:
 
 def _next_item(call: Call, earlier: Call, change: Change, seen: list[Call]) -> bool:
     """Whether the agent was already going through values of these arguments, in steps of about this size."""
-    if not change.targets or len(change.targets) != len(change.names) or change.step is Step.REWORDED:
+    if not change.targets or change.step is Step.REWORDED:
+        return False
+    if len(change.names) > len(change.targets) and change.step > Step.RENUMBERED:
         return False
     if _marks(earlier) & REJECTED and change.step is not Step.COUNTED:
         return False

@@ -78,7 +78,8 @@ ABSENT = _any(
     r"nicht gefunden|introuvable|no encontrad|não encontrad|non trovat|не найден",
 )
 BAD_VALUE = _any(
-    r"invalid|must be|expected|required|out of range|not (?:a )?valid|无效|必须|不正|inválid|ungültig"
+    r"unknown (?:tool|method|action|operation)|unsupported",
+    r"invalid|must be|expected|required|out of range|not (?:a )?valid|无效|必须|不正|inválid|ungültig",
 )
 UNFINISHED = _any(
     r"\bstill (?:running|processing|pending|in progress|being)|\bnot (?:yet )?(?:ready|finished|complete)",
@@ -87,7 +88,8 @@ UNFINISHED = _any(
 
 # Matched against the whole of a one-line result that carries no error flag.
 ABSENT_THING = re.compile(
-    r"(?:\S+ ){1,6}(?:not found|does not exist|doesn't exist)(?:[.!]?|[:.] .*| (?:in|at|on|for) .*)"
+    r"(?:(?!if |unless )\S+ ){1,6}(?:not found|does not exist|doesn't exist)"
+    r"(?:[.!]?|[:.] .*| (?:in|at|on|for) .*)"
     r"|\S{0,40}不存在.{0,80}"
 )
 
