@@ -28,7 +28,7 @@ def run_if_plain(arguments: list[str]) -> None:
 
 def run(command: list[str], destination: Destination) -> None:
     """Relay until the server exits, then exit as it did."""
-    _prepare_standard_streams()
+    prepare_standard_streams()
     (server_stdin, requests), (replies, server_stdout), (log, server_stderr) = os.pipe(), os.pipe(), os.pipe()
     child: Child | OSError
     try:
@@ -60,7 +60,7 @@ def run(command: list[str], destination: Destination) -> None:
     exit_as(status)
 
 
-def _prepare_standard_streams() -> None:
+def prepare_standard_streams() -> None:
     # If one of the three is closed, the next file opened would take its place.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass

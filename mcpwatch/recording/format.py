@@ -20,6 +20,9 @@ OPEN = b"open"  # an HTTP request began: method, path, headers, client, session
 STATUS = b"status"  # its response began: status, headers, session
 EVENT = b"event"  # the SSE event in this stream's next record had an id: id
 CLOSE = b"close"  # the exchange ended: reason ("done", "client", "upstream" or "unreadable"), detail
-END = b"end"  # the tee ended cleanly: status, signal, error, by ("client" or "server")
+END = b"end"  # the tee ended cleanly: status, signal, error, by ("client" or "server"), labels
 
 STDIO_STREAM = b"-"
+
+# In the `data` of a JSON-RPC error that stands for a failure of the transport, not for the server's answer.
+TRANSPORT_FAILURE = {"mcpwatch": "transport"}

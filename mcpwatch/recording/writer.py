@@ -49,7 +49,7 @@ class Writer:
         destination: Destination,
         transport: str,
         target: dict[str, object],
-        parent: tuple[int, str | None],
+        parent: tuple[int | None, str | None],
     ) -> None:
         started = time.time()
         stem = time.strftime("%Y%m%d-%H%M%S-", time.gmtime(started)) + os.urandom(3).hex()

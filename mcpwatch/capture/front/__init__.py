@@ -1,0 +1,1 @@
+"""The stdio front: a stdio server whose answers come from a remote one."""

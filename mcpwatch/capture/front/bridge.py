@@ -1,0 +1,136 @@
+"""The front's stdio side, which is the side that it records."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import anyio
+from anyio.abc import TaskGroup
+
+from mcpwatch.capture.front.http import Failure, Http
+from mcpwatch.capture.front.link import INITIALIZED, Errand, Link
+from mcpwatch.capture.front.message import Message, encode, id_key
+from mcpwatch.capture.oauth import Login
+from mcpwatch.capture.parent import identify_parent
+from mcpwatch.capture.pump import read_some, write_all
+from mcpwatch.capture.remote import transport_error, wait_for_signal
+from mcpwatch.capture.stdio import prepare_standard_streams
+from mcpwatch.recording import format
+from mcpwatch.recording.writer import Destination, Writer, warn
+
+DRAIN_SECONDS = 30
+GOODBYE_SECONDS = 0.3  # Claude Code kills a server half a second after asking it to stop
+
+
+def run(
+    url: str,
+    shown_url: str,
+    headers: dict[str, str],
+    login: Login | None,
+    uses_old_sse: bool,
+    destination: Destination,
+) -> None:
+    prepare_standard_streams()
+    http = Http(url, headers, login)
+    writer = Writer(destination, "front", {"url": shown_url}, identify_parent())
+
+    async def serve() -> None:
+        async with anyio.create_task_group() as tasks:
+            await Bridge(http, uses_old_sse, writer, tasks).serve()
+
+    with suppress(KeyboardInterrupt):
+        anyio.run(serve)
+    writer.end(status=0, by="client")
+    os._exit(0)
+
+
+class Bridge:
+    def __init__(self, http: Http, uses_old_sse: bool, writer: Writer, tasks: TaskGroup) -> None:
+        self._writer, self._tasks = writer, tasks
+        self._link = Link(http, uses_old_sse, self._deliver, tasks)
+        self._writing = anyio.Lock()
+        self._is_modern = False
+        self._cancellable: dict[str, anyio.CancelScope] = {}
+        self._unfinished: set[anyio.Event] = set()
+        self._handshake_step: anyio.Event | None = None
+
+    async def serve(self) -> None:
+        self._tasks.start_soon(self._stop_on_signal)
+        async for line in _lines_of_stdin():
+            self._writer.lines(format.CLIENT, line)
+            if line.strip():
+                self._dispatch(Message(line))
+        with anyio.move_on_after(DRAIN_SECONDS):
+            for finished in list(self._unfinished):
+                await finished.wait()
+        await self._stop()
+
+    def _dispatch(self, message: Message) -> None:
+        if message.requests:
+            self._is_modern = bool(message.modern_version)
+        if message.method == "notifications/cancelled":
+            # Stateless HTTP has no such message: hanging up says it.
+            if scope := self._cancellable.get(id_key(message.params.get("requestId"))):
+                scope.cancel()
+            if self._is_modern:
+                return
+        scope, finished = anyio.CancelScope(), anyio.Event()
+        if message.modern_version:
+            self._cancellable.update(dict.fromkeys(message.requests, scope))
+        if message.method != "subscriptions/listen":
+            self._unfinished.add(finished)
+        # Requests overlap, but none may overtake the handshake. Replies may: it could be waiting for one.
+        after = None if message.replies else self._handshake_step
+        if message.method in ("initialize", INITIALIZED.method):
+            self._handshake_step = finished
+        self._tasks.start_soon(self._send, Errand(message), after, scope, finished)
+
+    async def _send(
+        self, errand: Errand, after: anyio.Event | None, scope: anyio.CancelScope, finished: anyio.Event
+    ) -> None:
+        try:
+            with scope:
+                if after:
+                    await after.wait()
+                await self._link.send(errand)
+        except Failure as failure:
+            if not errand.owed:
+                warn(str(failure))
+                self._writer.message(format.STDERR, f"mcpwatch: {failure}".encode(errors="replace"))
+            for request in errand.owed.values():
+                await self._deliver(encode(transport_error(request["id"], str(failure), failure.error)))
+        for key in errand.message.requests:
+            if self._cancellable.get(key) is scope:
+                del self._cancellable[key]
+        self._unfinished.discard(finished)
+        finished.set()
+
+    async def _deliver(self, body: bytes) -> None:
+        # In JSON a line break can only be white space, and stdio allows none.
+        line = body.strip().replace(b"\r", b" ").replace(b"\n", b" ")
+        with anyio.CancelScope(shield=True):
+            async with self._writing:
+                self._writer.lines(format.SERVER, line)
+                await anyio.to_thread.run_sync(write_all, 1, line + b"\n")
+
+    async def _stop_on_signal(self) -> None:
+        await wait_for_signal()
+        await self._stop()
+
+    async def _stop(self) -> None:
+        self._writer.end(status=0, by="client")
+        with anyio.move_on_after(GOODBYE_SECONDS):
+            await self._link.close()
+        os._exit(0)  # a thread may be waiting on stdin or stdout for good
+
+
+async def _lines_of_stdin() -> AsyncIterator[bytes]:
+    unfinished: list[bytes] = []
+    while chunk := await anyio.to_thread.run_sync(read_some, 0, abandon_on_cancel=True):
+        *lines, rest = chunk.split(b"\n")
+        for line in lines:
+            yield b"".join([*unfinished, line])
+            unfinished.clear()
+        unfinished.append(rest)
+    if last := b"".join(unfinished):
+        yield last

@@ -1,0 +1,1 @@
+"""The listening tee: a streaming reverse proxy for one MCP server."""
