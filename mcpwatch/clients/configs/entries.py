@@ -65,9 +65,9 @@ def parse_tee(words: list[str]) -> Tee | None:
 
 def command_of(entry: Entry) -> list[str] | None:
     """The words that start a local server; None when there are none, or they are not all text."""
-    command, args = entry.get("command"), entry.get("args") or []
-    if isinstance(command, dict):  # Zed's older form
-        command, args = command.get("path"), command.get("args") or []
+    nested = table_at(entry, "command")  # Zed's older form
+    command: Any = nested.get("path") or entry.get("command")
+    args = (nested or entry).get("args") or []
     words = command if isinstance(command, list) else [command, *args] if isinstance(args, list) else []
     return words if words and words[0] and all(isinstance(word, str) for word in words) else None
 

@@ -45,6 +45,11 @@ class Server:
     def tee(self) -> Tee | None:
         return entries.parse_tee(entries.command_of(self.raw) or [])
 
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether `wrap` put the tee here. One typed by hand shows only in `tee`."""
+        return self.tee is not None and self.tee.is_from_wrap
+
     @cached_property
     def original(self) -> Entry:
         """The entry without the tee."""

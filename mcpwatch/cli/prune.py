@@ -1,0 +1,88 @@
+"""mcpwatch prune."""
+
+import contextlib
+import re
+import time
+from pathlib import Path
+
+import click
+
+from mcpwatch.cli.dialogue import confirm, count, say, short_path, size
+from mcpwatch.cli.options import folder_option, yes_option
+from mcpwatch.recording import format
+from mcpwatch.recording.liveness import is_live
+
+UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+LISTED = 10
+
+
+def _age_in_seconds(_context: click.Context, _parameter: click.Parameter, age: str | None) -> float:
+    match = re.fullmatch(
+        rf"(\d+(?:\.\d+)?) *([{''.join(UNIT_SECONDS)}])", (age or "").strip().replace("D", "d")
+    )
+    if not match:
+        raise click.BadParameter(f"{age!r} is not an age. Write a number and s, m, h, d or w, such as 30d.")
+    return float(match[1]) * UNIT_SECONDS[match[2]]
+
+
+@click.command()
+@click.option(
+    "--older-than",
+    "age",
+    required=True,
+    metavar="AGE",
+    callback=_age_in_seconds,
+    help="The time since a recording was last written: 90m, 12h, 30d, 8w.",
+)
+@click.option("--dry-run", is_flag=True, help="List what would go, and delete nothing.")
+@yes_option
+@folder_option
+def prune(age: float, dry_run: bool, yes: bool, folder: Path) -> None:
+    """Delete old recordings, with their labels, and old cache entries.
+
+    A recording that is still being written is never deleted. Nor are backups, logins or transcripts.
+    """
+    cutoff = time.time() - age
+    old = _older(folder, f"{format.SUBFOLDER}/*{format.SUFFIX}", cutoff)
+    recordings = [path for path in old if not is_live(path)]
+    cached = _older(folder, "cache/**/*", cutoff)
+    if len(old) > len(recordings):
+        say(f"Keeping {count(len(old) - len(recordings), 'live recording')}.")
+    if not (recordings or cached):
+        say(f"Nothing to delete in {short_path(folder)}.")
+        return
+
+    for path in recordings if dry_run else recordings[:LISTED]:
+        written = time.strftime("%Y-%m-%d %H:%M", time.localtime(path.stat().st_mtime))
+        say(f"  {written}  {size(path.stat().st_size):>8}  {path.name}")
+    if not dry_run and len(recordings) > LISTED:
+        say(f"  and {len(recordings) - LISTED:,} more; --dry-run lists them all", "dim")
+    summary = _summary(recordings, cached)
+    if dry_run:
+        say(f"Would delete {summary}.")
+    elif yes or confirm(f"Delete {summary}?"):
+        # The question may have been on the screen for a long time.
+        recordings = [path for path in recordings if _is_older(path, cutoff) and not is_live(path)]
+        summary = _summary(recordings, cached)
+        for path in (*recordings, *(path.with_suffix(".labels.json") for path in recordings), *cached):
+            path.unlink(missing_ok=True)
+        say(f"Deleted {summary}.")
+    else:
+        say("Nothing was deleted.")
+
+
+def _older(folder: Path, pattern: str, cutoff: float) -> list[Path]:
+    return sorted(path for path in folder.glob(pattern) if _is_older(path, cutoff))
+
+
+def _is_older(path: Path, cutoff: float) -> bool:
+    return path.is_file() and path.stat().st_mtime < cutoff
+
+
+def _summary(recordings: list[Path], cached: list[Path]) -> str:
+    total = 0
+    for path in (*recordings, *cached):
+        with contextlib.suppress(FileNotFoundError):
+            total += path.lstat().st_size
+    cache = f" and {count(len(cached), 'cache file')}" if cached else ""
+    return f"{count(len(recordings), 'recording')}{cache} ({size(total)})"

@@ -1,0 +1,52 @@
+"""The path of the mcpwatch command, as it is written into a config."""
+
+import os
+import shutil
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from mcpwatch.clients.configs.entries import PROGRAM
+from mcpwatch.errors import UserError
+
+HOW_TO_INSTALL = "Install it with `uv tool install mcpwatch-tui` or `pipx install mcpwatch-tui`"
+# Where uvx and `pipx run` unpack a tool for one run, on Linux, macOS and Windows.
+CACHE_NAMES = {".cache", "cache", "caches"}
+
+
+def find_launcher() -> Path:
+    """Links are not followed: a package manager's link outlives the version that it leads to."""
+    running = shutil.which(sys.argv[0]) if PROGRAM.search(sys.argv[0]) else None
+    found = running or shutil.which("mcpwatch", path=sysconfig.get_path("scripts"))
+    if not found:
+        raise UserError(f"There is no mcpwatch command for a client to start. {HOW_TO_INSTALL}.")
+    return Path(os.path.abspath(found))
+
+
+def why_short_lived(launcher: Path, config: Path) -> str | None:
+    """Why the launcher may vanish while the config still names it."""
+    temporary = Path(tempfile.gettempdir()).resolve()
+    for path in (launcher, launcher.resolve()):
+        # A virtual environment tags itself as a cache, so only the folders above one count.
+        for folder in path.parents[2:]:
+            is_cache = folder.name.lower() in CACHE_NAMES or os.path.exists(folder / "CACHEDIR.TAG")
+            is_doomed = is_cache or folder == temporary
+            # A config in the same folder vanishes with it.
+            if is_doomed and not config.resolve().is_relative_to(folder.resolve()):
+                return f"mcpwatch is running from {folder}, which is {'a cache' if is_cache else 'temporary'}"
+    return None
+
+
+def why_broken(program: str) -> str | None:
+    """Why a client would fail to start this mcpwatch."""
+    if not os.path.isfile(program):
+        return f"{program} no longer exists"
+    if not os.access(program, os.X_OK | os.R_OK):
+        return f"{program} cannot be run"
+    with open(program, "rb") as script:
+        first_line = os.fsdecode(script.readline(4096)).strip()
+    interpreter = first_line.removeprefix("#!").partition(" ")[0]
+    if first_line.startswith("#!/") and not os.path.exists(interpreter):
+        return f"{program} needs {interpreter}, which no longer exists"
+    return None

@@ -1,0 +1,112 @@
+"""A change to one config: worked out, checked, and then written."""
+
+import codecs
+import copy
+import json
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from mcpwatch.clients.configs import backups, entries
+from mcpwatch.clients.configs.backups import Journal
+from mcpwatch.clients.configs.catalog import DIALECTS, Dialect
+from mcpwatch.clients.configs.entries import Entry
+from mcpwatch.clients.configs.files import Config, find_configs, parse_content, read_config
+from mcpwatch.clients.configs.servers import Server
+from mcpwatch.clients.configs.splice import rewrite
+from mcpwatch.clients.configs.syntax import Pointer
+from mcpwatch.errors import UserError
+from mcpwatch.settings.files import write_atomically
+
+ATTEMPTS = 5
+
+
+def known_configs(folder: Path) -> dict[Path, Dialect]:
+    """The configs found from here, and those wrapped earlier by name or from another project."""
+    found = find_configs()
+    seen = {path.resolve() for path in found}
+    for journal in backups.all_journals(folder):
+        path = Path(journal.config)
+        if os.path.isfile(path) and path.resolve() not in seen and journal.client in DIALECTS:
+            found[path] = DIALECTS[journal.client]
+    return found
+
+
+@dataclass
+class Plan:
+    config: Config
+    folder: Path
+    changes: list[tuple[Server, Entry]] = field(default_factory=list)
+    # The servers left as they are, and why.
+    notes: list[tuple[Server, str]] = field(default_factory=list)
+    # Set by `apply` when someone else wrote the file after the plan was made.
+    was_overtaken: bool = False
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        """A wrapped entry names the data folder that holds its backup."""
+        tees = (server.tee for server in self.config.servers if server.tee and server.is_wrapped)
+        return list(dict.fromkeys([*(Path(tee.option("--dir") or "") for tee in tees), self.folder]))
+
+    @cached_property
+    def _journal(self) -> Journal:
+        found = backups.find_journal(self.config.path, self._folders)
+        return found or Journal(str(self.config.path), self.config.client.name)
+
+    def shape_before_wrap(self, server: Server) -> Entry:
+        return self._journal.shapes.get(json.dumps(server.pointer), {})
+
+    def apply(self) -> Path:
+        """Write the change and return the backup. What others wrote elsewhere meanwhile is kept."""
+        path = self.config.path
+        for _attempt in range(ATTEMPTS):
+            current = read_config(path, self.config.client)
+            present = {server.pointer: server.raw for server in current.servers}
+            for server, _ in self.changes:
+                if present.get(server.pointer) != server.raw:
+                    raise UserError(f"{server.name} in {path} has just been changed. Run the command again.")
+            original = self._journal.original(current.content)
+            edited = self._edited(current, original)
+            backup = backups.save_backup(self.folder, path, current.content)
+            if path.read_bytes() == current.content:
+                write_atomically(path, edited)
+                self._record(edited, self._journal.backup if original else str(backup))
+                self.was_overtaken = current.content != self.config.content
+                return backup
+        raise UserError(f"{path} keeps changing. Close {self.config.client.title} and run the command again.")
+
+    def _edited(self, config: Config, original: bytes | None) -> bytes:
+        expected = copy.deepcopy(config.data)
+        for server, entry in self.changes:
+            table = expected
+            for key in server.pointer[:-1]:
+                table = table[key]
+            table[server.name] = entry
+        if original and parse_content(config.path, original) == expected:
+            return original
+
+        mark = codecs.BOM_UTF8 if config.content.startswith(codecs.BOM_UTF8) else b""
+        edits: dict[Pointer, tuple[Entry, Entry]] = {
+            server.pointer: (server.raw, entry) for server, entry in self.changes
+        }
+        try:
+            text = rewrite(config.content.decode("utf-8-sig"), config.syntax, edits)
+            is_right = config.syntax.parse(text) == expected
+        except (ValueError, LookupError):
+            is_right = False
+        if not is_right:
+            raise UserError(f"{config.path} is laid out in a way that mcpwatch cannot edit safely.")
+        return mark + text.encode("utf-8", "backslashreplace")
+
+    def _record(self, written: bytes, backup: str) -> None:
+        path, journal = self.config.path, self._journal
+        journal.backup, journal.written = backup, backups.digest(written)
+        for server, _ in self.changes:
+            if not server.tee:
+                journal.shapes[json.dumps(server.pointer)] = entries.shape_of(server.raw, server.client)
+        for folder in self._folders:
+            backups.forget_journal(path, folder)
+        servers = Config(path, self.config.client, written, parse_content(path, written)).servers
+        if any(server.is_wrapped for server in servers):
+            journal.save(self.folder)

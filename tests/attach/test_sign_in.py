@@ -1,0 +1,83 @@
+"""wrap never takes a remote server's sign-in away."""
+
+from pathlib import Path
+
+import pytest
+
+from mcpwatch.clients.configs import read_config
+from mcpwatch.clients.configs.wrapping import WrapRequest, plan_wrap
+from tests.support.configs import URL, answering, entries, wrapped_names, write
+
+OPEN = {"/mcp": (200, {})}
+ASKS_AT_ONCE = {"/mcp": (401, {})}
+ASKS_LATER = OPEN | {"/.well-known/oauth-protected-resource/mcp": (200, {"authorization_servers": []})}
+
+
+def configure(folder, **entry):
+    return write(folder / ".mcp.json", {"mcpServers": {"r": {"type": "http", **entry}}})
+
+
+def plan(path, *names):
+    request = WrapRequest(Path("/opt/bin/mcpwatch"), path.parent / "data", None, names, is_file_named=True)
+    return plan_wrap(read_config(path), request)
+
+
+@pytest.mark.parametrize(
+    ("replies", "is_wrapped"), [(OPEN, True), (ASKS_AT_ONCE, False), (ASKS_LATER, False)]
+)
+def test_a_server_with_no_credentials_is_asked(mcpwatch, tmp_path, replies, is_wrapped):
+    with answering(replies) as (url, requests):
+        path = configure(tmp_path, url=url, headers={"X-Team": "blue"})
+        shown = mcpwatch("wrap", "--yes", "--server", "r").stdout
+    assert bool(wrapped_names(path)) == is_wrapped
+    assert (f"mcpwatch login {url}" in shown) != is_wrapped
+    assert "blue" not in str(requests)
+
+
+def test_a_server_with_its_own_credentials_is_wrapped_unasked(tmp_path):
+    with answering(ASKS_AT_ONCE) as (url, requests):
+        assert plan(configure(tmp_path, url=url, headers={"X-Api-Key": "k"})).changes
+    assert not requests
+
+
+def test_a_login_lets_an_oauth_server_be_wrapped(tmp_path, monkeypatch):
+    path = configure(tmp_path, url=URL, oauth={"clientId": "c"})
+    assert "signs in with OAuth" in plan(path).notes[0][1]
+    monkeypatch.setattr("mcpwatch.capture.oauth.has_login", lambda folder, url: url == URL)
+    assert plan(path).changes
+
+
+def test_computed_headers_are_never_wrapped(tmp_path):
+    assert "`headersHelper`" in plan(configure(tmp_path, url=URL, headersHelper="token.sh"), "r").notes[0][1]
+
+
+def test_a_distant_server_that_does_not_answer_is_wrapped_only_when_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("mcpwatch.clients.configs.signin.LOOPBACK_HOSTS", ())
+    path = configure(tmp_path, url=URL)
+    assert "did not answer" in plan(path).notes[0][1]
+    assert plan(path, "r").changes
+
+
+def test_a_variable_in_a_url_is_not_sent_and_not_put_on_the_command_line(mcpwatch, tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "hunter2")
+    with answering(OPEN) as (url, requests):
+        path = configure(tmp_path, url=url + "/${SECRET}")
+        assert "wrap it with --server r" in mcpwatch("wrap", "--yes").stdout
+        mcpwatch("wrap", "--yes", "--server", "r")
+    assert not requests
+    assert entries(path)["r"]["args"][-2:] == ["--url-env", "MCPWATCH_URL"]
+    assert entries(path)["r"]["env"] == {"MCPWATCH_URL": url + "/${SECRET}"}
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "is_sse"),
+    [
+        (".mcp.json", {"type": "sse", "url": URL}, True),
+        (".mcp.json", {"type": "http", "url": URL + "/sse"}, False),
+        (".cursor/mcp.json", {"url": URL + "/sse"}, True),
+        (".gemini/settings.json", {"httpUrl": URL + "/sse"}, False),
+    ],
+)
+def test_the_old_transport_is_named(tmp_path, name, entry, is_sse):
+    ((_, wrapped),) = plan(write(tmp_path / name, {"mcpServers": {"r": entry}})).changes
+    assert (wrapped["args"][-2:] == ["--transport", "sse"]) == is_sse
