@@ -60,7 +60,7 @@ class Change(NamedTuple):
 
 # Common words in argument names; the first that fits decides.
 _ROLES = {
-    Role.SIZE: r"\b(?:limit|max|size|per page|count|depth|radius|timeout|top [kn]|length)\b"
+    Role.SIZE: r"\b(?:limit\w*|max|size|per page|count|depth|radius|timeout|top [kn]|length)\b"
     r"|^(?:k|first|head|tail)$|^num |results$",
     Role.ORDER: r"^sort\b|^order(?: by)?$",
     Role.CURSOR: r"cursor|^after$|^before$|(?:page|next|continuation) token",

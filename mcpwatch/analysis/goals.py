@@ -45,7 +45,7 @@ def likeness_needed(change: Change, outcome: Outcome, marks: int, distance: int)
 
 def could_refine(before: Arguments, after: Arguments) -> bool:
     """A quick test that spares most successful calls the full comparison."""
-    return len(after) > len(before) or any(role(name) in _REFINABLE for name in after)
+    return len(after) != len(before) or any(role(name) in _REFINABLE for name in after)
 
 
 def _after_error(change: Change, marks: int, distance: int) -> float | None:
@@ -121,7 +121,9 @@ def _switches_action(change: Change) -> bool:
 
 
 def _asks_for_more(change: Change) -> bool:
-    """The same named thing again, with a higher limit or one more switch on."""
+    """The same named thing again, with its limit raised or lifted, or one more switch on."""
+    if any(role(name) is Role.SIZE and name not in change.after for name in change.names):
+        return all(name not in change.after for name in change.names)
     for name in change.names:
         old, new = change.before.get(name), change.after.get(name)
         raised = role(name) is Role.SIZE and isinstance(new, int) and (not isinstance(old, int) or old < new)

@@ -21,11 +21,14 @@ _OPENING_LENGTH = 160
 _BRIEF_LENGTH = 200
 _NOTICE_LENGTH = 600
 _MESSAGE_LENGTH = 2000  # anything longer is content, unless diagnostics make it so
+_ENVELOPE_LENGTH = 20_000  # JSON that mentions an error early is parsed up to this length
 _PATTERN_REACH = 4000  # how far the user's failure pattern looks
 
 _BLANKS = frozenset({"", "{}", "null", "none", "undefined"})
 _FAILED_STATES = frozenset({"error", "failed", "fail", "failure"})
-_RECORD_FIELDS = frozenset({"id", "uuid", "number", "level", "created_at", "createdAt", "conclusion"})
+_RECORD_FIELDS = frozenset(
+    {"id", "uuid", "number", "level", "created_at", "createdAt", "conclusion", "timestamp"}
+)
 _PAYLOAD_FIELDS = frozenset({"data", "result", "results", "items", "rows", "hits", "matches", "records"})
 _COUNT_FIELDS = frozenset({"count", "total", "total_count", "totalCount", "total_results", "totalResults"})
 _STATUS_FIELDS = ("status", "code", "statusCode", "status_code")
@@ -54,7 +57,10 @@ def judge(
         return Result(time, Outcome.OVERSIZE)
     if flagged or (failure and failure.search(text, 0, _PATTERN_REACH)):
         return _failed(head, time)
-    marks = 0 if has_images else _read(head, whole=len(text) <= _MESSAGE_LENGTH)
+    whole = len(text) <= _MESSAGE_LENGTH
+    if not whole and len(text) <= _ENVELOPE_LENGTH and head.startswith(("{", "[")) and '"error"' in head:
+        head, whole = text.strip(), True
+    marks = 0 if has_images else _read(head, whole)
     return _failed(head, time) if marks is None else Result(time, Outcome.OK, marks)
 
 
@@ -67,7 +73,7 @@ def _read(head: str, whole: bool) -> int | None:
     if isinstance(value, str):
         return _read(value.strip(), whole)
     if value:
-        if _reports_failure(value):
+        if _reports_failure(value) or _whole_batch_failed(value):
             return None
         return EMPTY if _holds_nothing(value) else BRIEF if len(head) <= _BRIEF_LENGTH else 0
     opening = head[:_OPENING_LENGTH].lower()
@@ -105,6 +111,8 @@ def _parsed(text: str) -> Any:
 
 
 def _reads_as_failure(head: str, opening: str, whole: bool) -> bool:
+    if head.endswith("</error>") and head.rpartition("\n")[2].startswith("<error>") and head.count("\n") < 2:
+        return True
     if wording.FAILURE.match(opening):
         rest = head.partition("\n")[2].lower()
         if wording.DOCUMENT.search(rest):
@@ -115,8 +123,6 @@ def _reads_as_failure(head: str, opening: str, whole: bool) -> bool:
 
 def _reports_failure(value: Any) -> bool:
     """Whether this JSON is an envelope round a failure, as opposed to a record of something that failed."""
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and len(value[0]) == 1:
-        return bool(value[0].get("error"))
     if not isinstance(value, dict) or _VERDICT_FIELDS.isdisjoint(value):
         return False
     if value.get("success") is False or value.get("ok") is False or value.get("isError") is True:
@@ -133,6 +139,21 @@ def _reports_failure(value: Any) -> bool:
         return True
     explained = "message" in value or "msg" in value or "detail" in value
     return explained and any(_HTTP_FAILURE.fullmatch(str(value.get(name))) for name in _STATUS_FIELDS)
+
+
+def _whole_batch_failed(value: Any) -> bool:
+    """Whether every item failed, in a list of outcomes or a table of them by name."""
+    if isinstance(value, dict):
+        value = value["results"] if "results" in value else list(value.values())
+    return isinstance(value, list) and bool(value) and all(map(_item_failed, value))
+
+
+def _item_failed(item: Any) -> bool:
+    if not isinstance(item, dict) or not _RECORD_FIELDS.isdisjoint(item):
+        return False
+    # A status of "failed" is how a listing of tests or jobs reports on them.
+    verdict = item.get("status") or item.get("result")
+    return verdict == "error" or (not verdict and _reports_failure(item))
 
 
 def _holds_nothing(value: Any) -> bool:

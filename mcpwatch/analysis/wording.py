@@ -59,7 +59,7 @@ OUTAGE = _any(
     r"internal server error|bad gateway|(?:service|server|temporarily) (?:is )?unavailable|overloaded",
     r"try again (?:later|in \d)",
     r"\be(?:conn(?:refused|reset|aborted)|timedout|notfound|ai_again|pipe|hostunreach|netunreach)\b",
-    r"connection (?:was )?(?:refused|reset|closed|lost|aborted|error|failed)|connect(?:ion)?error",
+    r"connection (?:was )?(?:refused|reset|closed|lost|aborted|error|failed|issue|problem)|connect(?:ion)?error",
     r"(?:cannot|could not|unable to|failed to) connect|not connected|transport (?:closed|error)",
     r"fetch failed|socket hang up|broken pipe|network (?:error|is unreachable)|max retries exceeded",
     r"name resolution|getaddrinfo|net::err_(?:connection|timed|internet|network)",

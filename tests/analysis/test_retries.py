@@ -129,6 +129,7 @@ def test_what_is_not_a_retry(name, client):
         [step("a heading", script=SCRIPT), step(script=OTHER_SCRIPT)],
         [step(url="https://a.test"), step(url="https://a.test", raw=True)],
         [step(query="teapot", limit=5), step(query="teapot", limit=50)],
+        [step(station="Oslo", limit=1), step(station="Oslo")],
     ],
 )
 def test_a_success_is_redone_only_by_a_client_that_had_time_to_read_it(steps):
