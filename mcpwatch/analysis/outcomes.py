@@ -31,8 +31,10 @@ _RECORD_FIELDS = frozenset(
 )
 _PAYLOAD_FIELDS = frozenset({"data", "result", "results", "items", "rows", "hits", "matches", "records"})
 _COUNT_FIELDS = frozenset({"count", "total", "total_count", "totalCount", "total_results", "totalResults"})
-_STATUS_FIELDS = ("status", "code", "statusCode", "status_code")
-_VERDICT_FIELDS = frozenset({"success", "ok", "isError", "error", "errors", "error_message", *_STATUS_FIELDS})
+_ERROR_FIELDS = ("error", "errors", "error_message", "errorMessage", "Error", "Error Message")
+_MESSAGE_FIELDS = ("message", "msg", "errmsg", "detail")
+_STATUS_FIELDS = ("status", "code", "errcode", "statusCode", "status_code")
+_VERDICT_FIELDS = frozenset({"success", "ok", "isError", *_ERROR_FIELDS, *_MESSAGE_FIELDS, *_STATUS_FIELDS})
 _HTTP_FAILURE = re.compile(r"[45]\d\d")
 # For an object that is too long to parse, or is printed the way Python does.
 _FAILED_ENVELOPE = re.compile(
@@ -66,6 +68,8 @@ def judge(
 
 def _read(head: str, whole: bool) -> int | None:
     """The marks of a result without an error flag, or None if it reports a failure all the same."""
+    if preamble := wording.PREAMBLE.match(head):
+        head = head[preamble.end() :].removesuffix("```").rstrip()
     value = _parsed(head) if whole and head.startswith(("{", "[", '"')) else None
     # Server SDKs wrap a plain return value as {"result": ...}.
     if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("result"), str | dict):
@@ -76,12 +80,7 @@ def _read(head: str, whole: bool) -> int | None:
         if _reports_failure(value) or _whole_batch_failed(value):
             return None
         return EMPTY if _holds_nothing(value) else BRIEF if len(head) <= _BRIEF_LENGTH else 0
-    opening = head[:_OPENING_LENGTH].lower()
-    if (
-        _FAILED_ENVELOPE.match(opening)
-        if opening.startswith("{")
-        else _reads_as_failure(head, opening, whole)
-    ):
+    if _reads_as_failure(head, whole):
         return None
     return _notice_marks(head.lower()) if whole and len(head) <= _NOTICE_LENGTH else 0
 
@@ -110,11 +109,14 @@ def _parsed(text: str) -> Any:
         return None
 
 
-def _reads_as_failure(head: str, opening: str, whole: bool) -> bool:
+def _reads_as_failure(head: str, whole: bool) -> bool:
+    opening = head[:_OPENING_LENGTH].lower()
+    if opening.startswith("{"):
+        return bool(_FAILED_ENVELOPE.match(opening))
     if head.endswith("</error>") and head.rpartition("\n")[2].startswith("<error>") and head.count("\n") < 2:
         return True
-    if wording.FAILURE.match(opening):
-        rest = head.partition("\n")[2].lower()
+    if wording.FAILURE.match(opening) and not wording.TALLY.match(opening):
+        rest = head[:_MESSAGE_LENGTH].partition("\n")[2].lower()
         if wording.DOCUMENT.search(rest):
             return False
         return whole or not rest or bool(wording.DIAGNOSTICS.search("\n" + rest))
@@ -134,11 +136,15 @@ def _reports_failure(value: Any) -> bool:
         return True
     if any(map(value.get, _PAYLOAD_FIELDS)):
         return False
-    error = value.get("error") or value.get("errors") or value.get("error_message")
+    error = next(filter(None, map(value.get, _ERROR_FIELDS)), None)
     if error is True or (error and isinstance(error, str | dict | list)):
         return True
-    explained = "message" in value or "msg" in value or "detail" in value
-    return explained and any(_HTTP_FAILURE.fullmatch(str(value.get(name))) for name in _STATUS_FIELDS)
+    message = next(filter(None, map(value.get, _MESSAGE_FIELDS)), None)
+    if not isinstance(message, str):
+        return False
+    if any(_HTTP_FAILURE.fullmatch(str(value.get(name))) for name in _STATUS_FIELDS):
+        return True
+    return _VERDICT_FIELDS.issuperset(filter(value.get, value)) and _reads_as_failure(message, whole=True)
 
 
 def _whole_batch_failed(value: Any) -> bool:
