@@ -32,8 +32,10 @@ class Result(Struct, gc=False, array_like=True):
     digest: int = 0
     source: int = 0  # index into the session's sources
     offset: int = -1  # of its line in that source; -1 when there is none
+    item: int = 0  # its index in a batch
     cause: str = ""  # why the call ended, in mcpwatch's words, when no result says
     spare_size: int = 0  # bytes of the form (text or structured) that was not counted
+    structured: bool = False  # it has structuredContent
     cut: bool = False
     estimated: bool = False  # by an image formula, or by what the client is known to do
     excerpt: str = ""  # the start of a short or failed result; never cached
@@ -58,6 +60,7 @@ class Call(Struct, gc=False, array_like=True):
     argument_tokens: int | None = None
     source: int = 0
     offset: int = -1
+    item: int = 0
     n: int = 0  # position among the session's tool calls
     use_id: str | None = None
     turn: str | None = None  # calls of one turn were all written before any of their results was seen

@@ -1,11 +1,16 @@
 """Options that several commands share."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from mcpwatch.settings.folders import data_folder
 
+if TYPE_CHECKING:
+    from mcpwatch.library.library import Library
+
+paths_argument = click.argument("paths", nargs=-1, type=click.Path(), metavar="[PATH]...")
 folder_option = click.option(
     "--dir",
     "folder",
@@ -20,3 +25,17 @@ tokenizer_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def open_library(folder: Path, tokenizer: str | None, claude_menus: bool = False) -> "Library":
+    """The library for this command. Files that it had to pass over are named when the command ends."""
+    from mcpwatch.library.library import Library
+
+    library = Library(folder, tokenizer, claude_menus=claude_menus)
+
+    def name_skipped_files() -> None:
+        for problem in library.catalog.problems.values():
+            click.echo(f"Skipped: {problem}", err=True)
+
+    click.get_current_context().call_on_close(name_skipped_files)
+    return library

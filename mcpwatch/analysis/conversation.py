@@ -1,0 +1,169 @@
+"""Keep one session up to date: its calls and their retry links, and the facts around them."""
+
+from bisect import bisect_left
+from itertools import count
+
+from msgspec.structs import replace
+
+from mcpwatch.analysis.calls import Call
+from mcpwatch.analysis.connection import Connection
+from mcpwatch.analysis.in_context import InContext
+from mcpwatch.analysis.join import started_at
+from mcpwatch.analysis.measures import Measurer, optional_name, plain_name
+from mcpwatch.analysis.retries import find_link
+from mcpwatch.analysis.servers import gather_servers
+from mcpwatch.analysis.session import BLOCK, Labels, Request, Session, Source, State
+from mcpwatch.analysis.transcript import TranscriptTrace
+from mcpwatch.analysis.wire import WireTrace
+from mcpwatch.clients.registry import UNKNOWN
+
+_stamps = count(1)
+
+
+class Conversation:
+    def __init__(self, name: str, files: list[Source], measurer: Measurer) -> None:
+        tokenizer = measurer.counter.tokenizer
+        self.key: str | None = None
+        self.session = Session(
+            name,
+            tokenizer.name,
+            files,
+            tokenizer_family=tokenizer.family,
+            menu_overhead=tokenizer.menu_overhead,
+        )
+        self._measurer = measurer
+        self._in_context = InContext(measurer)
+        self._first_uses: dict[tuple[str, str], Call] = {}
+        self._links_retries = True
+
+    def rewind(self, since: float, is_counterfactual: bool) -> None:
+        """Forget the calls that started at `since` or later; they are about to be added again."""
+        session = self.session
+        self._links_retries = not is_counterfactual
+        kept = changed = bisect_left(session.calls, since, key=started_at)
+        for call in session.calls[kept:]:
+            if call.link and call.link.of < kept and session.calls[call.link.of].retried_at == call.started:
+                session.calls[call.link.of].retried_at = None
+                changed = min(changed, call.link.of)
+        del session.calls[kept:]
+        del session.others[bisect_left(session.others, since, key=started_at) :]
+        while self._first_uses and next(reversed(self._first_uses.values())).started >= since:
+            self._first_uses.popitem()
+        blocks = -(-kept // BLOCK)
+        session.stamps[changed // BLOCK :] = [next(_stamps) for _ in range(changed // BLOCK, blocks)]
+
+    def add(self, call: Call) -> None:
+        session = self.session
+        if call.kind != "tool":
+            session.others.append(call)
+            return
+        calls = session.calls
+        call.n, call.retried_at, call.link = len(calls), None, None
+        if call.n % BLOCK == 0:
+            session.stamps.append(next(_stamps))
+        calls.append(call)
+        self._first_uses.setdefault((call.server, call.tool), call)
+        if self._links_retries:
+            normal = self._measurer.rule_for(call.server, call.tool).repeats_are_normal
+            call.link = find_link(calls, call.n, normal)
+        if call.link and calls[call.link.of].retried_at is None:
+            calls[call.link.of].retried_at = call.started
+            session.stamps[call.link.of // BLOCK] = next(_stamps)
+
+    def describe(
+        self,
+        wires: list[WireTrace],
+        names: dict[int, str],
+        transcripts: list[TranscriptTrace],
+        is_alone: bool,
+    ) -> None:
+        session = self.session
+        served = [
+            (wire, connection)
+            for wire in wires
+            for connection in wire.connections.values()
+            if connection.conversation in (None, self.key) or connection.has_own_threads or is_alone
+        ]
+        servers = gather_servers(served, names)
+        session.servers = [log.server for log in servers]
+        session.faults = [
+            replace(fault, server=names[wire.source])
+            for wire, connection in served
+            for fault in connection.faults.values()
+        ]
+        traces = [*wires, *transcripts]
+        session.used = [trace.source for trace in traces]
+        session.unreadable_lines = sum(trace.unreadable_lines for trace in traces)
+        labels = {key: value for wire in wires for key, value in wire.labels.items()}
+        session.labels = Labels(*(optional_name(labels.get(key)) for key in Labels.__struct_fields__))
+        session.state = _state(wires, transcripts)
+        session.timed = bool(wires) or all(transcript.timed for transcript in transcripts)
+        self._describe_span(wires, transcripts, [connection for _, connection in served], is_alone)
+        session.cwd = optional_name(wires[0].header.cwd) if wires else None
+        client = UNKNOWN
+        for _, connection in served:
+            if connection.client_info:
+                client = connection.client
+                name = connection.client_info.get("name") if client is UNKNOWN else client.name
+                session.client = optional_name(name)
+                session.client_version = optional_name(connection.client_info.get("version"))
+        if transcripts:
+            client = transcripts[0].client
+            self._describe_transcripts(transcripts)
+        told = next((transcript.menus for transcript in transcripts if transcript.menus), [])
+        session.menus_in_context = self._in_context.steps(
+            client, told, servers, list(self._first_uses.values())
+        )
+
+    def _describe_span(
+        self,
+        wires: list[WireTrace],
+        transcripts: list[TranscriptTrace],
+        connections: list[Connection],
+        is_alone: bool,
+    ) -> None:
+        session = self.session
+        traces = [transcript for transcript in transcripts if transcript.timed or not wires]
+        moments = [moment for trace in traces for moment in (trace.started, trace.time)]
+        if is_alone:
+            moments += [moment for wire in wires for moment in (wire.started, wire.time)]
+        else:  # the tees outlive this conversation, so only its own traffic tells when it ran
+            own = [connection for connection in connections if connection.conversation == self.key]
+            moments += [
+                moment for connection in own for moment in (connection.started, connection.last_answered)
+            ]
+            for calls in (session.calls, session.others):
+                moments += [call.started for call in calls[:1]]
+                moments += [call.ended or call.started for call in calls[-BLOCK:]]
+        session.started, session.ended = min(moments, default=0.0), max(moments, default=0.0)
+
+    def _describe_transcripts(self, transcripts: list[TranscriptTrace]) -> None:
+        session = self.session
+        session.client = transcripts[0].client.name
+        requests: dict[str, Request] = {}
+        session.totals = None
+        for transcript in reversed(transcripts):  # the main thread comes first, so it has the last word
+            about = transcript.about
+            session.client_version = optional_name(about.version) or session.client_version
+            session.model = optional_name(about.model) or session.model
+            session.provider = optional_name(about.provider) or session.provider
+            session.cwd = optional_name(about.cwd) or session.cwd
+            session.window = about.window or session.window
+            if about.missing_servers is not None:
+                session.missing_servers = [plain_name(name) for name in about.missing_servers]
+            for key, request in transcript.requests.items():
+                if key not in requests or request.usage.output is not None:
+                    requests[key] = request
+            if transcript.totals and transcript.totals.usage:
+                session.totals = transcript.totals
+        session.requests = sorted(requests.values(), key=lambda request: request.time)
+
+
+def _state(wires: list[WireTrace], transcripts: list[TranscriptTrace]) -> State:
+    if any(not trace.is_closed for trace in wires or transcripts):
+        return State.LIVE
+    if transcripts:
+        finished = transcripts[0].totals or any(each.totals and each.totals.usage for each in transcripts)
+        # The transcript holds every call, so it does not matter if the client then killed its servers.
+        return State.COMPLETE if finished else State.INCOMPLETE
+    return State.COMPLETE if all(wire.has_end for wire in wires) else State.INCOMPLETE

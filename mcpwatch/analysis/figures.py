@@ -1,0 +1,158 @@
+"""A session's figures at any moment. Every screen, report and gate reads these, so they cannot disagree."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from mcpwatch.analysis.calls import Call, CallKind
+from mcpwatch.analysis.join import started_at
+from mcpwatch.analysis.menu_figures import MenuFigures, menu_figures
+from mcpwatch.analysis.session import BLOCK, Request, Session
+from mcpwatch.analysis.tally import END, Tally, merge, tally
+from mcpwatch.clients.events import Usage
+
+ToolKey = tuple[str, str]  # server, tool
+
+
+@dataclass
+class _Block:
+    calls: list[Call]
+    moment: float
+    stamp: int = 0
+    settled_at: float = END  # after this, nothing more happens to its calls
+    total: Tally = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.total = tally(self.calls, self.moment)
+
+    @cached_property
+    def calls_by_tool(self) -> dict[ToolKey, list[Call]]:
+        grouped: dict[ToolKey, list[Call]] = {}
+        for call in self.calls:
+            if call.started <= self.moment:
+                grouped.setdefault((call.server, call.tool), []).append(call)
+        return grouped
+
+
+class Ledger:
+    """Remembers the tallies of the blocks of calls that have not changed."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._blocks: dict[int, _Block] = {}
+        self._tools: dict[ToolKey, tuple[list[list[Call]], Tally]] = {}
+
+    def at(self, moment: float = END) -> "Figures":
+        sent = bisect_right(self.session.calls, moment, key=started_at)
+        return Figures(self, moment, sent, [self._block(index, moment) for index in range(-(-sent // BLOCK))])
+
+    def _block(self, index: int, moment: float) -> _Block:
+        block, stamp = self._blocks.get(index), self.session.stamps[index]
+        if block is None or block.stamp != stamp or block.total.uncounted:
+            calls = self.session.calls[index * BLOCK : (index + 1) * BLOCK]
+            settled_at = max(max(call.ended or call.started, call.retried_at or 0.0) for call in calls)
+            block = self._blocks[index] = _Block(calls, END, stamp, settled_at)
+        return block if block.settled_at <= moment else _Block(block.calls, moment)
+
+    def tally_tool(self, key: ToolKey, runs: list[list[Call]], moment: float) -> Tally:
+        """Only the runs that changed since this tool was last tallied are added up again."""
+        known, total = self._tools.get(key, ([], Tally()))
+        same = 0
+        while same < min(len(known), len(runs)) and known[same] is runs[same]:
+            same += 1
+        if same < len(known) or total.uncounted:
+            known, total = [], Tally()
+        settled = runs[:-_UNSETTLED_RUNS]
+        if len(settled) > len(known):
+            total = merge([total, tally((call for run in settled[len(known) :] for call in run), moment)])
+            known = settled
+        self._tools[key] = (known, total)
+        rest = tally((call for run in runs[len(known) :] for call in run), moment)
+        return merge([total, rest]) if known else rest
+
+
+_UNSETTLED_RUNS = 2  # the last blocks of a live session change all the time
+
+
+@dataclass
+class Figures:
+    ledger: Ledger
+    moment: float
+    sent: int  # how many of the session's calls had been sent
+    _blocks: list[_Block]
+
+    @property
+    def session(self) -> Session:
+        return self.ledger.session
+
+    @cached_property
+    def calls(self) -> Tally:
+        return merge([block.total for block in self._blocks])
+
+    @cached_property
+    def _runs_by_tool(self) -> dict[ToolKey, list[list[Call]]]:
+        grouped: dict[ToolKey, list[list[Call]]] = {}
+        for block in self._blocks:
+            for key, calls in block.calls_by_tool.items():
+                grouped.setdefault(key, []).append(calls)
+        return grouped
+
+    @cached_property
+    def by_tool(self) -> dict[ToolKey, Tally]:
+        return {
+            key: self.ledger.tally_tool(key, runs, self.moment) for key, runs in self._runs_by_tool.items()
+        }
+
+    @cached_property
+    def called(self) -> set[ToolKey]:
+        return set().union(*(block.calls_by_tool for block in self._blocks))
+
+    @cached_property
+    def menu(self) -> MenuFigures:
+        return menu_figures(self.session, self.moment, self.called)
+
+    @property
+    def first_attempt_success(self) -> float | None:
+        """None for a counterfactual too: no agent was deciding."""
+        return None if self.session.is_counterfactual else self.calls.first_attempt_success
+
+    def other(self, kind: CallKind) -> Tally | None:
+        """Resource reads, prompts, built-in tools or tool searches; None if no source could have seen them."""
+        if kind in ("builtin", "search") and not self.session.has_transcript:
+            return None
+        if kind == "prompt" and not self.session.has_recording:
+            return None
+        return tally((call for call in self.session.others if call.kind == kind), self.moment)
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        return [request for request in self.session.requests if request.time <= self.moment]
+
+    @cached_property
+    def usage(self) -> Usage | None:
+        """As the provider reported it, subagents included."""
+        totals = self.session.totals
+        if totals and totals.time <= self.moment:
+            return totals.usage
+        if not self.requests:
+            return None
+        usages = [request.usage for request in self.requests]
+        return Usage(
+            input=sum(usage.input for usage in usages),
+            cache_read=sum(usage.cache_read for usage in usages),
+            cache_write=_sum_if_known([usage.cache_write for usage in usages]),
+            output=_sum_if_known([usage.output for usage in usages]),
+        )
+
+    @property
+    def cost(self) -> float | None:
+        totals = self.session.totals
+        return totals.cost if totals and totals.time <= self.moment else None
+
+
+def _sum_if_known(values: list[int | None]) -> int | None:
+    return None if None in values else sum(value or 0 for value in values)
+
+
+def figures_of(session: Session) -> Figures:
+    return Ledger(session).at(END)

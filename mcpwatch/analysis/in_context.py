@@ -1,0 +1,134 @@
+"""Work out how much of the menu the model was shown: from the transcript, or else from the client's habits."""
+
+from collections.abc import Iterator
+
+from mcpwatch.analysis.calls import Call
+from mcpwatch.analysis.measures import Measurer, plain_name
+from mcpwatch.analysis.menus import count_menu
+from mcpwatch.analysis.servers import ServerLog
+from mcpwatch.analysis.session import LoadedTool, MenuInContext
+from mcpwatch.clients.base import Client
+from mcpwatch.clients.events import Json, MenuShown
+from mcpwatch.tokens.counter import Count, Counter
+
+# Each step recounts the whole menu, so only the first steps and the last are priced.
+MOST_STEPS = 100
+
+
+class InContext:
+    def __init__(self, measurer: Measurer) -> None:
+        self._measurer = measurer
+        self._basis: object = None
+        self._steps: list[MenuInContext] = []
+
+    def steps(
+        self, client: Client, told: list[MenuShown], servers: list[ServerLog], first_uses: list[Call]
+    ) -> list[MenuInContext]:
+        basis = (
+            client,
+            len(told),
+            [(log.server.name, [id(listing) for listing, _ in log.listed]) for log in servers],
+            None if told else [(call.server, call.tool, call.started) for call in first_uses],
+        )
+        if basis != self._basis:
+            self._basis = basis
+            shown = list(_kept(told) if told else _predicted(client, servers, first_uses))
+            listed = _listed_tools(client, servers)
+            self._steps = [
+                self._price(step, client, listed, servers, estimated=step.estimated or not told)
+                if isinstance(step, MenuShown)
+                else MenuInContext(step, None, [], 0, deferral=False, estimated=True)
+                for step in shown
+            ]
+        return self._steps
+
+    def _price(
+        self,
+        shown: MenuShown,
+        client: Client,
+        listed: dict[tuple[str, str], Json],
+        servers: list[ServerLog],
+        estimated: bool,
+    ) -> MenuInContext:
+        counter, second = self._measurer.counter, self._measurer.claude_counter
+        definitions, loaded = [], []
+        wanted = shown.definitions
+        if shown.all_loaded:
+            menus = _menus_at(servers, shown.time or 0.0)
+            unnamed = [
+                (server, client.tool_name(str(tool["name"])))
+                for server, tools in menus.items()
+                if client.tool_name(server) not in shown.texts
+                for tool in tools
+            ]
+            wanted = dict.fromkeys(unnamed) if menus else wanted
+        is_known = any(log.listed for log in servers) or not shown.all_loaded
+        for (server, tool), definition in wanted.items():
+            if definition is None and (on_wire := listed.get((server, tool)) or listed.get(("", tool))):
+                definition, estimated = client.show_definition(server, on_wire), True
+            if definition is not None:
+                definitions.append(definition)
+            count = count_menu([definition], counter) if definition is not None else None
+            loaded.append(LoadedTool(plain_name(server), plain_name(tool), count))
+
+        def counts(counter: Counter | None) -> list[Count] | None:
+            if counter is None or not is_known or len(definitions) < len(loaded):
+                return None
+            return [count_menu(definitions, counter), *map(counter.count, shown.texts.values())]
+
+        return MenuInContext(
+            shown.time or 0.0,
+            counts(counter),
+            loaded,
+            len(shown.deferred),
+            shown.deferral,
+            estimated,
+            counts(second),
+        )
+
+
+def _kept(told: list[MenuShown]) -> list[MenuShown | float]:
+    """The steps to price. A bare time starts a stretch whose size is not known."""
+    if len(told) <= MOST_STEPS:
+        return list(told)
+    return [*told[: MOST_STEPS - 1], told[MOST_STEPS - 1].time or 0.0, told[-1]]
+
+
+def _predicted(
+    client: Client, servers: list[ServerLog], first_uses: list[Call]
+) -> Iterator[MenuShown | float]:
+    listed_at = [listing.time for log in servers for listing, _ in log.listed]
+    if not listed_at:
+        return
+    moments = sorted({*listed_at, *(call.started for call in first_uses if call.started > min(listed_at))})
+    for step in _kept([MenuShown(moment) for moment in moments]):
+        if not isinstance(step, MenuShown):
+            yield step
+            continue
+        moment = step.time or 0.0
+        used = {(call.server, call.tool) for call in first_uses if call.started <= moment}
+        if (shown := client.show_menu(_menus_at(servers, moment), used)) is None:
+            return
+        shown.time = moment
+        yield shown
+
+
+def _menus_at(servers: list[ServerLog], moment: float) -> dict[str, list[Json]]:
+    current = [log.server.listing_at(moment) for log in servers]
+    return {
+        log.server.name: tools
+        for log, wanted in zip(servers, current, strict=True)
+        for listing, tools in log.listed
+        if listing is wanted
+    }
+
+
+def _listed_tools(client: Client, servers: list[ServerLog]) -> dict[tuple[str, str], Json]:
+    """Every listed tool under the client's name for it; also with no server, for one that it names otherwise."""
+    return {
+        (server, client.tool_name(str(tool["name"]))): tool
+        for log in servers
+        for _, tools in log.listed
+        for tool in tools
+        for server in (log.server.name, "")
+    }

@@ -1,0 +1,96 @@
+"""Pair each call on the wire with the same call in a transcript."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict, deque
+from operator import attrgetter
+
+from mcpwatch.analysis.calls import Call
+from mcpwatch.analysis.trace import Trace
+from mcpwatch.analysis.transcript import TranscriptTrace
+from mcpwatch.analysis.wire import WireTrace
+from mcpwatch.clients.base import Client
+
+CLOCK_SLACK = 2.0  # seconds
+started_at = attrgetter("started")
+
+_Likeness = tuple[str, str, int]
+
+
+def calls_since(trace: Trace, moment: float) -> list[Call]:
+    return trace.calls[bisect_left(trace.calls, moment, key=started_at) :]
+
+
+class Join:
+    """Calls are paired by the id that the client put on the wire, or else by name, arguments and order."""
+
+    def __init__(self) -> None:
+        self.partners: dict[int, Call] = {}  # id() of a transcript's call -> the call that stands for it
+        self.proven: set[int] = set()  # the transcripts with a call on the wire
+        self.server_names: dict[int, str] = {}  # a recording -> what the client calls its server
+        self._taken: dict[int, int] = defaultdict(int)
+        self._wire_by_id: dict[str, Call] = {}
+        self._wire_by_likeness: dict[_Likeness, deque[Call]] = defaultdict(deque)
+        self._told_by_id: dict[tuple[str | None, str | None], Call] = {}
+        self._unpaired: list[tuple[TranscriptTrace, Call]] = []
+
+    def update(self, wires: list[WireTrace], transcripts: list[TranscriptTrace]) -> float:
+        """Pair what is new, and copy what the transcripts add. Returns the start of the earliest call changed."""
+        earliest = math.inf
+        for wire in wires:
+            for call in self._new_calls(wire):
+                if call.use_id:
+                    self._wire_by_id[call.use_id] = call
+                else:
+                    self._wire_by_likeness[_likeness(call, transcripts[0].client)].append(call)
+        for transcript in transcripts:
+            for call in self._new_calls(transcript):
+                first = self._told_by_id.setdefault((transcript.about.conversation, call.use_id), call)
+                if first is not call:
+                    self.partners[id(call)] = first  # the same conversation, in a second file
+                elif call.kind in ("tool", "resource"):
+                    self._unpaired.append((transcript, call))
+        wire_time = max((wire.time for wire in wires), default=math.inf)
+        unpaired, self._unpaired = self._unpaired, []
+        for transcript, told in unpaired:
+            if sent := self._on_wire(transcript, told):
+                self.partners[id(told)] = sent
+                self.proven.add(transcript.source)
+                self.server_names.setdefault(sent.source, told.server)
+                transcript.touch(told)
+            elif wire_time < math.inf:
+                self._unpaired.append((transcript, told))
+        for transcript in transcripts:
+            for told in calls_since(transcript, transcript.changed_since):
+                told.conversation = transcript.about.conversation
+                if (sent := self.partners.get(id(told))) and sent.on_wire:
+                    _merge(told, sent, transcript)
+                    earliest = min(earliest, sent.started)
+        return earliest
+
+    def _new_calls(self, trace: Trace) -> list[Call]:
+        calls = trace.calls[self._taken[trace.source] :]
+        self._taken[trace.source] += len(calls)
+        return calls
+
+    def _on_wire(self, transcript: TranscriptTrace, told: Call) -> Call | None:
+        # A resumed conversation holds calls from before the tee started.
+        latest = told.ended + CLOCK_SLACK if told.ended and transcript.timed else math.inf
+        if told.use_id in self._wire_by_id:
+            return self._wire_by_id.pop(told.use_id)
+        alike = self._wire_by_likeness.get(_likeness(told, transcript.client))
+        return alike.popleft() if alike and alike[0].started <= latest else None
+
+
+def _likeness(call: Call, client: Client) -> _Likeness:
+    if call.kind == "resource":
+        return call.kind, "", 0  # clients read resources through a tool of their own, with its own arguments
+    return call.kind, client.tool_name(call.tool), call.argument_digest
+
+
+def _merge(told: Call, sent: Call, transcript: TranscriptTrace) -> None:
+    sent.use_id, sent.turn, sent.agent = told.use_id, told.turn, told.agent
+    sent.conversation = transcript.about.conversation
+    # A result with no line is only the transcript's ending.
+    if told.received and told.received.offset >= 0:
+        sent.received = told.received

@@ -1,0 +1,215 @@
+"""A session: all that one agent conversation did. Payloads stay in their files, so it can be cached."""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct, field
+
+from mcpwatch.analysis.calls import Call
+from mcpwatch.clients.events import Usage
+from mcpwatch.tokens.counter import Count
+
+BLOCK = 256  # calls are tallied in blocks of this many, so that a change or a seek redoes few of them
+
+FaultKind = Literal[
+    "stray-output",
+    "invalid-message",
+    "unreadable",
+    "duplicate-id",
+    "unknown-id",
+    "unanswered",
+    "stuck-cursor",
+]
+
+
+class State(StrEnum):
+    LIVE = "live"
+    COMPLETE = "complete"  # it ended normally
+    INCOMPLETE = (
+        "incomplete"  # it stops short: the tee was killed or could not write, or the agent was cut off
+    )
+
+
+class Place(Struct, frozen=True, gc=False, array_like=True):
+    """Where a message is: a source of the session, the offset of a line, and its index in a batch."""
+
+    source: int
+    offset: int
+    item: int = 0
+
+
+class Tool(Struct, gc=False, array_like=True):
+    """One listed tool and what its definition costs."""
+
+    name: str
+    name_count: Count
+    description_count: Count
+    schema_count: Count
+    description_digest: int
+    schema_digest: int  # whatever the key order
+    read_only: bool
+    pinned: bool  # by _meta["anthropic/alwaysLoad"]
+    has_output_schema: bool
+    schema_is_object: bool
+
+    @property
+    def parts(self) -> tuple[int, int, int]:
+        return self.name_count.tokens or 0, self.description_count.tokens or 0, self.schema_count.tokens or 0
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.parts)
+
+
+class Listing(Struct):
+    """A server's menu from `time` on. A listing equal to the one before it is not kept."""
+
+    time: float
+    tools: list[Tool]
+    count: Count
+    complete: bool
+    wire_size: int
+    pages: list[Place]
+    claude_count: Count | None = None
+
+
+class Exit(Struct):
+    """A server that ended by itself, or could not be started."""
+
+    time: float
+    cause: str
+    last_stderr: Place | None
+
+
+class Server(Struct):
+    name: str
+    command: list[str] | None = None
+    url: str | None = None
+    version: str | None = None
+    protocol: str | None = None
+    started: float = 0.0
+    starts: int = 1
+    ready_after: float | None = None  # seconds from launch to its first answer
+    instructions: Count | None = None
+    listings: list[Listing] = []
+    exits: list[Exit] = []
+
+    def listing_at(self, moment: float) -> Listing | None:
+        """The latest complete listing, or failing that the latest unfinished one."""
+        seen = [listing for listing in self.listings if listing.time <= moment]
+        return max(seen, key=lambda listing: (listing.complete, listing.time), default=None)
+
+
+class LoadedTool(Struct, gc=False, array_like=True):
+    server: str
+    tool: str
+    count: Count | None  # None where the definition is not known
+
+
+class MenuInContext(Struct):
+    """What the model is shown of the menu from `time` on."""
+
+    time: float
+    counts: list[Count] | None  # None where the size is not known
+    loaded: list[LoadedTool]
+    deferred: int  # how many tools wait for a search
+    deferral: bool
+    estimated: bool
+    claude_counts: list[Count] | None = None
+
+
+class Request(Struct):
+    """One request to the model."""
+
+    time: float
+    id: str
+    agent: str
+    usage: Usage
+
+
+class Totals(Struct):
+    """The client's own account of a finished run."""
+
+    time: float
+    usage: Usage | None
+    cost: float | None
+    seconds: float | None
+
+
+class Fault(Struct):
+    """A kind of protocol trouble on one server, with the first few places where it happened."""
+
+    kind: FaultKind
+    server: str
+    time: float
+    count: int
+    places: list[Place]
+
+
+class Source(Struct):
+    path: str
+    client: str | None = None  # the client whose transcript this is; None for a recording
+
+
+class Labels(Struct):
+    arm: str | None = None
+    task: str | None = None
+    run: str | None = None
+    verdict: str | None = None  # "pass" or "fail"
+    counterfactual: str | None = None  # how it was made, if no agent was deciding
+
+
+class Session(Struct):
+    id: str
+    tokenizer: str
+    files: list[Source] = []  # what `source` indexes; shared by the sessions of one agent process
+    used: list[int] = []  # the files that this session draws on
+    tokenizer_family: str | None = None
+    menu_overhead: int = 0
+    labels: Labels = field(default_factory=Labels)
+    state: State = State.LIVE
+    client: str | None = None
+    client_version: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    window: int | None = None
+    cwd: str | None = None
+    started: float = 0.0
+    ended: float = 0.0  # the time of its last event so far
+    timed: bool = True  # false when the times only give the order
+    calls: list[Call] = []  # MCP tool calls, in the order sent
+    others: list[Call] = []  # resource reads, prompts, built-in tools and tool searches
+    servers: list[Server] = []
+    missing_servers: list[str] = []
+    menus_in_context: list[MenuInContext] = []
+    requests: list[Request] = []
+    totals: Totals | None = None
+    faults: list[Fault] = []
+    unreadable_lines: int = 0
+    stamps: list[int] = []  # per block of calls, a number that changes whenever the block does
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.files[index].path for index in self.used]
+
+    @property
+    def has_transcript(self) -> bool:
+        return any(self.files[index].client for index in self.used)
+
+    @property
+    def has_recording(self) -> bool:
+        return any(not self.files[index].client for index in self.used)
+
+    @property
+    def is_counterfactual(self) -> bool:
+        return bool(self.labels.counterfactual)
+
+    @property
+    def is_claude(self) -> bool:
+        return "claude" in (self.model or self.client or "").lower()
+
+    @property
+    def seconds(self) -> float | None:
+        if self.totals and self.totals.seconds is not None:
+            return self.totals.seconds
+        return self.ended - self.started if self.timed else None

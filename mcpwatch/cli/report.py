@@ -1,0 +1,42 @@
+"""mcpwatch report"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mcpwatch.cli.options import folder_option, json_option, open_library, paths_argument, tokenizer_option
+
+if TYPE_CHECKING:
+    from mcpwatch.analysis.session import Session
+
+
+@click.command()
+@paths_argument
+@json_option
+@tokenizer_option
+@folder_option
+def report(paths: tuple[str, ...], as_json: bool, tokenizer: str | None, folder: Path) -> None:
+    """Print a session's figures.
+
+    A PATH is a recording, an agent transcript, a folder of them, or a session id. With none, the
+    latest session is used.
+    """
+    print_report(open_library(folder, tokenizer).sessions(paths), as_json)
+
+
+def print_report(sessions: "list[Session]", as_json: bool) -> None:
+    if as_json:
+        from mcpwatch.outputs.report_json import report_json
+
+        sys.stdout.buffer.writelines(report_json(sessions))
+        sys.stdout.buffer.flush()
+        return
+    from mcpwatch.outputs.report_tables import report_tables
+    from mcpwatch.outputs.terminal import console
+
+    terminal = console()
+    for session in sessions:
+        for part in report_tables(session):
+            terminal.print(part)

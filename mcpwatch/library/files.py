@@ -1,0 +1,81 @@
+"""Tell what a file is from its first lines."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from mcpwatch.analysis.measures import MALFORMED, parse_json
+from mcpwatch.analysis.transcript import BYTE_ORDER_MARK
+from mcpwatch.clients.base import Client
+from mcpwatch.clients.events import About, Json
+from mcpwatch.clients.registry import client_of_transcript
+from mcpwatch.recording.format import MAGIC
+from mcpwatch.recording.reader import Header, parse_header
+
+HEAD_LINES = 30
+LONGEST_HEAD_LINE = 16 << 20
+
+
+@dataclass(frozen=True)
+class RecordingFile:
+    path: Path
+    header: Header
+
+    @property
+    def owner(self) -> object:
+        """Equal for the recordings of one agent process."""
+        header, labels = self.header, self.header.labels
+        parent = (header.parent_pid, str(header.parent_started)) if header.parent_started else self.path
+        return labels.get("group") or parent, labels.get("arm"), labels.get("task"), labels.get("run")
+
+
+@dataclass(frozen=True)
+class TranscriptFile:
+    path: Path
+    client: Client
+    conversation: str
+    cwd: str | None
+    model: str | None
+    started: float | None
+
+
+def modified(path: Path) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0.0
+
+
+def identify(path: Path) -> RecordingFile | TranscriptFile | None:
+    with path.open("rb") as file:
+        first = file.readline(LONGEST_HEAD_LINE).removeprefix(BYTE_ORDER_MARK)
+        if first.startswith(MAGIC):
+            return RecordingFile(path, parse_header(first, path)) if first.endswith(b"\n") else None
+        lines = [first, *islice(iter(lambda: file.readline(LONGEST_HEAD_LINE), b""), HEAD_LINES - 1)]
+    rows: list[Json] = []
+    for line in lines:
+        with contextlib.suppress(*MALFORMED):
+            rows.append(parse_json(line))
+    client = client_of_transcript(rows)
+    return _transcript(path, client, rows) if client else None
+
+
+def _transcript(path: Path, client: Client, rows: list[Json]) -> TranscriptFile:
+    reader = client.reader()
+    facts: list[About] = []
+    started = None
+    for row in rows:
+        with contextlib.suppress(*MALFORMED):
+            for event in reader.read(row):
+                started = started or event.time
+                facts += [event] if isinstance(event, About) else []
+    return TranscriptFile(
+        path,
+        client,
+        conversation=next((str(fact.conversation) for fact in facts if fact.conversation), path.stem),
+        cwd=next((fact.cwd for fact in facts if fact.cwd), None),
+        model=next((fact.model for fact in facts if fact.model), None),
+        started=started,
+    )

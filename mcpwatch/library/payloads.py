@@ -1,0 +1,127 @@
+"""Fetch a call's arguments and result from the file that holds them."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from mcpwatch.analysis.calls import Call, Result
+from mcpwatch.analysis.measures import MALFORMED, parse_json
+from mcpwatch.analysis.menus import listed_tools
+from mcpwatch.analysis.replies import payload_of, shown_reply
+from mcpwatch.analysis.session import Listing, Place, Session
+from mcpwatch.analysis.transcript import BYTE_ORDER_MARK
+from mcpwatch.clients.base import Client
+from mcpwatch.clients.events import Json, Shown, ToolResult, ToolUse
+from mcpwatch.clients.registry import CLIENTS, UNKNOWN
+from mcpwatch.errors import UserError
+from mcpwatch.recording.reader import Record, Tail, line_at, parse_record
+
+
+class NotRetained(UserError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} is not retained: it was deleted or changed after it was read.")
+
+
+def _client(name: str | None) -> Client:
+    return next((client for client in CLIENTS if client.name == name), UNKNOWN)
+
+
+class _TranscriptPayloads:
+    """A transcript's rows depend on the rows before them, so it is read from the start, as far as needed."""
+
+    def __init__(self, path: str, client: Client) -> None:
+        self.uses: dict[str | None, ToolUse] = {}
+        self.results: dict[str | None, ToolResult] = {}
+        self._tail = Tail(Path(path))
+        self._reader = client.reader()
+
+    def read_past(self, offset: int) -> None:
+        while self._tail.offset <= offset and self._tail.has_more():
+            _, lines = self._tail.read(1 << 20)
+            for line in (*lines, self._tail.torn):
+                with contextlib.suppress(*MALFORMED):
+                    for event in self._reader.read(parse_json(line.removeprefix(BYTE_ORDER_MARK))):
+                        if isinstance(event, ToolUse):
+                            self.uses.setdefault(event.id, event)
+                        elif isinstance(event, ToolResult):
+                            self.results[event.id] = event
+        self._tail.close()
+
+
+class Payloads:
+    """Each method raises NotRetained if the file is gone."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._transcripts: dict[int, _TranscriptPayloads] = {}
+
+    def record(self, place: Place) -> Record:
+        path = self._session.files[place.source].path
+        try:
+            return parse_record(line_at(path, place.offset))
+        except (OSError, ValueError) as error:
+            raise NotRetained(path) from error
+
+    def message(self, place: Place) -> Json:
+        try:
+            parsed = parse_json(self.record(place).body)
+            message: Json = parsed[place.item] if isinstance(parsed, list) else parsed
+        except MALFORMED as error:
+            raise NotRetained(self._session.files[place.source].path) from error
+        return message
+
+    def request(self, call: Call) -> Json | None:
+        """The JSON-RPC request, if the call was seen on the wire."""
+        return self.message(Place(call.source, call.offset, call.item)) if call.on_wire else None
+
+    def arguments(self, call: Call) -> Any:
+        if (request := self.request(call)) is None:
+            uses = self._transcript(call.source, call.offset).uses
+            if call.use_id not in uses:
+                raise NotRetained(self._session.files[call.source].path)
+            arguments = uses[call.use_id].arguments
+        elif call.kind == "resource":
+            arguments = {"uri": request["params"].get("uri")}
+        else:
+            arguments = (request.get("params") or {}).get("arguments")
+        return {} if arguments is None else arguments
+
+    def reply(self, call: Call) -> Json | None:
+        """What the server sent: an object with `result` or `error`."""
+        sent = call.sent
+        if sent is None or sent.offset < 0:
+            return None
+        return payload_of(self.message(Place(sent.source, sent.offset, sent.item)))
+
+    def sent(self, call: Call) -> Shown | None:
+        """The result as the server sent it."""
+        reply = self.reply(call)
+        return shown_reply(call.kind, reply) if reply else None
+
+    def received(self, call: Call) -> Shown | None:
+        """The result as the model got it, as far as that is known: what the call's tokens were counted on."""
+        result = call.received
+        if result is None or result.offset < 0:
+            return self.sent(call)
+        if self._session.files[result.source].client:
+            return self._told(call, result)
+        reply = self.reply(call)
+        return shown_reply(call.kind, reply, _client(self._session.client)) if reply else None
+
+    def tools(self, listing: Listing) -> list[Json]:
+        """A listing's tools as the server listed them."""
+        pages = (listed_tools(self.message(page)["result"]) for page in listing.pages)
+        return list({name: tool for page in pages for name, tool in page.items()}.values())
+
+    def _told(self, call: Call, result: Result) -> Shown:
+        event = self._transcript(result.source, result.offset).results.get(call.use_id)
+        if event is None:
+            raise NotRetained(self._session.files[result.source].path)
+        return event.shown
+
+    def _transcript(self, source: int, offset: int) -> _TranscriptPayloads:
+        if source not in self._transcripts:
+            file = self._session.files[source]
+            self._transcripts[source] = _TranscriptPayloads(file.path, _client(file.client))
+        self._transcripts[source].read_past(offset)
+        return self._transcripts[source]

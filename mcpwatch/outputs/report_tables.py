@@ -1,0 +1,152 @@
+"""The report as tables for a terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from mcpwatch.analysis.figures import Figures, figures_of
+from mcpwatch.analysis.session import Session
+from mcpwatch.analysis.summary import OTHER_KINDS
+from mcpwatch.analysis.tally import END, percentile
+from mcpwatch.outputs.notes import cautions, labels_of, project_of, tokenizer_of
+from mcpwatch.outputs.terminal import table
+from mcpwatch.outputs.text import UNKNOWN, counted, date_and_time, duration, money, number, one_line, percent
+
+ROWS_SHOWN = 15
+OTHER_TITLES = {
+    "resource": "Resource reads",
+    "prompt": "Prompts",
+    "builtin": "Built-in tools",
+    "search": "Tool searches",
+}
+
+
+def report_tables(session: Session) -> Iterator[RenderableType]:
+    figures = figures_of(session)
+    facts = (
+        session.client,
+        session.model,
+        project_of(session),
+        labels_of(session),
+        session.timed and date_and_time(session.started),
+        session.seconds is not None and duration(session.seconds),
+        session.state.value,
+    )
+    yield Text.assemble((one_line(session.id), "bold"), "  ", (f"tokens: {tokenizer_of(session)}", "dim"))
+    yield Text(one_line(" · ".join(fact for fact in facts if fact)), "dim")
+    for note in cautions(session, END):
+        yield Text(f"! {note}", "yellow")
+    headline = Table.grid(padding=(0, 2))
+    headline.add_column(style="bold", no_wrap=True)
+    for title, words in _headline(figures):
+        headline.add_row(title, words)
+    for part in (headline, _servers(figures), _called(figures), _unused(figures)):
+        if part.row_count:
+            yield from ("", part)
+    yield ""
+
+
+def _headline(figures: Figures) -> Iterator[tuple[str, str]]:
+    calls, session = figures.calls, figures.session
+    yield "Menu", _menu_words(figures)
+    if calls.calls:
+        estimated = f" ({calls.estimated:,} estimated)" if calls.estimated else ""
+        yield (
+            "Call tokens",
+            f"{number(calls.tokens)} in {counted(calls.calls, 'call')}: arguments {number(calls.argument_tokens)}, "
+            f"results {number(calls.result_tokens)}{estimated}; p95 {number(percentile(calls.sizes, 0.95))}",
+        )
+    else:
+        yield "Call tokens", "no MCP tool calls"
+    if calls.calls and not session.is_counterfactual:
+        yield (
+            "Retries",
+            f"{calls.corrective:,} corrective, {calls.infrastructure:,} infrastructure; "
+            f"{counted(calls.waste, 'token')} wasted"
+            + (f"; {counted(calls.resends, 'automatic resend')}" if calls.resends else ""),
+        )
+        left_out = f", {calls.left_out:,} left out" if calls.left_out else ""
+        share = percent(calls.first_attempt_success)
+        yield (
+            "First attempt",
+            f"{share}: {calls.first_time:,} of {counted(calls.intents, 'intent')}{left_out}",
+        )
+    if session.has_recording and (calls.off_wire or calls.sent_tokens != calls.result_tokens):
+        missed = f"; {counted(calls.off_wire, 'call')} never reached a server" if calls.off_wire else ""
+        yield "On the wire", f"servers sent {number(calls.sent_tokens)} result tokens{missed}"
+    for kind in OTHER_KINDS.values():
+        if (other := figures.other(kind)) and other.calls:
+            yield OTHER_TITLES[kind], f"{number(other.tokens)} tokens in {counted(other.calls, 'call')}"
+    if usage := figures.usage:
+        yield (
+            "Provider usage",
+            f"input {number(usage.input)}, cache read {number(usage.cache_read)}, "
+            f"cache write {number(usage.cache_write)}, output {number(usage.output)}; cost {money(figures.cost)}",
+        )
+
+
+def _menu_words(figures: Figures) -> str:
+    menu = figures.menu
+    words = []
+    if menu.shown and menu.in_context is not None:
+        words.append(
+            f"{number(menu.in_context)} in context" + (" (estimated)" if menu.shown.estimated else "")
+        )
+    if menu.tools is None:
+        return ", ".join([*words, f"{UNKNOWN} offered (no listing was recorded)"])
+    words.append(f"{number(menu.tokens)} offered" + ("" if menu.complete else " (incomplete)"))
+    unused = f", {len(menu.unused):,} never called" if figures.calls.calls else ""
+    return f"{', '.join(words)}; {counted(menu.tools, 'tool')}{unused}"
+
+
+def _servers(figures: Figures) -> Table:
+    servers = table("Server", "tools", "menu tokens", "instructions", "start-up", "starts")
+    for server in figures.session.servers:
+        listing = figures.menu.listings.get(server.name)
+        servers.add_row(
+            one_line(server.name),
+            number(len(listing.tools) if listing else None),
+            number(listing.count.tokens if listing else None),
+            number(server.instructions.tokens if server.instructions else 0 if server.protocol else None),
+            duration(server.ready_after),
+            number(server.starts),
+        )
+    return servers
+
+
+def _called(figures: Figures) -> Table:
+    tools = table("Tool", "calls", "first try", "retries", "tokens", "p50", "p95", "definition")
+    costs, decided = figures.menu.definition_tokens, not figures.session.is_counterfactual
+    ranked = sorted(figures.by_tool.items(), key=lambda item: -item[1].tokens)
+    for key, tally in ranked[:ROWS_SHOWN]:
+        retries = number(tally.corrective) + (
+            f" +{tally.infrastructure} infra" if tally.infrastructure else ""
+        )
+        tools.add_row(
+            one_line(".".join(key)),
+            number(tally.calls),
+            percent(tally.first_attempt_success if decided else None),
+            retries if decided else UNKNOWN,
+            number(tally.tokens),
+            duration(percentile(tally.latencies, 0.5)),
+            duration(percentile(tally.latencies, 0.95)),
+            number(costs.get(key)),
+        )
+    return _with_rest(tools, len(ranked))
+
+
+def _unused(figures: Figures) -> Table:
+    title = "Never called" if figures.calls.calls else "Tool"
+    tools = table(title, "definition", "name", "description", "schema")
+    ranked = sorted(figures.menu.unused, key=lambda item: -item[1].tokens)
+    for server, tool in ranked[:ROWS_SHOWN]:
+        tools.add_row(one_line(f"{server}.{tool.name}"), number(tool.tokens), *map(number, tool.parts))
+    return _with_rest(tools, len(ranked))
+
+
+def _with_rest(tools: Table, total: int) -> Table:
+    if total > ROWS_SHOWN:
+        tools.caption, tools.caption_justify = f"and {total - ROWS_SHOWN:,} more; --json has them all", "left"
+    return tools
