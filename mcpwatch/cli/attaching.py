@@ -1,6 +1,7 @@
 """What wrap and unwrap share: their options, and showing, confirming and writing a plan."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -53,35 +54,42 @@ def server_label(server: Server) -> str:
     return f"{server.name} (in {short_path(server.project)})" if server.project and is_nested else server.name
 
 
+@dataclass
 class Attachment:
     """One run of wrap or unwrap. A file that fails is reported and does not hold up the others."""
 
-    def __init__(self, verb: str) -> None:
-        self.verb = verb
-        self.failures: list[str] = []
+    verb: str
+    files: tuple[Path, ...]
+    clients: tuple[str, ...]
+    names: tuple[str, ...]
+    dry_run: bool
+    yes: bool
+    folder: Path
+    failures: list[str] = field(default_factory=list)
 
-    def read(
-        self, files: Iterable[Path], clients: tuple[str, ...], find: Callable[[], dict[Path, Dialect]]
-    ) -> list[Config]:
-        stated = DIALECTS[clients[0]] if len(clients) == 1 else None
-        named = {path.resolve(): path for path in files}.values()
-        found = {path: client for path, client in find().items() if not clients or client.name in clients}
+    def read(self, find: Callable[[], dict[Path, Dialect]]) -> list[Config]:
+        chosen: Mapping[Path, Dialect | None]
+        if self.files:
+            stated = DIALECTS[self.clients[0]] if len(self.clients) == 1 else None
+            chosen = dict.fromkeys({path.resolve(): path for path in self.files}.values(), stated)
+        else:
+            wanted = self.clients or DIALECTS
+            chosen = {path: client for path, client in find().items() if client.name in wanted}
         configs = []
-        for path, client in (dict.fromkeys(named, stated) or found).items():
+        for path, client in chosen.items():
             try:
                 configs.append(read_config(path, client))
             except UserError as error:
                 self.failures.append(str(error))
-        return configs
 
-    def check_names(self, configs: list[Config], names: tuple[str, ...]) -> None:
         known = sorted({server.name for config in configs for server in config.servers})
-        if unknown := [name for name in names if name not in known]:
+        if unknown := [name for name in self.names if name not in known]:
             listed = f"The servers are: {', '.join(known)}." if known else "No servers were found."
             self.failures.append(f"No server is called {', '.join(unknown)}. {listed}")
-            self.finish()
+            self._raise_failures()
+        return configs
 
-    def carry_out(self, plans: list["Plan"], dry_run: bool, yes: bool) -> None:
+    def carry_out(self, plans: list["Plan"]) -> None:
         for plan in plans:
             _show(plan)
         plans = [plan for plan in plans if plan.changes]
@@ -90,13 +98,13 @@ class Attachment:
         if not plans:
             if not self.failures:
                 say(f"Nothing to {self.verb}.")
-        elif dry_run or not (yes or confirm(question)):
+        elif self.dry_run or not (self.yes or confirm(question)):
             say("Nothing was changed.")
         else:
             self._write(plans)
-        self.finish()
+        self._raise_failures()
 
-    def finish(self) -> None:
+    def _raise_failures(self) -> None:
         if self.failures:
             raise UserError("\n".join(self.failures))
 

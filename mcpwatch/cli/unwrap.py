@@ -1,6 +1,6 @@
 """mcpwatch unwrap."""
 
-from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,14 +9,7 @@ from mcpwatch.cli.attaching import Attachment, selection_options
 
 @click.command()
 @selection_options
-def unwrap(
-    files: tuple[Path, ...],
-    clients: tuple[str, ...],
-    names: tuple[str, ...],
-    dry_run: bool,
-    yes: bool,
-    folder: Path,
-) -> None:
+def unwrap(**selection: Any) -> None:
     """Undo wrap, in every config that it changed.
 
     Your own later edits and your recordings are kept.
@@ -24,7 +17,6 @@ def unwrap(
     from mcpwatch.clients.configs.plans import known_configs
     from mcpwatch.clients.configs.wrapping import plan_unwrap
 
-    attachment = Attachment("unwrap")
-    configs = attachment.read(files, clients, lambda: known_configs(folder))
-    attachment.check_names(configs, names)
-    attachment.carry_out([plan_unwrap(config, folder, names) for config in configs], dry_run, yes)
+    run = Attachment("unwrap", **selection)
+    configs = run.read(lambda: known_configs(run.folder))
+    run.carry_out([plan_unwrap(config, run.folder, run.names) for config in configs])

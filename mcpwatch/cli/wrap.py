@@ -1,25 +1,18 @@
 """mcpwatch wrap."""
 
-from pathlib import Path
+from typing import Any
 
 import click
 
 from mcpwatch.cli.attaching import Attachment, selection_options
 from mcpwatch.clients.configs import find_configs
+from mcpwatch.errors import UserError
 
 
 @click.command()
 @selection_options
 @click.option("--arm", help='Label the recordings with this arm. Wrap again to change it; "" removes it.')
-def wrap(
-    files: tuple[Path, ...],
-    clients: tuple[str, ...],
-    names: tuple[str, ...],
-    dry_run: bool,
-    yes: bool,
-    folder: Path,
-    arm: str | None,
-) -> None:
+def wrap(arm: str | None, **selection: Any) -> None:
     """Route a client's MCP servers through the tee.
 
     Finds your configs and this project's, shows the change, and asks before writing it. Running it again
@@ -28,12 +21,11 @@ def wrap(
     from mcpwatch.clients.configs.launcher import find_launcher
     from mcpwatch.clients.configs.wrapping import WrapRequest, plan_wrap
 
-    attachment = Attachment("wrap")
-    configs = attachment.read(files, clients, find_configs)
-    attachment.check_names(configs, names)
-    if not attachment.failures and not any(config.servers for config in configs):
-        where = ", ".join(str(config.path) for config in configs)
-        found = f"in {where}" if where else "for this user or this project"
-        attachment.failures.append(f"No MCP servers are configured {found}. Name a file with --config.")
-    request = WrapRequest(find_launcher(), folder, arm, names, is_file_named=bool(files))
-    attachment.carry_out([plan_wrap(config, request) for config in configs], dry_run, yes)
+    run = Attachment("wrap", **selection)
+    configs = run.read(find_configs)
+    if not run.failures and not any(config.servers for config in configs):
+        where = ", ".join(str(config.path) for config in configs) or "your configs or this project's"
+        hint = "" if run.files else " Name another file with --config."
+        raise UserError(f"There are no MCP servers in {where}.{hint}")
+    request = WrapRequest(find_launcher(), run.folder, arm, run.names, is_file_named=bool(run.files))
+    run.carry_out([plan_wrap(config, request) for config in configs])

@@ -166,7 +166,13 @@ def test_wrap_then_unwrap(tmp_path, config, meanwhile):
     path.write_bytes(original)
     before = read_config(path, client)
     for arm in ("first", "second"):
-        request = WrapRequest(Path("/opt/bin/mcpwatch"), folder, arm, (), is_file_named=True)
+        request = WrapRequest(
+            Path("/opt/bin/mcpwatch"),
+            folder,
+            arm,
+            [server.name for server in before.servers],
+            is_file_named=True,
+        )
         plan_wrap(read_config(path, client), request).apply()
 
     wrapped = read_config(path, client)

@@ -81,3 +81,10 @@ def test_a_variable_in_a_url_is_not_sent_and_not_put_on_the_command_line(mcpwatc
 def test_the_old_transport_is_named(tmp_path, name, entry, is_sse):
     ((_, wrapped),) = plan(write(tmp_path / name, {"mcpServers": {"r": entry}})).changes
     assert (wrapped["args"][-2:] == ["--transport", "sse"]) == is_sse
+
+
+def test_an_optional_codex_header_does_not_become_a_needed_one(tmp_path, monkeypatch):
+    path = write(tmp_path / "c.toml", f'[mcp_servers.r]\nurl = "{URL}"\nenv_http_headers.X-Key = "KEY"\n')
+    assert "KEY is not set" in plan(path).notes[0][1]
+    monkeypatch.setenv("KEY", "k")
+    assert plan(path).changes[0][1]["env_vars"] == ["KEY"]

@@ -5,11 +5,13 @@ import shutil
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from mcpwatch.clients.configs import Local, Remote, configured_servers, read_config
+from mcpwatch.clients.configs import Local, Remote, backups, configured_servers, read_config
 from mcpwatch.clients.configs.launcher import why_short_lived
+from mcpwatch.clients.configs.wrapping import WrapRequest, plan_wrap
 from mcpwatch.errors import UserError
 from tests.support.command import MCPWATCH
 from tests.support.configs import LOCAL, URL, entries, wrapped_names, write
@@ -138,14 +140,15 @@ def test_a_config_as_people_save_it_comes_back_byte_for_byte(mcpwatch, tmp_path,
     assert path.read_bytes() == AS_SAVED
 
 
-def test_codex_forwards_the_token_and_comes_back_after_a_later_edit(mcpwatch, home, data):
+def test_codex_forwards_the_token_and_comes_back_after_a_later_edit(mcpwatch, home, data, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
     path = write(home / ".codex/config.toml", CODEX)
     mcpwatch("wrap", "--yes")
     options = ("--url", URL, "--header-env", "X-Team=MCPWATCH_HEADER_X_TEAM", "--bearer-env", "TOKEN")
     assert entries(path)["remote"] == {
         "command": MCPWATCH,
         "args": tee_words("remote", data, *options),
-        "env_vars": ["TOKEN"],
+        "env_vars": ["no_proxy", "TOKEN"],
         "env": {"MCPWATCH_HEADER_X_TEAM": "blue"},
     }
     write(path, path.read_bytes().replace(b"o9-mini", b"o10"))
@@ -314,6 +317,19 @@ def test_a_change_made_while_wrap_asks_is_never_lost(config, touches_the_entry):
     else:
         assert read_config(config).data["starts"] == 2
         assert wrapped_names(config) == ["a", "b"]
+
+
+def test_a_write_that_lands_just_before_ours_is_kept(config, data, monkeypatch):
+    save_backup = backups.save_backup
+
+    def let_the_client_write(*arguments):
+        write(config, {"starts": 2, "mcpServers": {"a": LOCAL, "b": LOCAL}})
+        return save_backup(*arguments)
+
+    monkeypatch.setattr(backups, "save_backup", let_the_client_write)
+    plan_wrap(read_config(config), WrapRequest(Path(MCPWATCH), data, None, (), is_file_named=True)).apply()
+    assert read_config(config).data["starts"] == 2
+    assert wrapped_names(config) == ["a", "b"]
 
 
 @posix_only

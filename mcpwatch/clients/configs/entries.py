@@ -126,8 +126,11 @@ def _replacing(entry: Entry, old_keys: list[str], new: Entry) -> Entry:
     return result
 
 
-def with_front(entry: Entry, dialect: Dialect, tee: Tee, hide_url: bool) -> Entry:
-    """A remote entry as a local one. Header values go by environment, which other users cannot read."""
+def with_front(entry: Entry, dialect: Dialect, tee: Tee, hide_url: bool, inherited: list[str]) -> Entry:
+    """A remote entry as a local one. Header values go by environment, which other users cannot read.
+
+    `inherited` are further variables that the tee needs from the client.
+    """
     url_key = url_key_of(entry)
     assert url_key
     env = dict(table_at(entry, dialect.env_key))
@@ -146,6 +149,7 @@ def with_front(entry: Entry, dialect: Dialect, tee: Tee, hide_url: bool) -> Entr
     old_keys = [url_key, "args", dialect.env_key, dialect.headers_key]
     forwarded = []
     if dialect.forwards_variables:
+        forwarded += inherited
         old_keys += [HEADER_VARIABLES_KEY, BEARER_KEY, FORWARDED_KEY]
         for header, variable in table_at(entry, HEADER_VARIABLES_KEY).items():
             options.append(("--header-env", f"{header}={variable}"))

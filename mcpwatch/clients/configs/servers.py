@@ -63,7 +63,7 @@ class Server:
         entry = self.original
 
         def text(value: object) -> str:
-            return self._expanded(str(value)) if expand else str(value)
+            return self.expanded(str(value)) if expand else str(value)
 
         def texts(table: Entry, key: str) -> dict[str, str]:
             return {name: text(value) for name, value in entries.table_at(table, key).items()}
@@ -83,7 +83,7 @@ class Server:
             headers["Authorization"] = "Bearer " + (self._variable(str(bearer)) if expand else f"${bearer}")
         return Remote(text(entry[url_key]), headers, entries.uses_sse(entry, url_key))
 
-    def _expanded(self, value: str) -> str:
+    def expanded(self, value: str) -> str:
         return self.client.variables.sub(self._filled, value) if self.client.variables else value
 
     def _filled(self, reference: re.Match[str]) -> str:

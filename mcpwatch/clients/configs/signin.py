@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
 from mcpwatch.clients.configs.servers import Remote, Server
+from mcpwatch.errors import UserError
 from mcpwatch.recording.redact import redact_url
 
 CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
@@ -27,11 +28,12 @@ def why_sign_in_breaks(server: Server, remote: Remote, folder: Path, is_named: b
     title = server.client.title
     if key := next((key for key in COMPUTED_KEYS if server.raw.get(key)), None):
         return f"{title} makes its credentials with `{key}`, which the tee cannot do"
-    log_in = f"run `mcpwatch login {redact_url(remote.url)}`, then wrap again"
+    shown_url = remote.url if redact_url(remote.url) == remote.url else "ITS_URL"
+    log_in = f"run `mcpwatch login {shown_url}`, then wrap again"
     oauth_key = next((key for key in OAUTH_KEYS if server.raw.get(key)), None)
     if oauth_key and server.client.is_strict:
         return f"it signs in with OAuth through {title}; remove `{oauth_key}`, {log_in}"
-    if has_login(folder, remote.url):
+    if has_login(folder, _url_in_use(server, remote)):
         return None
     signs_in = f"it signs in with OAuth, and {title} keeps the token to itself; {log_in}"
     if oauth_key:
@@ -48,6 +50,13 @@ def why_sign_in_breaks(server: Server, remote: Remote, folder: Path, is_named: b
         doubt = "its URL has a variable" if has_variable else "it did not answer"
         return f"{doubt}, so it may need OAuth; if it does not, wrap it with --server {server.name}"
     return signs_in if answer else None
+
+
+def _url_in_use(server: Server, remote: Remote) -> str:
+    try:
+        return server.expanded(remote.url)
+    except UserError:
+        return remote.url
 
 
 @functools.cache

@@ -122,7 +122,8 @@ class Splicer:
             for inner, span in (*self.layout.spans.items(), *self.layout.headers.items())
             if inner[: len(pointer)] == pointer
         ]:
-            inner, span = min(parts, key=lambda part: (part[0] != pointer, -part[1].end))
+            # The last part first, since a header gives the statements below it their meaning.
+            inner, span = max(parts, key=lambda part: part[1].end)
             if span.in_brackets:
                 self._remove_from_brackets(span)
             else:

@@ -21,6 +21,8 @@ from mcpwatch.recording.redact import redact_url
 BY_HAND = "its tee was not put there by wrap"
 # "npx -y server" as a command: some clients split it, and the tee would not.
 COMMAND_LINE = re.compile(r"[^\s/\\]+\s")
+# The tee connects in the client's place, so it needs the same way out.
+NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,8 @@ def _wrapped(server: Server, request: WrapRequest) -> Entry | str:
         # What a variable holds is unknown, so it is treated as a secret.
         has_variable = server.client.variables and server.client.variables.search(target.url)
         hide_url = bool(has_variable) or redact_url(target.url) != target.url
-        return entries.with_front(server.raw, server.client, Tee(program, options, []), hide_url)
+        network = sorted(name for name in os.environ if name.upper() in NETWORK_VARIABLES)
+        return entries.with_front(server.raw, server.client, Tee(program, options, []), hide_url, network)
     return "it has no URL, and no command with a list of text arguments"
 
 
@@ -150,6 +153,10 @@ def _why_not_remote(server: Server, remote: Remote, folder: Path, is_named: bool
         table = server.raw.get(key) or {}
         if not isinstance(table, dict) or not all(isinstance(value, str) for value in table.values()):
             return f"its `{key}` is not a table of text values"
+    # Codex leaves such a header out, but the tee would refuse to start.
+    for variable in entries.table_at(server.raw, entries.HEADER_VARIABLES_KEY).values():
+        if variable not in os.environ and not is_named:
+            return f"{variable} is not set here; if Codex always has it, wrap it with --server {server.name}"
     try:
         return why_sign_in_breaks(server, remote, folder, is_named)
     except ValueError:
