@@ -58,6 +58,10 @@ class Client:
         """The transcripts of a conversation's subagents."""
         return []
 
+    def conversation_by_path(self, transcript: Path) -> str:
+        """The conversation of a transcript whose rows name none."""
+        return transcript.stem
+
     def is_transcript(self, first_rows: list[Json]) -> bool:
         return False
 

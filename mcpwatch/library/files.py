@@ -74,7 +74,9 @@ def _transcript(path: Path, client: Client, rows: list[Json]) -> TranscriptFile:
     return TranscriptFile(
         path,
         client,
-        conversation=next((str(fact.conversation) for fact in facts if fact.conversation), path.stem),
+        conversation=next(
+            (str(fact.conversation) for fact in facts if fact.conversation), client.conversation_by_path(path)
+        ),
         cwd=next((fact.cwd for fact in facts if fact.cwd), None),
         model=next((fact.model for fact in facts if fact.model), None),
         started=started,

@@ -116,6 +116,13 @@ def test_a_stream_names_its_tools_without_defining_them():
     assert (list(menu.definitions), menu.deferred) == ([("db", "query"), ("db", "pinned")], [("db", "drop")])
 
 
+def test_a_server_that_is_called_without_a_search_was_loaded_whole():
+    chat = ClaudeCodeChat(stream=["ToolSearch", "mcp__db__query", "mcp__db__drop", "mcp__mail__send"])
+    menu = last(chat.call("db", "query", {}, "ok"), MenuShown)
+    assert list(menu.definitions) == [("db", "query"), ("db", "drop")]
+    assert (menu.texts, menu.estimated) == ({"mail": "mcp__mail__send"}, True)
+
+
 def test_a_stream_has_output_tokens_only_in_its_totals():
     chat = ClaudeCodeChat(stream=[]).call("db", "query", {}, "ok").finish(cost=0.5)
     helper = dict.fromkeys(

@@ -35,6 +35,8 @@ class MenuTracker:
     def __init__(self) -> None:
         self._loaded: dict[ToolKey, Json | None] = {}
         self._announced: dict[ToolKey, str] = {}
+        self._called_unsearched: set[str] = set()
+        self._searched: set[str] = set()
         self._has_names = False
         self._deferral = False
         self._all_loaded = False
@@ -76,6 +78,7 @@ class MenuTracker:
         if self._shape is None:
             for key in filter(None, map(split_name, names)):
                 self._loaded.setdefault(key, None)
+                self._searched.add(key[0])
             # Without the list of names most of the menu would be missing, so the profile knows better.
             self._changed |= self._has_names or self._all_loaded
             self._deferral, self._all_loaded = True, False
@@ -86,6 +89,7 @@ class MenuTracker:
             return
         if key in self._announced:
             self._loaded[key] = None
+            self._called_unsearched.add(key[0])
             self._changed = True
         elif not self._has_names and not self._deferral:
             self._all_loaded = self._changed = True
@@ -116,6 +120,10 @@ class MenuTracker:
         if not self._changed:
             return None
         self._changed = False
-        menu = menu_shown(time, self._loaded, self._announced, self._deferral)
+        # A list of names does not say which servers are pinned, or under the `auto` threshold.
+        up_front = self._called_unsearched - self._searched if self._shape is None else set()
+        announced = {key: line for key, line in self._announced.items() if key[0] not in up_front}
+        loaded = {key: None for key in self._announced if key not in announced} | self._loaded
+        menu = menu_shown(time, loaded, announced, self._deferral)
         menu.all_loaded, menu.estimated = self._all_loaded, self._shape is None
         return menu

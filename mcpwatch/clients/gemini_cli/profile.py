@@ -71,6 +71,9 @@ class GeminiCli(Client):
         conversation = string(first_row(transcript).get("sessionId"))
         return sorted((transcript.parent / Path(conversation).name).rglob("*.jsonl")) if conversation else []
 
+    def conversation_by_path(self, transcript: Path) -> str:
+        return transcript.absolute().parent.name  # only a subagent's rows name none
+
     def is_transcript(self, first_rows: list[Json]) -> bool:
         return any("sessionId" in row and "projectHash" in row for row in first_rows)
 
