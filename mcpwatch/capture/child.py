@@ -1,22 +1,31 @@
 """The server process behind a stdio tee: start it, pass signals on, and end as it ended."""
 
+import errno
 import os
 import sys
 
 TYPE_CHECKING = False  # importing `typing` would slow the tee's start
 if TYPE_CHECKING:
     import signal
+    from collections.abc import Callable
     from typing import NoReturn
 else:
     import _signal as signal  # the same functions, without the cost of `enum`
+
+
+class _Stoppable:
+    was_told_to_stop = False
+
+    def _note_stop(self, number: int, frame: object) -> None:
+        self.was_told_to_stop = True
+
 
 if sys.platform == "win32":
     import shutil
     import subprocess
 
-    class Child:
+    class Child(_Stoppable):
         def __init__(self, command: list[str], stdin: int, stdout: int, stderr: int) -> None:
-            self.was_told_to_stop = False
             # `which` finds the .cmd files that npx and its like are.
             program = shutil.which(command[0]) or command[0]
             self._process = subprocess.Popen(
@@ -29,9 +38,6 @@ if sys.platform == "win32":
                 signal.signal(number, self._note_stop)
             return self._process.wait()
 
-        def _note_stop(self, number: int, frame: object) -> None:
-            self.was_told_to_stop = True
-
     def exit_as(status: int) -> "NoReturn":
         os._exit(status if status < 1 << 31 else status - (1 << 32))
 
@@ -39,22 +45,32 @@ else:
     STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
     FORWARDED = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 
-    class Child:
+    class Child(_Stoppable):
         """Signals are held back until `wait`, so none is lost and threads started meanwhile get none."""
 
         def __init__(self, command: list[str], stdin: int, stdout: int, stderr: int) -> None:
-            self.was_told_to_stop = False
             self._guard: int | None = None
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the exit status is lost
             self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
-            self._pid = os.posix_spawnp(
-                command[0],
-                command,
-                _environment_as_given(),
-                file_actions=[(os.POSIX_SPAWN_DUP2, end, n) for n, end in enumerate((stdin, stdout, stderr))],
-                setsigmask=self._mask,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these two
-            )
+            streams = [(os.POSIX_SPAWN_DUP2, end, n) for n, end in enumerate((stdin, stdout, stderr))]
+
+            def spawn(*words: str) -> int:
+                return os.posix_spawnp(
+                    words[0],
+                    words,
+                    _environment_as_given(),
+                    file_actions=streams,
+                    setsigmask=self._mask,
+                    setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these two
+                )
+
+            try:
+                self._pid = spawn(*command)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                # Node's clients run a script that lacks a #! line, as a shell does.
+                self._pid = spawn("/bin/sh", "-c", 'exec "$@"', "sh", *command)
 
         def wait(self) -> int:
             """The exit status, or minus the number of the signal that killed it."""
@@ -63,7 +79,7 @@ else:
             signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
             status = os.waitpid(self._pid, 0)[1]
             for number in FORWARDED:
-                signal.signal(number, lambda _number, _frame: None)
+                signal.signal(number, self._note_stop)
             if self._guard is not None:
                 _ignoring_failure(os.write, self._guard, b"\n")
             return os.waitstatus_to_exitcode(status)
@@ -84,9 +100,6 @@ else:
                 file_actions=[(os.POSIX_SPAWN_DUP2, watched, 0)],
                 setpgroup=0,
             )
-
-    if TYPE_CHECKING:
-        from collections.abc import Callable
 
     def _ignoring_failure(action: "Callable[..., object]", *arguments: object) -> None:
         try:

@@ -7,9 +7,10 @@ from _thread import allocate_lock, start_new_thread
 from mcpwatch.recording import format
 from mcpwatch.recording.writer import Writer
 
-# Larger reads make malloc map fresh memory for every message.
-READ_SIZE = 120 * 1024
+# A pipe holds no more, and larger reads make malloc fetch fresh pages for every message.
+READ_SIZE = 1 << 16
 TICK_SECONDS = 0.02
+QUIET_SECONDS = 0.14
 
 
 def read_some(source: int) -> bytes:
@@ -98,13 +99,16 @@ class Pump:
         if rest:
             self._writer.lines(self._kind + format.UNTERMINATED, rest)
 
-    def drain(self, idle_seconds: float, busy_seconds: float) -> None:
-        """Wait for the end of the stream, which never comes if the server left a process holding it."""
-        while idle_seconds > 0 and busy_seconds > 0:
-            if self._running.acquire(timeout=TICK_SECONDS):
-                return
+    def drain(self, patience_seconds: float) -> bool:
+        """Wait for the stream to end or go quiet, as it does if the server left a process holding it.
+
+        False if patience ran out first, because the reader is slow.
+        """
+        quiet_seconds = 0.0
+        while quiet_seconds < QUIET_SECONDS and not self._running.acquire(timeout=TICK_SECONDS):
             if self._is_idle:
-                idle_seconds -= TICK_SECONDS
-            else:
-                busy_seconds -= TICK_SECONDS
+                quiet_seconds += TICK_SECONDS
+            elif (patience_seconds := patience_seconds - TICK_SECONDS) <= 0:
+                return False
         self.record_unfinished()
+        return True

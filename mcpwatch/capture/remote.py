@@ -5,10 +5,12 @@ import signal
 import ssl
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 import anyio
+import httpx2
 
 from mcpwatch.errors import UserError
 from mcpwatch.recording.format import TRANSPORT_FAILURE
@@ -30,10 +32,11 @@ def origin_of(url: str) -> tuple[str, str, int] | None:
 
 
 def parse_url(url: str) -> SplitResult:
-    if origin_of(url) is None or not url.isprintable():
-        # The URL is not quoted, since it may hold a secret.
-        raise UserError("The server's URL must look like https://HOST/PATH or http://HOST:PORT/PATH.")
-    return urlsplit(url)
+    with suppress(httpx2.InvalidURL, UnicodeError):
+        if origin_of(url) and httpx2.URL(url).host:
+            return urlsplit(url)
+    # The URL is not quoted, since it may hold a secret.
+    raise UserError("The server's URL must look like https://HOST/PATH or http://HOST:PORT/PATH.")
 
 
 def authority_of(url: SplitResult) -> str:

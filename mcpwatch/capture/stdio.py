@@ -12,7 +12,6 @@ from mcpwatch.recording.writer import Destination, Writer, warn
 
 PLAIN_OPTIONS = ("--name", "--dir", "--group", "--arm", "--task", "--run")
 NOT_FOUND, NOT_RUNNABLE = 127, 126
-FOREVER = float("inf")
 
 
 def run_if_plain(arguments: list[str]) -> None:
@@ -53,8 +52,9 @@ def run(command: list[str], destination: Destination) -> None:
     from_log = Pump(log, 2, format.STDERR, writer)
     status = child.wait()
     by = "client" if from_client.reached_end or child.was_told_to_stop else "server"
-    from_server.drain(idle_seconds=0.2, busy_seconds=1 if child.was_told_to_stop else FOREVER)
-    from_log.drain(idle_seconds=0.1, busy_seconds=2)
+    while not (from_server.drain(patience_seconds=0.2) or child.was_told_to_stop):
+        pass
+    from_log.drain(patience_seconds=2)
     from_client.record_unfinished()
     writer.end(status=status if status >= 0 else None, signal=-status if status < 0 else None, by=by)
     exit_as(status)

@@ -104,8 +104,13 @@ class RecordedTransport:
         finally:
             self._has_ended = True
             _open_runs.leave(self._run)
-            labels = {"verdict": self._verdict} if self._verdict else None
-            self._writer.end(by=by, error=kind and f"the program raised {kind.__name__}", labels=labels)
+            if self._verdict:
+                self._writer.end(by=by, labels={"verdict": self._verdict})
+            elif kind:  # a run that crashed before it was judged is not complete
+                self._writer.message(format.STDERR, f"the program raised {kind.__name__}".encode())
+                self._writer.abandon()
+            else:
+                self._writer.end(by=by)
 
     def _record(self, kind: bytes, item: Any) -> None:
         if isinstance(item, Exception):  # its text could quote a URL or a header

@@ -12,6 +12,7 @@ QUOTE = re.compile(r"""'|(?:\\(?:\\\\)*+)?\"""")
 NAME = re.compile(rf"(?<![\w.-])(?:(?<=\\)[nrt])?+([\w.-]++)({QUOTE.pattern}|)[ \t]*+([:=])[ \t]*+")
 JSON_STRING_END = re.compile(r'\\*+"\s*+(?:[,:}\]]|\Z)')
 STRING_MARK = re.compile(r"""(?<!\\)\\*+["']|\n""")
+STRINGS = re.compile(r"""\[(?:\s*+(\\*+")[^"\\]*+\1\s*+,?)++\]""")
 NUMBER = re.compile(r"-?\d[\d.eE+-]*+")
 BARE_VALUE = re.compile(r"""(?:(?i:bearer|basic|token) )?[^\s"'\\&,;{}\[\]]++""")
 REST_OF_LINE = re.compile(r"""[^\r\n"'\\{}\[\]]++""")
@@ -63,7 +64,9 @@ def _mask_named_values(text: str, keys: set[str], replacement: str) -> str:
             continue
         start = end = match.end()
         hidden = replacement
-        if quote := QUOTE.match(text, start):
+        if name_quote and (strings := STRINGS.match(text, start)):
+            end, hidden = strings.end(), f"[{name_quote}{replacement}{name_quote}]"
+        elif quote := QUOTE.match(text, start):
             # This quote may instead be the end of the JSON string that holds the name.
             if name_quote == quote[0] == '"' or not JSON_STRING_END.match(text, start):
                 start = quote.end()

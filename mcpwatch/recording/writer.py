@@ -96,13 +96,17 @@ class Writer:
 
     def note(self, kind: bytes, stream: bytes = format.STDIO_STREAM, **fields: object) -> None:
         """A record whose body is a JSON object; fields that are None are left out."""
-        known = {key: value for key, value in fields.items() if value is not None}
-        self.lines(kind, to_json(known).encode(), stream)
+        self.lines(kind, _known(fields), stream)
 
     def end(self, **fields: object) -> None:
-        body = to_json({key: value for key, value in fields.items() if value is not None}).encode()
+        body = _known(fields)
         with self._lock:
             self._append(b"%.6f\t%b\t%b\t%b\n" % (time.time(), format.END, format.STDIO_STREAM, body))
+            self._close()
+
+    def abandon(self) -> None:
+        """Stop without an end record, which marks the recording incomplete."""
+        with self._lock:
             self._close()
 
     def _append(self, records: bytes) -> None:
@@ -126,6 +130,10 @@ class Writer:
                 os.close(descriptor)
         except OSError:  # a network file system reports the failed write once more
             return
+
+
+def _known(fields: dict[str, object]) -> bytes:
+    return to_json({key: value for key, value in fields.items() if value is not None}).encode()
 
 
 def _working_folder() -> str | None:

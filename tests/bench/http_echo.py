@@ -6,6 +6,7 @@ At /stream it holds every response open until STREAMS of them are, then sends EV
 import re
 import socket
 import threading
+from contextlib import suppress
 
 STREAMS, EVENTS = 200, 100
 LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
@@ -28,7 +29,7 @@ def read_message(reader):
 
 def serve(connection):
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    with connection, connection.makefile("rb") as reader:
+    with suppress(ConnectionError), connection, connection.makefile("rb") as reader:
         while (message := read_message(reader))[0]:
             head, body = message
             if head.startswith(b"POST /stream"):

@@ -16,7 +16,11 @@ from tests.support.records import eventually
 
 class Caller:
     def __init__(self, port):
-        self.socket = socket.create_connection(("127.0.0.1", port))
+        self.port, self.cut_short = port, 0
+        self.connect()
+
+    def connect(self):
+        self.socket = socket.create_connection(("127.0.0.1", self.port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self.reader = self.socket.makefile("rb")
 
@@ -29,7 +33,9 @@ class Caller:
 
     def round_trip(self, body):
         self.send(body)
-        assert len(self.receive()) == len(body)
+        if len(self.receive()) != len(body):
+            self.cut_short += 1
+            self.connect()
 
 
 def start_proxy(stack, command):
@@ -50,7 +56,7 @@ def open_streams(port, home):
     for caller in callers:
         caller.send(message, b"/stream")
     received = sum(caller.receive().count(message) for caller in callers)
-    recorded = sum(path.read_bytes().count(message) for path in home.rglob("*.mcpwatch")) - len(callers)
+    recorded = sum(path.read_bytes().count(message) for path in home.rglob("recordings/*")) - len(callers)
     sent = http_echo.STREAMS * http_echo.EVENTS
     show(f"{len(callers)} open streams", {"sent": sent, "received": received, "recorded": recorded}, "events")
 
@@ -80,6 +86,8 @@ if __name__ == "__main__":
         ports["mcpwatch"] = start_proxy(stack, [MCPWATCH, "tee", "--url", url])
         if MCPSNOOP:
             ports["mcpsnoop"] = start_proxy(stack, [MCPSNOOP, "http", "--target", url])
-        show_added_latency({name: Caller(port).round_trip for name, port in ports.items()})
+        callers = {name: Caller(port) for name, port in ports.items()}
+        show_added_latency({name: caller.round_trip for name, caller in callers.items()})
+        show("cut short", {name: caller.cut_short for name, caller in callers.items()}, "replies")
         open_streams(ports["mcpwatch"], home)
         front_start(url)

@@ -65,7 +65,7 @@ def throughput(home):
             process.stdin.close()
             process.wait()
     show("pipelined, 200 B", {name: MESSAGES / value for name, value in times.items()}, "k messages/s", 1e-3)
-    logs = {"mcpwatch": "*.mcpwatch", "mcpsnoop": "*.jsonl"}
+    logs = {"mcpwatch": "recordings/*", "mcpsnoop": "*.jsonl"}
     kept = {name: sum(map(count_calls, home.rglob(logs[name]))) for name in logs if name in COMMANDS}
     show("messages recorded", kept, "%", 100 / (2 * MESSAGES * THROUGHPUT_ROUNDS))
 

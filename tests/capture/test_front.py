@@ -2,6 +2,7 @@
 
 import json
 import os
+import queue
 import stat
 import subprocess
 import sys
@@ -25,6 +26,10 @@ TRANSPORT = {"mcpwatch": "transport"}
 
 def front(url, *options):
     return StdioServerParameters(command=MCPWATCH, args=["tee", "--url", url, *options], env=dict(os.environ))
+
+
+def start(url, *options):
+    return subprocess.Popen([MCPWATCH, "tee", "--url", url, *options], stdin=PIPE, stdout=PIPE, bufsize=0)
 
 
 @pytest.fixture
@@ -78,9 +83,7 @@ def test_messages_sent_at_once_wait_for_the_handshake(path, remote, exchange):
 
 
 def test_a_dropped_stream_is_resumed_and_the_standing_stream_is_heard(remote):
-    with subprocess.Popen(
-        [MCPWATCH, "tee", "--url", f"{remote}/mcp"], stdin=PIPE, stdout=PIPE, bufsize=0
-    ) as tee:
+    with start(f"{remote}/mcp") as tee:
         tee.stdin.write(b"\n".join([*HANDSHAKE, rpc("tools/call", name="test_reconnection"), b""]))
         assert b"serverInfo" in tee.stdout.readline()
         assert b"resumed" in tee.stdout.readline()
@@ -123,6 +126,36 @@ def test_http_failures_become_transport_errors(words, scripted, exchange, data):
     assert written(data).parsed("s")[1] == reply
 
 
+def test_an_expired_session_is_reported_as_infrastructure(scripted, exchange, mcpwatch):
+    exchange(["--url", scripted(session_server(lambda _: EXPIRED)).url], ECHO)
+    (session,) = json.loads(mcpwatch("report", "--json").stdout)["sessions"]
+    assert [call["outcome"] for call in session["calls"]] == ["infrastructure"]
+
+
+def test_an_old_sse_stream_that_ends_fails_the_call_and_is_opened_again(scripted):
+    streams = []
+
+    def answer(request):
+        if request.method == "GET":
+            streams.append(events := queue.SimpleQueue())
+            events.put(EVENT_STREAM + b"event: endpoint\ndata: /messages\n\n")
+            return iter(events.get, None)
+        message = json.loads(request.body)
+        if "id" in message:
+            streams[-1].put(None if message["id"] == 1 else b"data: %b\n\n" % result(message["id"]))
+        return response(status=202)
+
+    upstream = scripted(answer)
+    with start(upstream.url, "--transport", "sse") as tee:
+        tee.stdin.write(b"\n".join([*HANDSHAKE, ECHO, b""]))
+        tee.stdout.readline()
+        assert json.loads(tee.stdout.readline())["error"]["data"] == TRANSPORT
+        tee.stdin.write(rpc("ping", 2) + b"\n")
+        assert tee.stdout.readline() == result(2) + b"\n"
+    streams[-1].put(None)
+    assert sum(b'"initialize"' in request.body for request in upstream.seen) == 2
+
+
 def test_a_dead_or_untrusted_server_is_named(scripted, exchange, tmp_path):
     untrusted = scripted(None, certificate=self_signed(tmp_path / "server.pem"))
     for url, words in [(dead_url(), "connection refused"), (untrusted.url, "certificate")]:
@@ -161,9 +194,7 @@ def test_secrets_reach_the_server_but_not_the_recording(scripted, exchange, data
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_a_signal_ends_the_recording_cleanly(remote, data):
-    with subprocess.Popen(
-        [MCPWATCH, "tee", "--url", f"{remote}/mcp"], stdin=PIPE, stdout=PIPE, bufsize=0
-    ) as tee:
+    with start(f"{remote}/mcp") as tee:
         tee.stdin.write(HANDSHAKE[0] + b"\n")
         tee.stdout.readline()
         tee.terminate()
@@ -197,7 +228,7 @@ def test_login_refresh_and_forget(remote, mcpwatch, exchange, data, tmp_path, mo
     assert not list(data.glob("logins/*"))
 
 
-def test_login_to_a_server_without_oauth_says_so(remote, mcpwatch, scripted, data):
+def test_login_to_a_server_without_oauth_says_so(mcpwatch, scripted, data):
     url = scripted(lambda _: response(status=404)).url
     assert "Cannot sign in" in mcpwatch("login", url, status=2).stderr
     assert not has_login(data, url)

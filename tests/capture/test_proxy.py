@@ -174,6 +174,16 @@ def test_a_dead_upstream_is_a_clear_502(proxy, data):
     assert written(data).parsed("close")[0]["reason"] == "upstream"
 
 
+def test_http_failures_are_reported_as_infrastructure(scripted, proxy, mcpwatch):
+    expired = response(b'{"jsonrpc":"2.0","id":null,"error":{"code":-32001,"message":"Gone"}}', 404)
+    answers = iter([expired, [], response(status=503), response(result(content=[]))])
+    tee = proxy(scripted(lambda _: next(answers)).url)
+    for _ in range(4):
+        httpx2.post(tee.url, content=CALL, headers={"mcp-session-id": "1"})
+    (session,) = json.loads(mcpwatch("report", "--json").stdout)["sessions"]
+    assert [call["outcome"] for call in session["calls"]] == ["infrastructure"] * 3 + ["ok"]
+
+
 def test_a_response_that_is_cut_off_stays_cut_off(scripted, proxy, data):
     with pytest.raises(httpx2.RemoteProtocolError):
         httpx2.post(proxy(scripted(lambda _: [response(result())[:-5]]).url).url, content=CALL)

@@ -56,6 +56,7 @@ def test_an_ordinary_command_is_kept():
     [
         '{"password": "x \\" hunter2"}',
         "{'client_secret': 'x hunter2'}",
+        '{"set-cookie": ["a=1", "b=hunter2"]}',
         "export STRIPE_KEY=hunter2\n",
         "first\npassword: hunter2",
         "Cookie: a=1; b=hunter2",
@@ -93,6 +94,8 @@ def test_json_stays_json(value):
     assert json.loads(mask(json.dumps([value, 1])))[1] == 1
 
 
-@pytest.mark.parametrize("unit", ["a", " ", "\\", "token=", "token:'", "://a:", "sk-", 'token":\\"'])
+@pytest.mark.parametrize(
+    "unit", ["a", " ", "\\", "token=", "token:'", "://a:", "sk-", '"token":["a",', 'token":\\"']
+)
 def test_repetitive_text_does_not_hang(unit):
     assert mask(unit * 100_000 + "\n.").endswith(".")

@@ -101,6 +101,23 @@ def test_a_slow_client_still_gets_the_last_reply():
         assert len(tee.stdout.read()) == 100_000
 
 
+@posix
+def test_a_client_that_never_reads_can_still_stop_the_tee(data):
+    with start("out.write(b'x\\n' * 50_000)") as tee:
+        eventually(lambda: any(path.stat().st_size > 100_000 for path in data.glob("recordings/*")))
+        time.sleep(0.2)
+        tee.terminate()
+        tee.wait(20)
+
+
+@posix
+def test_a_script_with_no_interpreter_line_runs(mcpwatch, tmp_path):
+    script = tmp_path / "server"
+    script.write_text('echo "$1"')
+    script.chmod(0o700)
+    assert mcpwatch("tee", "--", script, "a b").stdout == "a b\n"
+
+
 def test_the_client_sees_the_server_close_its_stdout():
     with start("os.close(1); sys.stdin.read()") as tee:
         assert tee.stdout.read() == b""

@@ -5,6 +5,7 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
 from mcpwatch.capture.tap import record
+from mcpwatch.recording.liveness import is_live
 from tests.support.loopback import response
 from tests.support.records import Written, written
 
@@ -51,3 +52,11 @@ async def test_an_http_failure_is_marked_as_the_transports(scripted, data):
             await client.call_tool("echo", {})
     assert raised.value.error.data is None
     assert written(data).parsed("s")[0]["error"]["data"] == {"mcpwatch": "transport"}
+
+
+async def test_a_program_that_crashes_leaves_an_incomplete_recording(remote, data):
+    with pytest.raises(ExceptionGroup):
+        async with Client(record(streamable_http_client(f"{remote}/mcp"))):
+            raise KeyError
+    assert not written(data).bodies("end")
+    assert not is_live(written(data).path)

@@ -69,13 +69,12 @@ class Bridge:
         if message.requests:
             self._is_modern = bool(message.modern_version)
         if message.method == "notifications/cancelled":
-            # Stateless HTTP has no such message: hanging up says it.
             if scope := self._cancellable.get(id_key(message.params.get("requestId"))):
                 scope.cancel()
-            if self._is_modern:
+            if self._is_modern:  # stateless HTTP has no such message: hanging up says it
                 return
         scope, finished = anyio.CancelScope(), anyio.Event()
-        if message.modern_version:
+        if len(message.requests) == 1:
             self._cancellable.update(dict.fromkeys(message.requests, scope))
         if message.method != "subscriptions/listen":
             self._unfinished.add(finished)

@@ -11,6 +11,7 @@ from mcpwatch import __version__
 from mcpwatch.capture import sse
 from mcpwatch.capture.oauth import Login, SignInNeeded
 from mcpwatch.capture.remote import CONNECT_SECONDS, authority_of, explain, origin_of, parse_url
+from mcpwatch.errors import UserError
 
 MOST_REDIRECTS = 5
 POST_HEADERS = {"accept": f"application/json, {sse.CONTENT_TYPE}", "content-type": "application/json"}
@@ -30,11 +31,14 @@ class Http:
         self.url = url
         self.authority = authority_of(parse_url(url))
         self._login = login
-        self._client = httpx2.AsyncClient(
-            headers=[(name.encode(), value.encode()) for name, value in headers.items()],
-            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),  # Node hangs up after 5 s
-        )
+        try:
+            self._client = httpx2.AsyncClient(
+                headers=[(name.encode(), value.encode()) for name, value in headers.items()],
+                timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+                limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),  # Node hangs up after 5 s
+            )
+        except (ImportError, ValueError, httpx2.InvalidURL) as error:
+            raise UserError("HTTP_PROXY, HTTPS_PROXY and ALL_PROXY must name an HTTP proxy.") from error
         if "user-agent" not in headers:
             self._client.headers["user-agent"] = f"mcpwatch/{__version__}"
 

@@ -25,6 +25,12 @@ LINGER_SECONDS = 0.05
 INITIALIZED = Message(b'{"jsonrpc":"2.0","method":"notifications/initialized"}')
 
 
+def _means_lost_session(failure: Failure) -> bool:
+    # The protocol says 404. Servers modelled on the TypeScript SDK's example say 400.
+    blames_session = "session" in str(object_at(failure.error).get("message")).lower()
+    return failure.status == 404 or (failure.status == 400 and blames_session)
+
+
 class Errand:
     """A message on its way, and the replies that it is still owed."""
 
@@ -62,7 +68,7 @@ class Link:
         except Failure as failure:
             if message.method == "initialize" and failure.status in NOT_STREAMABLE and not self._uses_old_sse:
                 await self._fall_back_to_old_sse(failure)
-            elif failure.status == httpx2.codes.NOT_FOUND and session and message.requests:
+            elif session and message.requests and _means_lost_session(failure):
                 self._is_session_lost |= session == self._session_headers.get("mcp-session-id", session)
                 await self._connect()
             elif message.method == "tools/call" and object_at(failure.error).get("code") == HEADER_MISMATCH:
