@@ -1,0 +1,116 @@
+"""Play the demo's script against its servers, through the tee, once for each arm."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import anyio
+from mcp.types import CallToolResult
+
+from mcpwatch.clients.configs.servers import Local
+from mcpwatch.demo.script import STEPS, TASK, Step
+from mcpwatch.errors import UserError
+from mcpwatch.experiment.client import Connection, connect
+from mcpwatch.experiment.teed import PYTHON_MODULE, new_group, teed
+
+# One server for each era of the protocol.
+SERVERS: dict[str, Literal["auto", "legacy"]] = {"db": "auto", "tracker": "legacy"}
+START_SECONDS = 120
+WATCHABLE_PAUSE = 0.27
+SHORTEST_SLOW_STEP = 0.04
+
+
+def play(folder: Path, pause: float = 0.0) -> str:
+    """Record both arms in this data folder, with `pause` seconds before each call. Returns their group."""
+    return anyio.run(_play, folder, pause)
+
+
+async def _play(folder: Path, pause: float) -> str:
+    group = new_group("demo")
+    baseline, compact = _Arm("baseline", folder, group, pause), _Arm("compact", folder, group, pause)
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(baseline.play, anyio.lowlevel.checkpoint)
+            if pause:  # a watcher should see one arm at a time
+                await baseline.ended.wait()
+            tasks.start_soon(compact.play, baseline.ended.wait)
+    except* UserError as errors:
+        raise UserError(f"The demo could not play. {baseline.problem or compact.problem}") from errors
+    return group
+
+
+class _Arm:
+    def __init__(self, name: str, folder: Path, group: str, pause: float) -> None:
+        self.ended = anyio.Event()
+        self.problem = ""
+        self._name, self._folder, self._group, self._pause = name, folder, group, pause
+        self._servers: dict[str, Connection] = {}
+        self._connected, self._played = anyio.Event(), anyio.Event()
+
+    async def play(self, its_turn: Callable[[], Awaitable[None]]) -> None:
+        async with anyio.create_task_group() as tasks:
+            for name in SERVERS:
+                tasks.start_soon(self._hold_open, name)
+            await self._connected.wait()
+            await its_turn()
+            await self._servers["db"].client.read_resource("db://schema")
+            for step in STEPS:
+                await self._take(step)
+            self._played.set()
+        self.ended.set()
+
+    async def _hold_open(self, name: str) -> None:
+        command = [*PYTHON_MODULE, f"mcpwatch.demo.{name}"] + ["--compact"] * (self._name == "compact")
+        env = {"DEMO_SECONDS_PER_COUNTRY": str(max(1.3 * self._pause, SHORTEST_SLOW_STEP))}
+        server = teed(
+            Local(command, env, None), self._folder, name=name, group=self._group, arm=self._name, task=TASK
+        )
+        try:
+            async with connect(server, "demo", START_SECONDS, SERVERS[name]) as self._servers[name]:
+                if len(self._servers) == len(SERVERS):
+                    self._connected.set()
+                await self._played.wait()
+        except UserError as error:
+            self.problem = str(error)
+            raise
+
+    async def _take(self, step: Step) -> None:
+        server, guess = self._servers[step.server], step.guess
+        if step.tool not in server.tools:
+            await server.list_tools()
+        if guess and guess.unless_told not in server.tools[step.tool].model_dump_json():
+            result = await self._call(step, step.arguments | guess.arguments)
+            if not result.is_error:
+                return
+        result = await self._call(step, step.arguments)
+        if result.is_error and "rate limit" in result.model_dump_json():
+            await self._call(step, step.arguments)
+
+    async def _call(self, step: Step, arguments: dict[str, Any]) -> CallToolResult:
+        await anyio.sleep(self._pause)
+        client = self._servers[step.server].client
+        return await client.call_tool(step.tool, arguments, progress_callback=_accept_progress)
+
+
+async def _accept_progress(progress: float, total: float | None, message: str | None) -> None:
+    """A server reports progress only to a client that asks for it."""
+
+
+async def _play_until_stdin_closes(folder: Path) -> None:
+    async def stop_when_told() -> None:
+        await anyio.to_thread.run_sync(os.read, 0, 1, abandon_on_cancel=True)
+        tasks.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(stop_when_told)
+        try:
+            await _play(folder, WATCHABLE_PAUSE)
+        except UserError as error:
+            print(error, file=sys.stderr)
+        tasks.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    anyio.run(_play_until_stdin_closes, Path(sys.argv[1]))

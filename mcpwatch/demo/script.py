@@ -1,0 +1,61 @@
+"""What the demo's scripted client does: find out why refunds went up in March."""
+
+from typing import Any, NamedTuple
+
+TASK = "refund-spike"
+
+
+class Guess(NamedTuple):
+    """What the client tries first, unless the tool's definition holds the words that would put it right."""
+
+    arguments: dict[str, Any]
+    unless_told: str
+
+
+class Step(NamedTuple):
+    server: str
+    tool: str
+    arguments: dict[str, Any]
+    guess: Guess | None = None
+
+
+BY_REASON = "SELECT reason, count(*) AS refunds, sum({}) AS total FROM refunds GROUP BY reason"
+BY_PRODUCT = (
+    "SELECT name, count(*) AS refunds FROM orders JOIN products ON products.id = {} "
+    "WHERE status = 'refunded' GROUP BY name"
+)
+
+STEPS = [
+    Step(
+        "tracker",
+        "search_issues",
+        {"text": "refund", "state": "all"},
+        Guess({"state": "any"}, "closed or all"),
+    ),
+    Step("tracker", "get_issue", {"key": "SHOP-102"}, Guess({"key": "102"}, "SHOP-")),
+    Step("db", "describe_table", {"table": "refunds"}, Guess({"table": "refund"}, "plural")),
+    Step("db", "count_rows", {"table": "orders", "where": "status = 'refunded'"}),
+    Step(
+        "db",
+        "query",
+        {"sql": BY_REASON.format("amount_cents")},
+        Guess({"sql": BY_REASON.format("amount")}, "amount_cents"),
+    ),
+    Step("tracker", "search_issues", {"text": "charges twice"}),
+    Step("tracker", "get_issue", {"key": "SHOP-101"}),
+    # No menu names this column, so both arms get it wrong.
+    Step(
+        "db",
+        "query",
+        {"sql": BY_PRODUCT.format("product_id")},
+        Guess({"sql": BY_PRODUCT.format("product")}, "product_id"),
+    ),
+    Step("db", "get_connection", {}),
+    Step("db", "reconcile_payments", {"month": "2026-03"}),
+    Step("tracker", "search_issues", {"text": "timeout"}),
+    Step("tracker", "enable_release_tools", {}),
+    Step("tracker", "get_release", {"version": "4.2"}, Guess({"version": "v4.2"}, "leading v")),
+    Step("db", "query", {"sql": "SELECT * FROM refunds"}),
+    Step("tracker", "get_issue", {"key": "SHOP-106"}),
+    Step("tracker", "add_comment", {"key": "SHOP-101", "body": "Double charges lead the refunds in March."}),
+]

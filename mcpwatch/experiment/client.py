@@ -1,0 +1,108 @@
+"""An mcp SDK client that talks to a server through the tee."""
+
+import logging
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import IO, Literal
+
+import anyio
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.types import CONNECTION_CLOSED, Implementation, Tool
+from pydantic import ValidationError
+
+from mcpwatch import __version__
+from mcpwatch.clients.configs.servers import Local
+from mcpwatch.errors import UserError
+from mcpwatch.outputs.text import one_line
+
+STDERR_LINES = 8
+STDERR_BYTES = 4000
+
+# The recording shows stray output and broken messages; the SDK would print a traceback for each.
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
+
+
+class ServerFailure(UserError):
+    """The server could not be reached, or stopped answering. The message ends with its last stderr."""
+
+
+class Connection:
+    def __init__(self, client: Client, timeout: float, stderr: IO[str]) -> None:
+        self.client = client
+        self.timeout = timeout
+        self.tools: dict[str, Tool] = {}
+        self._stderr = stderr
+
+    async def list_tools(self) -> None:
+        """Read every page. A cursor that comes round again ends the listing, unfinished."""
+        self.tools = {}
+        cursors: list[str | None] = [None]
+        while True:
+            page = await self.client.list_tools(cursor=cursors[-1])
+            self.tools |= {tool.name: tool for tool in page.tools}
+            if page.next_cursor in cursors:
+                return
+            cursors.append(page.next_cursor)
+
+    def failure(self, problem: str) -> ServerFailure:
+        descriptor = self._stderr.fileno()
+        os.lseek(descriptor, max(0, os.fstat(descriptor).st_size - STDERR_BYTES), os.SEEK_SET)
+        lines = os.read(descriptor, STDERR_BYTES).decode(errors="replace").splitlines()
+        last = [f"\n  {one_line(line)}" for line in lines if line.strip()][-STDERR_LINES:]
+        return ServerFailure(problem + (" Its last stderr:" + "".join(last) if last else ""))
+
+
+@asynccontextmanager
+async def connect(
+    server: Local, purpose: str, timeout: float, mode: Literal["auto", "legacy"] = "auto"
+) -> AsyncIterator[Connection]:
+    """Start the server with the user's environment, shake hands and list its tools, all within `timeout`."""
+    parameters = StdioServerParameters(
+        command=server.command[0], args=server.command[1:], env=os.environ | server.env, cwd=server.cwd
+    )
+    with tempfile.TemporaryFile("w+") as stderr:
+        client = Client(
+            stdio_client(parameters, stderr),
+            mode=mode,
+            client_info=Implementation(name=f"mcpwatch-{purpose}", version=__version__),
+            validate_tool_results=False,
+            cache=None,
+        )
+        connection = Connection(client, timeout, stderr)
+        is_ready = False
+        try:
+            with anyio.fail_after(timeout) as opening:
+                async with client:
+                    if client.server_capabilities.tools is not None:
+                        await connection.list_tools()
+                    opening.deadline, is_ready = float("inf"), True
+                    yield connection
+        except Exception as error:
+            cause = _innermost(error)
+            if is_ready:
+                raise cause from None
+            raise connection.failure(_why_not_ready(cause, timeout)) from error
+
+
+def _innermost(error: BaseException) -> BaseException:
+    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _why_not_ready(error: BaseException, timeout: float) -> str:
+    if isinstance(error, TimeoutError):
+        return f"The server did not list its tools within {timeout:g} s (--timeout allows more)."
+    if (
+        isinstance(error, MCPError)
+        and error.code == CONNECTION_CLOSED
+        and error.message == "Connection closed"
+    ):
+        return "The server ended before it listed its tools."
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        return one_line(f"The server's answer is not valid MCP: {place}: {first['msg']}.")
+    return one_line(f"The server did not list its tools: {str(error).rstrip('.')}.")

@@ -1,0 +1,51 @@
+"""Put the tee in front of a server, and find what it recorded."""
+
+import os
+import sys
+from pathlib import Path
+
+from mcpwatch.analysis.session import Session
+from mcpwatch.clients.configs.servers import Local, Remote
+from mcpwatch.errors import UserError
+from mcpwatch.library.library import Entry, Library
+from mcpwatch.recording.redact import redact_url
+
+Target = Local | Remote
+
+# -P: a folder called mcpwatch in the working folder must not stand in for the package.
+PYTHON_MODULE = [sys.executable, "-P", "-m"]
+
+
+def teed(target: Target, folder: Path, **labels: str | None) -> Local:
+    """The command that reaches `target` through the tee. Secrets travel in its environment."""
+    command = [*PYTHON_MODULE, "mcpwatch", "tee", f"--dir={folder}"]
+    command += [f"--{label}={value}" for label, value in labels.items() if value]
+    if isinstance(target, Local):
+        return Local([*command, "--", *target.command], target.env, target.cwd)
+    env = {}
+    if redact_url(target.url) == target.url:
+        command.append(f"--url={target.url}")
+    else:
+        env["MCPWATCH_URL"] = target.url
+        command.append("--url-env=MCPWATCH_URL")
+    for index, (header, value) in enumerate(target.headers.items()):
+        env[f"MCPWATCH_HEADER_{index}"] = value
+        command.append(f"--header-env={header}=MCPWATCH_HEADER_{index}")
+    return Local(command + ["--transport=sse"] * target.is_sse, env, None)
+
+
+def new_group(purpose: str) -> str:
+    return f"{purpose}-{os.urandom(4).hex()}"
+
+
+def sessions_of_group(library: Library, group: str) -> list[Session]:
+    library.catalog.forget_recordings()
+    sessions = [
+        session
+        for process in library.catalog.processes
+        if process.recordings[0].header.labels.get("group") == group
+        for session in library.load(Entry(process.active, process))
+    ]
+    if not sessions:
+        raise UserError(f"Nothing was recorded. Check that {library.folder} can be written to.")
+    return sessions
