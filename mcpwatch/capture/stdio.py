@@ -10,7 +10,7 @@ from mcpwatch.recording import format
 from mcpwatch.recording.redact import redact_command
 from mcpwatch.recording.writer import Destination, Writer, warn
 
-PLAIN_OPTIONS = ("--name", "--dir", "--group", "--arm", "--task", "--run")
+PLAIN_OPTIONS = ("--name", "--dir", "--group", "--arm", "--task", "--run", "--counterfactual")
 NOT_FOUND, NOT_RUNNABLE = 127, 126
 
 

@@ -19,6 +19,7 @@ from mcpwatch.recording.writer import Destination
 @click.option("--arm", help="The setup under test.")
 @click.option("--task", help="The task that the agent was given.")
 @click.option("--run", help="Which repeat of that task this is.")
+@click.option("--counterfactual", metavar="HOW", hidden=True, help="How it is made, if no agent is deciding.")
 @click.option("--url", metavar="URL", help="A remote server, in place of COMMAND.")
 @click.option("--url-env", metavar="VARIABLE", help="Read the URL from this variable, if it holds a secret.")
 @click.option("--listen", metavar="[HOST:]PORT", help="Be an HTTP proxy here. HOST defaults to 127.0.0.1.")

@@ -24,9 +24,7 @@ class WireKeys(NamedTuple):
 
 class Client:
     name = "unknown"
-
-    def is_named(self, client_info_name: str) -> bool:
-        return False
+    wire_name: str | None = None  # what it calls itself in `clientInfo`
 
     def wire_keys(self, meta: Json) -> WireKeys:
         return NO_KEYS

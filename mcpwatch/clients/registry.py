@@ -12,7 +12,12 @@ UNKNOWN = Client()
 
 def client_named(client_info_name: str) -> Client:
     """The client that gives this name on the wire."""
-    return next((client for client in CLIENTS if client.is_named(client_info_name)), UNKNOWN)
+    return next((client for client in CLIENTS if client.wire_name == client_info_name), UNKNOWN)
+
+
+def client_of(name: str | None) -> Client:
+    """The client behind a session's or a source's `client`."""
+    return next((client for client in CLIENTS if client.name == name), UNKNOWN)
 
 
 def client_of_transcript(first_rows: list[Json]) -> Client | None:

@@ -12,7 +12,7 @@ from mcpwatch.analysis.session import Listing, Place, Session
 from mcpwatch.analysis.transcript import BYTE_ORDER_MARK
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.events import Json, Shown, ToolResult, ToolUse
-from mcpwatch.clients.registry import CLIENTS, UNKNOWN
+from mcpwatch.clients.registry import client_of
 from mcpwatch.errors import UserError
 from mcpwatch.recording.reader import Record, Tail, line_at, parse_record
 
@@ -20,10 +20,6 @@ from mcpwatch.recording.reader import Record, Tail, line_at, parse_record
 class NotRetained(UserError):
     def __init__(self, path: str) -> None:
         super().__init__(f"{path} is not retained: it was deleted or changed after it was read.")
-
-
-def _client(name: str | None) -> Client:
-    return next((client for client in CLIENTS if client.name == name), UNKNOWN)
 
 
 class _TranscriptPayloads:
@@ -106,7 +102,7 @@ class Payloads:
         if self._session.files[result.source].client:
             return self._told(call, result)
         reply = self.reply(call)
-        return shown_reply(call.kind, reply, _client(self._session.client)) if reply else None
+        return shown_reply(call.kind, reply, client_of(self._session.client)) if reply else None
 
     def tools(self, listing: Listing) -> list[Json]:
         """A listing's tools as the server listed them."""
@@ -122,6 +118,6 @@ class Payloads:
     def _transcript(self, source: int, offset: int) -> _TranscriptPayloads:
         if source not in self._transcripts:
             file = self._session.files[source]
-            self._transcripts[source] = _TranscriptPayloads(file.path, _client(file.client))
+            self._transcripts[source] = _TranscriptPayloads(file.path, client_of(file.client))
         self._transcripts[source].read_past(offset)
         return self._transcripts[source]

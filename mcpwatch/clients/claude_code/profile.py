@@ -24,12 +24,10 @@ ROW_TYPES = ("user", "assistant", "system", "attachment", "result", "queue-opera
 
 class ClaudeCode(Client):
     name = "claude-code"
+    wire_name = "claude-code"
 
     def __init__(self) -> None:
         self._conversations = Openings(lambda row: row.get("sessionId"))
-
-    def is_named(self, client_info_name: str) -> bool:
-        return client_info_name == "claude-code"
 
     def wire_keys(self, meta: Json) -> WireKeys:
         return WireKeys(string(meta.get("claudecode/toolUseId")))

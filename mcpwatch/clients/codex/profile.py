@@ -20,12 +20,10 @@ SCRIPT_CALL_PREFIX = "exec-"
 
 class Codex(Client):
     name = "codex"
+    wire_name = "codex-mcp-client"
 
     def __init__(self) -> None:
         self._threads = Openings(_thread_and_parent)
-
-    def is_named(self, client_info_name: str) -> bool:
-        return client_info_name == "codex-mcp-client"
 
     def wire_keys(self, meta: Json) -> WireKeys:
         call = string(meta.get("callId"))

@@ -33,9 +33,7 @@ ORDERING_PARAMETER = {
 
 class GeminiCli(Client):
     name = "gemini-cli"
-
-    def is_named(self, client_info_name: str) -> bool:
-        return client_info_name == "gemini-cli-mcp-client"
+    wire_name = "gemini-cli-mcp-client"
 
     def show_result(self, result: Json, tool: Json | None = None) -> Shown:
         if result.get("isError"):  # an error is quoted whole, as JSON
