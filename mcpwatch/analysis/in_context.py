@@ -35,7 +35,7 @@ class InContext:
             shown = list(_kept(told) if told else _predicted(client, servers, first_uses))
             listed = _listed_tools(client, servers)
             self._steps = [
-                self._price(step, client, listed, servers, estimated=step.estimated or not told)
+                self._price(step, client, listed, servers, told=bool(told))
                 if isinstance(step, MenuShown)
                 else MenuInContext(step, None, [], 0, deferral=False, estimated=True)
                 for step in shown
@@ -48,8 +48,9 @@ class InContext:
         client: Client,
         listed: dict[tuple[str, str], Json],
         servers: list[ServerLog],
-        estimated: bool,
+        told: bool,
     ) -> MenuInContext:
+        estimated = shown.estimated or not told
         counter, second = self._measurer.counter, self._measurer.claude_counter
         definitions, loaded = [], []
         wanted = shown.definitions
@@ -84,6 +85,8 @@ class InContext:
             shown.deferral,
             estimated,
             counts(second),
+            told,
+            announced=bool(shown.texts),
         )
 
 

@@ -116,6 +116,8 @@ class MenuInContext(Struct):
     deferral: bool
     estimated: bool
     claude_counts: list[Count] | None = None
+    told: bool = False  # a transcript says so; otherwise it is what the client usually does
+    announced: bool = False  # the model was given a list of tools to search for
 
 
 class Request(Struct):

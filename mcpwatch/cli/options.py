@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,8 @@ from mcpwatch.settings.folders import data_folder
 
 if TYPE_CHECKING:
     from mcpwatch.library.library import Library
+
+UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 paths_argument = click.argument("paths", nargs=-1, type=click.Path(), metavar="[PATH]...")
 folder_option = click.option(
@@ -25,6 +28,13 @@ tokenizer_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def age_in_seconds(age: str) -> float:
+    match = re.fullmatch(rf"(\d+(?:\.\d+)?) *([{''.join(UNIT_SECONDS)}])", age.strip().replace("D", "d"))
+    if not match:
+        raise click.BadParameter(f"{age!r} is not an age. Write a number and s, m, h, d or w, such as 30d.")
+    return float(match[1]) * UNIT_SECONDS[match[2]]
 
 
 def open_library(folder: Path, tokenizer: str | None, claude_menus: bool = False) -> "Library":

@@ -1,28 +1,17 @@
 """mcpwatch prune."""
 
 import contextlib
-import re
 import time
 from pathlib import Path
 
 import click
 
 from mcpwatch.cli.dialogue import confirm, count, say, short_path, size
-from mcpwatch.cli.options import folder_option, yes_option
+from mcpwatch.cli.options import age_in_seconds, folder_option, yes_option
 from mcpwatch.recording import format
 from mcpwatch.recording.liveness import is_live
 
-UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 LISTED = 10
-
-
-def _age_in_seconds(_context: click.Context, _parameter: click.Parameter, age: str | None) -> float:
-    match = re.fullmatch(
-        rf"(\d+(?:\.\d+)?) *([{''.join(UNIT_SECONDS)}])", (age or "").strip().replace("D", "d")
-    )
-    if not match:
-        raise click.BadParameter(f"{age!r} is not an age. Write a number and s, m, h, d or w, such as 30d.")
-    return float(match[1]) * UNIT_SECONDS[match[2]]
 
 
 @click.command()
@@ -31,7 +20,7 @@ def _age_in_seconds(_context: click.Context, _parameter: click.Parameter, age: s
     "age",
     required=True,
     metavar="AGE",
-    callback=_age_in_seconds,
+    type=age_in_seconds,
     help="The time since a recording was last written: 90m, 12h, 30d, 8w.",
 )
 @click.option("--dry-run", is_flag=True, help="List what would go, and delete nothing.")

@@ -1,20 +1,12 @@
 """Write figures and recorded text for people. What is not known is a dash, never a zero."""
 
-import re
 import time
 
+from mcpwatch.words import counted as counted
+from mcpwatch.words import one_line as one_line
+from mcpwatch.words import printable as printable
+
 UNKNOWN = "—"
-# Control characters and the marks that reorder text; tabs and newlines are dealt with apart.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Recorded text with nothing in it that a terminal would act on."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n")).expandtabs(4)
-
-
-def one_line(text: str) -> str:
-    return text if text.isprintable() else printable(text).replace("\n", " ")
 
 
 def number(value: float | None) -> str:
@@ -28,10 +20,6 @@ def short_number(value: float | None) -> str:
         if abs(value) < 999.5 * size:
             return f"{value / size:.{1 if abs(value) < 99.95 * size else 0}f}{suffix}"
     return f"{value:.1e}"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def percent(share: float | None) -> str:

@@ -1,0 +1,64 @@
+"""mcpwatch findings"""
+
+import time
+from pathlib import Path
+
+import click
+
+from mcpwatch.cli.options import (
+    age_in_seconds,
+    folder_option,
+    json_option,
+    open_library,
+    paths_argument,
+    tokenizer_option,
+)
+
+DEFAULT_AGE = "7d"
+
+
+@click.command()
+@paths_argument
+@click.option(
+    "--since",
+    "age",
+    type=age_in_seconds,
+    metavar="AGE",
+    help=f"Only sessions active within this time: 90m, 12h, 30d. Default with no PATH: {DEFAULT_AGE}.",
+)
+@json_option
+@tokenizer_option
+@folder_option
+def findings(
+    paths: tuple[str, ...], age: float | None, as_json: bool, tokenizer: str | None, folder: Path
+) -> None:
+    """Say what to change, and what it would save. Nothing is changed for you.
+
+    A PATH is a recording, an agent transcript, a folder of them, or a session id. With none, the
+    last week's sessions are read, or failing that the latest.
+    """
+    from mcpwatch.library.advice import findings_of
+    from mcpwatch.outputs.findings_report import findings_json, findings_text
+    from mcpwatch.outputs.terminal import console
+
+    library = open_library(folder, tokenizer)
+    cutoff = time.time() - (age_in_seconds(DEFAULT_AGE) if age is None else age)
+    sessions = library.sessions(paths) if paths else list(library.recent(cutoff))
+    if age is not None:
+        sessions = [session for session in sessions if session.ended >= cutoff]
+    elif not sessions:
+        sessions = library.sessions()
+    found = findings_of(library, sessions)
+    if as_json:
+        click.echo(findings_json(found, len(sessions), library.tokenizer))
+    elif not sessions:
+        click.echo("No session was active in that time. Try a longer --since.")
+    else:
+        terminal = console()
+        stored = {each.id for each in library.catalog.processes}
+        names = {
+            each.id: each.id if not paths or each.id.partition(".")[0] in stored else each.sources[0]
+            for each in sessions
+        }
+        for part in findings_text(found, names, library.tokenizer):
+            terminal.print(part)

@@ -1,0 +1,179 @@
+"""What the rules look at. This package opens no files, so payloads and settings are handed in."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from mcpwatch.analysis.calls import Call
+from mcpwatch.analysis.figures import ToolKey
+from mcpwatch.analysis.measures import MALFORMED
+from mcpwatch.analysis.session import Listing, MenuInContext, Place, Session, Tool
+from mcpwatch.analysis.tally import END
+from mcpwatch.clients.events import Json, Shown
+from mcpwatch.clients.registry import client_of
+from mcpwatch.errors import UserError
+from mcpwatch.findings.finding import CallRef
+from mcpwatch.recording.reader import Record
+from mcpwatch.settings.config import Config
+
+Value = TypeVar("Value")
+CountTokens = Callable[[list[str]], list[int]]
+
+
+class PayloadReader(Protocol):
+    """Each method raises a UserError if the file is gone."""
+
+    def record(self, place: Place) -> Record: ...
+    def arguments(self, call: Call) -> Any: ...
+    def reply(self, call: Call) -> Json | None: ...
+    def received(self, call: Call) -> Shown | None: ...
+    def tools(self, listing: Listing) -> list[Json]: ...
+
+
+class Setting(NamedTuple):
+    value: str
+    place: str  # in words, such as "your user settings (~/.claude/settings.json)"
+
+
+class ClaudeSettings(Protocol):
+    """Claude Code's settings as they are now, for sessions in one folder."""
+
+    def variable(self, name: str, cwd: str | None) -> Setting | None: ...
+    def pinned_servers(self, cwd: str | None) -> dict[str, Path]: ...
+
+
+def retained(read: Callable[..., Value], *arguments: object) -> Value | None:
+    """A payload, or None if its file has gone or changed: advice then rests on the figures alone."""
+    try:
+        return read(*arguments)
+    except (UserError, OSError, *MALFORMED):
+        return None
+
+
+class Seen:
+    """One session as it stands now. Its lists are copied, since a live one changes under a worker thread."""
+
+    def __init__(self, index: int, session: Session, payloads: PayloadReader) -> None:
+        self.index, self.session, self.payloads = index, session, payloads
+        self.calls = list(session.calls)
+        self.steps = list(session.menus_in_context)
+        self.client = client_of(session.client)
+        self.shown: MenuInContext | None = self.steps[-1] if self.steps else None
+
+    @property
+    def is_claude_code(self) -> bool:
+        return self.client.name == "claude-code"
+
+    @cached_property
+    def has_agent(self) -> bool:
+        """Whether an agent could have called a tool: it is not a probe, a rerun or an idle start."""
+        return bool(self.calls or self.session.requests) and not self.session.is_counterfactual
+
+    @cached_property
+    def calls_by_tool(self) -> dict[ToolKey, list[Call]]:
+        grouped = defaultdict(list)
+        for call in self.calls:
+            grouped[call.server, call.tool].append(call)
+        return dict(grouped)
+
+    @cached_property
+    def listings(self) -> dict[str, Listing]:
+        return {
+            server.name: listing for server in self.session.servers if (listing := server.listing_at(END))
+        }
+
+    @cached_property
+    def listed(self) -> dict[ToolKey, Tool]:
+        return {
+            (server, tool.name): tool for server, listing in self.listings.items() for tool in listing.tools
+        }
+
+    @cached_property
+    def carried(self) -> dict[ToolKey, int | None]:
+        """The definitions in context, each with its tokens. A client that is not known is taken to send all."""
+        if self.shown is None:
+            return {key: tool.tokens for key, tool in self.listed.items()}
+        sizes = [tool.count.tokens if tool.count else None for tool in self.shown.loaded]
+        # Counted one by one they come to a little more than the menu, and nothing may save more than that.
+        whole = self.shown.counts[0].tokens if self.shown.counts else None
+        share = min(1.0, whole / max(1, sum(filter(None, sizes)))) if whole else 1.0
+        return {
+            self.own_name(tool.server, tool.tool): None if size is None else int(size * share)
+            for tool, size in zip(self.shown.loaded, sizes, strict=True)
+        }
+
+    @property
+    def is_menu_estimated(self) -> bool:
+        return self.shown is None or self.shown.estimated
+
+    @cached_property
+    def _own_names(self) -> dict[ToolKey, ToolKey]:
+        spell = self.client.tool_name
+        names = {}
+        for server, tool in (*self.listed, *self.calls_by_tool):
+            names[server, spell(tool)] = names[spell(server), spell(tool)] = (server, tool)
+            names["", spell(tool)] = (server, tool)
+        return names
+
+    @cached_property
+    def _own_servers(self) -> set[str]:
+        return {server for server, _ in self._own_names}
+
+    def own_name(self, server: str, tool: str) -> ToolKey:
+        """A tool as calls and listings name it, given the client's spelling. A tee may name its server otherwise."""
+        if server in self._own_servers or not self.listed:
+            return self._own_names.get((server, tool), (server, tool))
+        return self._own_names.get(("", tool), (server, tool))
+
+    def definition(self, key: ToolKey) -> Json | None:
+        """The tool as its server listed it."""
+        listing = self.listings.get(key[0])
+        tools = retained(self.payloads.tools, listing) if listing else None
+        return next((tool for tool in tools or () if tool["name"] == key[1]), None)
+
+
+Sighting = tuple[Seen, Call]
+
+
+@dataclass
+class Evidence:
+    sessions: list[Seen]  # oldest first
+    settings: ClaudeSettings
+    config: Config
+    count_tokens: CountTokens
+
+    @cached_property
+    def calls_by_tool(self) -> dict[ToolKey, list[Sighting]]:
+        grouped: dict[ToolKey, list[Sighting]] = defaultdict(list)
+        for seen in self.sessions:
+            for key, calls in seen.calls_by_tool.items():
+                grouped[key] += [(seen, call) for call in calls]
+        return dict(grouped)
+
+    @cached_property
+    def latest(self) -> list[Seen]:
+        """The newest session of each client in each folder: the set-up as it is now, so a fix shows at once."""
+        newest: dict[object, Seen] = {}
+        for seen in self.sessions:
+            if seen.carried or seen.shown:
+                session = seen.session
+                # A session with no agent, such as a probe, speaks only for its own servers.
+                scope = () if seen.has_agent else tuple(seen.listings)
+                newest[session.client, session.cwd, session.labels.arm, scope] = seen
+        return list(newest.values())
+
+
+def ids(sessions: Iterable[Seen]) -> list[str]:
+    return list(dict.fromkeys(seen.session.id for seen in sessions))
+
+
+def refs(sightings: Iterable[Sighting]) -> list[CallRef]:
+    return [CallRef(seen.session.id, call.n) for seen, call in sightings]
+
+
+def spread(items: list[Value], most: int) -> list[Value]:
+    """At most this many, evenly spaced, the last one first."""
+    return items[:: -max(1, -(-len(items) // most))]

@@ -1,0 +1,84 @@
+"""The finding about a tool that often fails at the first attempt."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from mcpwatch.analysis.calls import Outcome
+from mcpwatch.analysis.figures import ToolKey
+from mcpwatch.analysis.tally import JUDGED, call_tokens, first_attempt_mark
+from mcpwatch.findings.evidence import Evidence, Sighting, ids, refs, retained
+from mcpwatch.findings.finding import Claims, Draft, Finding, quoted
+from mcpwatch.findings.results import any_estimated
+from mcpwatch.words import counted
+
+RETRY_INTENTS = 4
+RETRY_MISSES = 2
+RETRY_SUCCESS = 0.75  # a tool is retry-prone below this first-attempt success
+ERRORS_READ = 12  # of each tool's distinct errors, the most frequent
+
+# What differs between two errors of one kind: numbers, quoted values and paths.
+_PARTICULARS = re.compile(r"""\d+|"[^"\s]*"|'[^'\s]*'|\S*/\S*""")
+
+
+def retry_prone(evidence: Evidence) -> Iterator[Draft]:
+    for key, everything in evidence.calls_by_tool.items():
+        sightings = [each for each in everything if each[0].has_agent]
+        marks = Counter(first_attempt_mark(call) for _, call in sightings)
+        intents = marks[True] + marks[False]
+        # A withheld result has a finding of its own.
+        misses = marks[False] - sum(
+            not call.link and call.outcome is Outcome.OVERSIZE for _, call in sightings
+        )
+        if intents >= RETRY_INTENTS and misses >= RETRY_MISSES and intents - misses < RETRY_SUCCESS * intents:
+            yield _retry_prone(key, sightings, marks[True], intents)
+
+
+def _retry_prone(key: ToolKey, sightings: list[Sighting], first_time: int, intents: int) -> Draft:
+    wasted = [
+        (seen, call)
+        for seen, call in sightings
+        if call.outcome in JUDGED and (call.outcome is not Outcome.OK or call.retried_at is not None)
+    ]
+    corrections = [(seen, call) for seen, call in sightings if call.link and not call.link.infrastructure]
+    corrected = Counter(name for _, call in corrections if call.link for name in call.link.changed)
+    told = [f"{first_time:,} of {counted(intents, 'intent')} worked first time."]
+    fix = f"In the server {key[0]}, say in the description of {key[1]} when it applies and what it needs"
+    for name, times in corrected.most_common(1):
+        retries = counted(len(corrections), "retry", "retries")
+        told.append(f"The argument most often corrected is {name} ({times:,} of {retries}).")
+        fix = (
+            f"In the server {key[0]}, describe the argument {name} of {key[1]}: its format, its allowed values "
+            "(as an enum, if they are few) and an example"
+        )
+    errors = [(seen, call) for seen, call in wasted if call.outcome is Outcome.ERROR]
+    fix += ". Make its error say what to send instead."
+    if usual := _usual_error(errors):
+        told.append(f"The usual error is {usual}.")
+    elif not errors:
+        told.append("The first attempts did not fail, but were redone.")
+    behind = sorted({(seen.index, call.n): (seen, call) for seen, call in wasted + corrections}.items())
+    finding = Finding(
+        "retry-prone",
+        f"{'.'.join(key)} often fails at the first attempt",
+        " ".join([*told, "At stake: the attempts that failed or were redone."]),
+        fix,
+        ids(seen for seen, _ in wasted),
+        refs(sighting for _, sighting in behind),
+    )
+    claims: Claims = {(seen.index, call.n): call_tokens(call) for seen, call in wasted}
+    return Draft(finding, claims, any_estimated(wasted))
+
+
+def _usual_error(errors: list[Sighting]) -> str | None:
+    latest_first = [(result.digest, seen, call) for seen, call in reversed(errors) if (result := call.result)]
+    examples = {digest: (seen, call) for digest, seen, call in reversed(latest_first)}
+    kinds: Counter[str] = Counter()
+    texts: dict[str, str] = {}
+    for digest, times in Counter(digest for digest, _, _ in latest_first).most_common(ERRORS_READ):
+        seen, call = examples[digest]
+        if (shown := retained(seen.payloads.received, call)) and shown.said.strip():
+            kind = _PARTICULARS.sub("", shown.said[:300])
+            kinds[kind] += times
+            texts.setdefault(kind, shown.said)
+    return next((quoted(texts[kind]) for kind, _ in kinds.most_common(1)), None)
