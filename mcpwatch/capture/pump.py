@@ -1,5 +1,6 @@
 """Copy one byte stream to another on a thread, recording its lines on the way."""
 
+import io
 import os
 import time
 from _thread import allocate_lock, start_new_thread
@@ -9,6 +10,7 @@ from mcpwatch.recording.writer import Writer
 
 # A pipe holds no more, and larger reads make malloc fetch fresh pages for every message.
 READ_SIZE = 1 << 16
+KEPT_BUFFER_SIZE = 1 << 21
 TICK_SECONDS = 0.02
 QUIET_SECONDS = 0.14
 
@@ -47,12 +49,12 @@ def _wait_until_ready(sources: list[int], sinks: list[int]) -> None:
 
 
 class Pump:
-    """A line is recorded before its last byte is passed on, so nothing is recorded ahead of its cause."""
+    """A line takes its place in the recording before its last byte is passed on, so it follows its cause."""
 
     def __init__(self, source: int, sink: int, kind: bytes, writer: Writer) -> None:
         self.reached_end = False
         self._source, self._sink, self._kind, self._writer = source, sink, kind, writer
-        self._unfinished: list[bytes] = []
+        self._unfinished = io.BytesIO()  # up to its position; reused, since fresh pages are slow
         self._is_idle = False
         self._running = allocate_lock()
         self._running.acquire()
@@ -60,7 +62,10 @@ class Pump:
 
     def _run(self) -> None:
         source, sink, kind = self._source, self._sink, self._kind
-        record, unfinished = self._writer.lines, self._unfinished
+        writer, unfinished = self._writer, self._unfinished
+        # A request is written down while the server works on it. A reply is on disk before the client has it.
+        is_client = kind == format.CLIENT
+        record = writer.reserve if is_client else writer.lines
         while True:
             self._is_idle = True
             chunk = read_some(source)
@@ -70,14 +75,18 @@ class Pump:
                 break
             lines, newline, rest = chunk.rpartition(b"\n")
             if newline:
-                if unfinished:
-                    lines = b"".join([*unfinished, lines])
-                    unfinished.clear()
-                record(kind, lines)
+                if unfinished.tell():
+                    ending, newline, lines = lines.partition(b"\n")
+                    self._record_line(kind, ending)
+                if newline:
+                    record(kind, lines)
             if rest:
-                unfinished.append(rest)
+                unfinished.write(rest)
+            was_taken = write_all(sink, chunk)
+            if is_client:
+                writer.flush()
             # A client that does not want stderr must not kill the server for writing to it.
-            if not write_all(sink, chunk) and kind != format.STDERR:
+            if not was_taken and kind != format.STDERR:
                 break
         self.record_unfinished()
         self._running.release()
@@ -94,10 +103,18 @@ class Pump:
             os.dup2(nothing, self._sink)
 
     def record_unfinished(self) -> None:
-        rest = b"".join(self._unfinished)
-        self._unfinished.clear()
-        if rest:
-            self._writer.lines(self._kind + format.UNTERMINATED, rest)
+        if self._unfinished.tell():
+            self._record_line(self._kind + format.UNTERMINATED, b"")
+
+    def _record_line(self, kind: bytes, ending: bytes) -> None:
+        line = self._unfinished
+        line.write(ending + b"\n")
+        size = line.tell()
+        line.seek(0)
+        # Unless it is written to meanwhile, this shares the buffer and copies nothing.
+        self._writer.long_line(kind, memoryview(line.getvalue())[:size])
+        if size > KEPT_BUFFER_SIZE:
+            line.truncate()
 
     def drain(self, patience_seconds: float) -> bool:
         """Wait for the stream to end or go quiet, as it does if the server left a process holding it.

@@ -78,7 +78,7 @@ def tee(
         from mcpwatch.capture.front import bridge
         from mcpwatch.capture.oauth import Login
 
-        headers = _headers(header_env, bearer_env)
+        headers = headers_from(header_env, bearer_env)
         login = None if "authorization" in headers else Login(folder, url)
         bridge.run(url, shown_url, headers, login, transport == "sse", destination)
 
@@ -96,7 +96,7 @@ def _variable(name: str) -> str:
     return value
 
 
-def _headers(header_env: tuple[str, ...], bearer_env: str | None) -> dict[str, str]:
+def headers_from(header_env: tuple[str, ...], bearer_env: str | None) -> dict[str, str]:
     from mcpwatch.capture.front.routing import HEADER_NAME
 
     headers = {}

@@ -12,6 +12,7 @@ from _thread import allocate_lock
 from mcpwatch.recording import format, liveness
 from mcpwatch.settings.folders import data_folder, make_private_folder
 
+PREFIX = b"%.6f\t%b\t%b\t"
 CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
@@ -55,6 +56,7 @@ class Writer:
         stem = time.strftime("%Y%m%d-%H%M%S-", time.gmtime(started)) + os.urandom(3).hex()
         self.path = os.path.join(destination.folder, stem + format.SUFFIX)
         self._lock = allocate_lock()
+        self._reserved: list[tuple[bytes, bytes]] = []
         self._descriptor: int | None = None
         header = {
             "mcpwatch": "recording",
@@ -82,10 +84,23 @@ class Writer:
     def lines(self, kind: bytes, lines: bytes, stream: bytes = format.STDIO_STREAM) -> None:
         """One record for each line. The last line comes without its newline."""
         with self._lock:
-            prefix = b"%.6f\t%b\t%b\t" % (time.time(), kind, stream)
-            if b"\n" in lines:
-                lines = lines.replace(b"\n", b"\n" + prefix)
-            self._append(b"".join((prefix, lines, b"\n")))
+            self._append_reserved()
+            self._append_lines(kind, lines, stream)
+
+    def reserve(self, kind: bytes, lines: bytes) -> None:
+        """Put lines ahead of all later records, but leave writing them to the next record or `flush`."""
+        self._reserved.append((kind, lines))
+
+    def flush(self) -> None:
+        with self._lock:
+            self._append_reserved()
+
+    def long_line(self, kind: bytes, line: memoryview) -> None:
+        """One record, without a copy. The line comes with its newline."""
+        with self._lock:
+            self._append_reserved()
+            self._append(PREFIX % (time.time(), kind, format.STDIO_STREAM))
+            self._append(line)
 
     def message(self, kind: bytes, body: bytes, stream: bytes = format.STDIO_STREAM) -> None:
         """One record, whatever the body holds."""
@@ -99,9 +114,9 @@ class Writer:
         self.lines(kind, _known(fields), stream)
 
     def end(self, **fields: object) -> None:
-        body = _known(fields)
         with self._lock:
-            self._append(b"%.6f\t%b\t%b\t%b\n" % (time.time(), format.END, format.STDIO_STREAM, body))
+            self._append_reserved()
+            self._append_lines(format.END, _known(fields))
             self._close()
 
     def abandon(self) -> None:
@@ -109,7 +124,17 @@ class Writer:
         with self._lock:
             self._close()
 
-    def _append(self, records: bytes) -> None:
+    def _append_reserved(self) -> None:
+        while self._reserved:
+            self._append_lines(*self._reserved.pop(0))
+
+    def _append_lines(self, kind: bytes, lines: bytes, stream: bytes = format.STDIO_STREAM) -> None:
+        prefix = PREFIX % (time.time(), kind, stream)
+        if b"\n" in lines:
+            lines = lines.replace(b"\n", b"\n" + prefix)
+        self._append(b"".join((prefix, lines, b"\n")))
+
+    def _append(self, records: bytes | memoryview) -> None:
         if self._descriptor is None:
             return
         try:

@@ -78,6 +78,13 @@ def test_each_message_is_recorded_before_the_one_it_causes(data):
     assert [record.kind for record in written(data).records] == ["c", "s"] * 300 + ["end"]
 
 
+def test_a_request_is_recorded_while_it_waits(data):
+    with start("print('up', flush=True); sys.stdin.read()") as tee:
+        tee.stdout.readline()
+        tee.stdin.write(b"waiting\n")
+        eventually(lambda: written(data).bodies("c") == [b"waiting"])
+
+
 def test_a_banner_and_a_flood_on_stderr_reach_the_client(data):
     done = relay(
         "out.write(b'Ready\\n'); sys.stderr.write('e' * 200_000); sys.stderr.flush()\n" + ECHO, b"1\n"
