@@ -45,7 +45,7 @@ class ClaudeSettings(Protocol):
     def pinned_servers(self, cwd: str | None) -> dict[str, Path]: ...
 
 
-def retained(read: Callable[..., Value], *arguments: object) -> Value | None:
+def retained(read: Callable[..., Value | None], *arguments: object) -> Value | None:
     """A payload, or None if its file has gone or changed: advice then rests on the figures alone."""
     try:
         return read(*arguments)

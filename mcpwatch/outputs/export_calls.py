@@ -1,0 +1,84 @@
+"""Calls as rows: CSV for spreadsheets, JSON Lines for programs."""
+
+import csv
+import io
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import asdict
+
+from mcpwatch.analysis.measures import compact
+from mcpwatch.analysis.session import Session
+from mcpwatch.analysis.summary import call_row
+from mcpwatch.analysis.tally import first_attempt_mark
+from mcpwatch.library.payloads import Payloads
+from mcpwatch.outputs.export_redaction import Redactor
+from mcpwatch.outputs.text import printable
+
+Row = dict[str, Any]
+
+COLUMNS = (
+    *("session", "arm", "task", "run", "n", "time", "server", "tool", "outcome", "first_attempt_ok"),
+    *("retry_of", "retry_kind", "retry_reason", "argument_tokens", "result_tokens", "sent_tokens"),
+    *("tokenizer", "estimated", "latency_ms", "on_wire"),
+)
+PAYLOAD_COLUMNS = ("arguments", "result")
+NAME_COLUMNS = ("arm", "task", "server", "tool", "retry_reason")
+CELL_LENGTH = 32_000  # a spreadsheet spills a longer cell into the rows below
+FORMULA_SIGNS = tuple("=+-@＝＋－＠")
+
+
+def call_rows(sessions: list[Session], with_payloads: bool, redactor: Redactor | None) -> Iterator[Row]:
+    for session in sessions:
+        payloads = Payloads(session)
+        about = asdict(session.labels) | {"session": session.id, "tokenizer": session.tokenizer}
+        for call in session.calls:
+            started = datetime.fromtimestamp(call.started, UTC).isoformat(timespec="milliseconds")
+            facts = about | call_row(call)
+            facts["time"] = started if session.timed else None
+            facts["first_attempt_ok"] = None if session.is_counterfactual else first_attempt_mark(call)
+            row = {column: facts[column] for column in COLUMNS}
+            if redactor:
+                row |= {column: redactor.name(row[column]) for column in NAME_COLUMNS if row[column]}
+            if with_payloads:
+                arguments, shown = payloads.arguments(call), payloads.received(call)
+                row["arguments"] = redactor.value(arguments) if redactor else arguments
+                row["result"] = shown and (redactor.text(shown.text) if redactor else shown.text)
+            yield row
+
+
+def json_lines(rows: Iterator[Row]) -> Iterator[bytes]:
+    for row in rows:
+        # Some readers split lines at these too, and a terminal acts on the first range.
+        line = compact(row).translate(_ESCAPES)
+        yield line.encode(errors="backslashreplace") + b"\n"
+
+
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
+
+
+def csv_lines(rows: Iterator[Row], with_payloads: bool) -> Iterator[bytes]:
+    yield _csv_line([*COLUMNS, *(PAYLOAD_COLUMNS if with_payloads else ())])
+    for row in rows:
+        if with_payloads:
+            row["arguments"] = compact(row["arguments"])
+        yield _csv_line([*map(_cell, row.values())])
+
+
+def _csv_line(cells: list[Any]) -> bytes:
+    # All text is quoted, so that a spreadsheet which splits at semicolons cannot find a formula inside it.
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
+    return line.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    if len(text) > CELL_LENGTH:
+        text = f"{text[:CELL_LENGTH]}… [{len(text) - CELL_LENGTH:,} more characters]"
+    return f"'{text}" if text.lstrip().startswith(FORMULA_SIGNS) else text

@@ -1,0 +1,118 @@
+"""Send spans to an OTLP/HTTP collector, once or as calls finish. The recordings are only read."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from urllib.parse import urlsplit
+
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace.export import SpanExportResult
+
+from mcpwatch.analysis.session import Session, State
+from mcpwatch.errors import UserError
+from mcpwatch.library.library import Library
+from mcpwatch.outputs.export_redaction import Redactor
+from mcpwatch.outputs.export_spans import Spans, identity
+from mcpwatch.outputs.text import counted, one_line
+from mcpwatch.recording.redact import redact_path, redact_url
+
+TRACES_PATH = "/v1/traces"
+BATCH = 512
+POLL_SECONDS = 1.0
+SETTLE_SECONDS = 2.0  # a transcript says what the model got a moment after the server has answered
+BUSY_SHARE = 0.1  # following reads changed sessions afresh, and takes no more of the time than this
+
+
+class CollectorDown(UserError):
+    pass
+
+
+class _FirstComplaint(logging.Handler):
+    """The SDK tells why an export failed only in its log."""
+
+    message = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.message = self.message or record.getMessage()
+
+
+def traces_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise UserError("--otlp takes the URL of an OTLP/HTTP collector, such as http://localhost:4318.")
+    path = parts.path.rstrip("/")
+    return parts._replace(path=path if path.endswith(TRACES_PATH) else path + TRACES_PATH).geturl()
+
+
+class Sender:
+    def __init__(self, url: str, redactor: Redactor | None) -> None:
+        self._url, self._redactor = traces_url(url), redactor
+        self._exporter = OTLPSpanExporter(self._url)
+        self._complaint = _FirstComplaint(logging.WARNING)
+        logging.getLogger("opentelemetry").addHandler(self._complaint)
+        self._sent: set[bytes] = set()
+
+    @property
+    def summary(self) -> str:
+        return f"Sent {counted(len(self._sent), 'span')} to {redact_url(self._url)}."
+
+    def send(self, session: Session, settled_by: float = math.inf) -> bool:
+        """Send the finished calls that have not been sent. Returns whether any are left for later."""
+        waiting = [call for call in session.calls if identity(session, call) not in self._sent]
+        is_over = session.state is not State.LIVE
+        ready = [call for call in waiting if call.ended and (is_over or call.ended <= settled_by)]
+        spans = Spans(session, self._redactor)
+        for start in range(0, len(ready), BATCH):
+            calls = ready[start : start + BATCH]
+            self._complaint.message = ""
+            if self._exporter.export([spans.of(call) for call in calls]) is not SpanExportResult.SUCCESS:
+                raise CollectorDown(self._trouble())
+            self._sent.update(identity(session, call) for call in calls)
+        return len(ready) < len(waiting)
+
+    def _trouble(self) -> str:
+        said = self._complaint.message
+        parts = urlsplit(self._url)
+        target = parts.path + (f"?{parts.query}" if parts.query else "")
+        said = said.replace(self._url, redact_url(self._url)).replace(target, redact_path(target))
+        cause = "connection refused" if "refused" in said.lower() else one_line(said)[:300].rstrip(".")
+        return (
+            f"The collector at {redact_url(self._url)} did not take the spans ({cause}). "
+            f"It has {counted(len(self._sent), 'span')} so far; the recordings are untouched."
+        )
+
+
+def follow(library: Library, paths: Sequence[str], sender: Sender, say: Callable[[str], None]) -> None:
+    """Until interrupted. Whatever the collector refuses is sent again later, from the files."""
+    since = min([time.time(), *(entry.active for entry in library.entries()[:1])])
+    is_down = False
+
+    def send_news(settled_by: float) -> float:
+        """Returns the time from which files have to be read next time."""
+        began = time.time()
+        library.catalog.forget_recordings()
+        library.catalog.forget_transcripts()
+        sessions = library.sessions(paths) if paths else library.recent(since)
+        unfinished = [session.ended for session in sessions if sender.send(session, settled_by)]
+        return min([began, *unfinished]) - SETTLE_SECONDS
+
+    try:
+        while True:
+            worked = time.process_time()
+            try:
+                since = send_news(time.time() - SETTLE_SECONDS)
+                if is_down:
+                    say("The collector is back, and has caught up.")
+                is_down = False
+            except CollectorDown as error:
+                if not is_down:
+                    say(f"{error} Trying again until it does.")
+                is_down = True
+            time.sleep(max(POLL_SECONDS, (time.process_time() - worked) / BUSY_SHARE))
+    except KeyboardInterrupt:
+        send_news(math.inf)
