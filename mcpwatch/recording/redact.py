@@ -128,7 +128,7 @@ def _redact_script(script: str) -> str:
 
 
 def redact_command(command: list[str]) -> list[str]:
-    known = [value for name, value in os.environ.items() if len(value) >= 8 and _is_secret_variable(name)]
+    known = [value for name, value in os.environ.items() if len(value) >= 8 and is_secret_variable(name)]
     redacted = []
     for before, argument in zip(["", *command], command, strict=False):
         for value in known:
@@ -137,5 +137,5 @@ def redact_command(command: list[str]) -> list[str]:
     return redacted
 
 
-def _is_secret_variable(name: str) -> bool:
+def is_secret_variable(name: str) -> bool:
     return name != "PWD" and _is_secret_setting(name)

@@ -3,6 +3,7 @@
 import difflib
 import fnmatch
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from mcpwatch.settings.files import read_text, read_toml, write_atomically
 from mcpwatch.settings.folders import data_folder, make_private_folder
 
 TOKENIZERS = ("o200k_base", "cl100k_base", "claude")
+
+Kinds = Mapping[str, type | tuple[type, ...]]  # the types that each key of a table may have
 
 
 class ToolRule(NamedTuple):
@@ -73,17 +76,19 @@ def save_setting(key: str, value: str | int) -> None:
     write_atomically(path, tomlkit.dumps(document).encode())
 
 
-def checked_table(table: dict[str, Any], types: dict[str, type], prefix: str = "") -> dict[str, Any]:
+def checked_table(table: dict[str, Any], types: Kinds, prefix: str = "") -> dict[str, Any]:
     """The table with its keys in plain form. Raises ValueError on an unknown key or a wrong type."""
     words = {str: "text in quotes", int: "a whole number", bool: "true or false", dict: "a table"}
+    words |= {float: "a decimal", list: "a list in [brackets]"}
     checked = {}
     for written, value in table.items():
         key = _plain_key(written)
         if key not in types:
             choices = difflib.get_close_matches(key, types, n=1) or list(types)
             raise ValueError(f"unknown key {prefix}{written}; expected {', '.join(choices)}")
-        if type(value) is not types[key]:
-            raise ValueError(f"{prefix}{written} must be {words[types[key]]}")
+        kinds = kind if isinstance(kind := types[key], tuple) else (kind,)
+        if type(value) not in kinds:
+            raise ValueError(f"{prefix}{written} must be {' or '.join(words[each] for each in kinds)}")
         checked[key] = value
     return checked
 
