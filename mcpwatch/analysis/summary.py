@@ -168,6 +168,7 @@ def _tool(server: str, tool: str, tally: Tally, costs: dict[tuple[str, str], int
         "retries": _retries(tally, decided),
         "argument_tokens": tally.argument_tokens,
         "result_tokens": tally.result_tokens,
+        "largest_call_tokens": percentile(tally.sizes, 1.0),
         "p50_ms": _milliseconds(percentile(tally.latencies, 0.5)),
         "p95_ms": _milliseconds(percentile(tally.latencies, 0.95)),
     }

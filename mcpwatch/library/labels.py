@@ -32,8 +32,12 @@ def _path_for(session: Session, source: int, folder: Path) -> Path:
     file = session.files[source]
     if file.client is None:
         return Path(file.path).with_suffix(SUFFIX)
-    # A client's folders are only ever read.
-    name = blake2b(file.path.encode(errors="replace"), digest_size=12).hexdigest()
+    return transcript_labels(file.path, folder)
+
+
+def transcript_labels(path: str, folder: Path) -> Path:
+    """A client's folders are only ever read, so its transcripts' labels go in the data folder."""
+    name = blake2b(path.encode(errors="replace"), digest_size=12).hexdigest()
     return folder / "labels" / f"{name}{SUFFIX}"
 
 

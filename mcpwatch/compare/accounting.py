@@ -1,0 +1,49 @@
+"""Choose one way to count every run of a comparison."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mcpwatch.compare.runs import Arm, Run
+
+MenuBasis = Literal["in context", "offered"]
+
+
+@dataclass(frozen=True)
+class Accounting:
+    provider: bool  # the headline is provider usage; otherwise MCP tokens
+    menu: MenuBasis | None  # the size that every run has; with neither, MCP tokens are calls only
+
+    @property
+    def mcp_unit(self) -> str:
+        return "MCP tokens" if self.menu else "MCP call tokens"
+
+    @property
+    def unit(self) -> str:
+        return "tokens" if self.provider else self.mcp_unit
+
+    def menu_tokens(self, run: Run) -> int | None:
+        if self.menu is None:
+            return None
+        return run.menu.in_context if self.menu == "in context" else run.menu.tokens
+
+    def mcp_tokens(self, run: Run) -> int | None:
+        return (self.menu_tokens(run) or 0) + run.call_tokens if run.measured else None
+
+    def tokens(self, run: Run) -> int | None:
+        return run.provider_tokens if self.provider else self.mcp_tokens(run)
+
+
+def accounting_for(arms: list[Arm]) -> Accounting:
+    """Counterfactual arms have no usage, but do not keep two real arms from being compared in theirs."""
+    real = [arm for arm in arms if not arm.is_counterfactual]
+    runs = [run for arm in (real if len(real) > 1 else arms) for run in arm.runs]
+    return Accounting(
+        provider=bool(runs) and all(run.provider_tokens for run in runs),
+        menu=_menu_basis([run for arm in arms for run in arm.runs if run.measured]),
+    )
+
+
+def _menu_basis(runs: list[Run]) -> MenuBasis | None:
+    if all(run.menu.in_context is not None for run in runs):
+        return "in context"
+    return "offered" if all(run.menu.tokens is not None for run in runs) else None
