@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mcpwatch.compare.accounting import Accounting, accounting_for
 from mcpwatch.compare.runs import Arm, Run, by_task, tokenizer_of, tool_names
-from mcpwatch.compare.totals import ToolTotals, Totals, tool_totals, totals_of
+from mcpwatch.compare.totals import ToolTotals, Totals, change, tool_totals, totals_of
 from mcpwatch.compare.verdicts import Judgement, Verdict, judge
 
 PARTIAL = "partial"
@@ -21,6 +21,7 @@ class ArmResult(Arm):
     totals: Totals
     tasks: dict[str, Totals]  # runs with no task are under ""
     tools: dict[str, ToolTotals]
+    change: float | None  # the plain difference in the headline, as a share of the baseline's
     judgement: Judgement
 
     @property
@@ -50,14 +51,18 @@ def compare(arms: Sequence[Arm]) -> Comparison:
     sifted = [_sift(arm, tasks) for arm in arms]
     kept = [arm for arm, _ in sifted]
     accounting = accounting_for(kept)
+    totals = [totals_of(arm.runs, accounting) for arm in kept]
     results = [
         ArmResult(
             arm.name,
             arm.runs,
             left_out,
-            totals_of(arm.runs, accounting),
+            totals[index],
             {task: totals_of(runs, accounting) for task, runs in sorted(by_task(arm.runs).items())},
             tool_totals(arm.runs, names),
+            _change(totals[0], totals[index], kept[0].is_counterfactual or arm.is_counterfactual)
+            if index
+            else None,
             judge(kept[0], arm, accounting)
             if index
             else Judgement(Verdict.BASELINE, "The other arms are compared with this one."),
@@ -65,6 +70,14 @@ def compare(arms: Sequence[Arm]) -> Comparison:
         for index, (arm, left_out) in enumerate(sifted)
     ]
     return Comparison(results, accounting, tokenizer)
+
+
+def _change(before: Totals, after: Totals, is_counterfactual: bool) -> float | None:
+    if is_counterfactual:
+        return change(before.mcp_tokens_per_run, after.mcp_tokens_per_run)
+    if before.judged and after.judged:
+        return change(before.tokens_per_completed_task, after.tokens_per_completed_task)
+    return change(before.tokens_per_run, after.tokens_per_run)
 
 
 def _shared_tasks(arms: Sequence[Arm]) -> set[str]:

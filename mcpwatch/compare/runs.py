@@ -143,6 +143,16 @@ class Run(Struct, kw_only=True):
         return self.usage.total if self.usage.total > 0 else None
 
     @property
+    def spent(self) -> float | None:
+        return None if self.counterfactual else self.cost
+
+    @property
+    def absent_servers(self) -> set[str]:
+        """Those that the client could not reach, or that died before they answered."""
+        dead = {row.name for row in self.servers if row.exits and not row.protocol and row.tools is None}
+        return dead | set(self.missing_servers)
+
+    @property
     def measured(self) -> bool:
         """Whether its files saw anything at all. If not, its zeros mean nothing."""
         has_menu = self.menu.tokens is not None or self.menu.in_context is not None

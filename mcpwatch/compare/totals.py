@@ -125,7 +125,7 @@ def totals_of(runs: list[Run], accounting: Accounting) -> Totals:
 
 
 def _cost(run: Run) -> float | None:
-    return None if run.counterfactual else run.cost
+    return run.spent
 
 
 def _result_tokens(calls: OtherCalls | None) -> int | None:

@@ -30,14 +30,14 @@ class Spec(NamedTuple):
         return self.path.lower().endswith(runs_csv.SUFFIXES)
 
 
-def load_arms(library: Library, specs: Sequence[str], tokenizer: str | None = None) -> list[Arm]:
+def load_arms(library: Library, specs: Sequence[str | Spec], tokenizer: str | None = None) -> list[Arm]:
     """The first arm is the baseline. A snapshot cannot be recounted, so its tokenizer counts all the rest.
 
     `tokenizer` is one that the user insists on.
     """
     if not specs:
-        return _gather(_labelled(library))
-    parsed = [_parse(spec) for spec in specs]
+        return gather(_labelled(library))
+    parsed = [_parse(spec) if isinstance(spec, str) else spec for spec in specs]
     saved = {spec: snapshot.read_snapshot(Path(spec.path)) for spec in parsed if spec.is_snapshot}
     if saved:
         library = library_for([run for runs in saved.values() for run in runs], library, tokenizer)
@@ -46,7 +46,7 @@ def load_arms(library: Library, specs: Sequence[str], tokenizer: str | None = No
         if not (spec.is_snapshot or spec.is_csv):
             together.setdefault(spec.arm, []).append(spec.path)
     # Files that are named together may be the servers and the transcript of one session.
-    found = {arm: _runs(library.sessions(paths)) for arm, paths in together.items()}
+    found = {arm: runs_of(library.sessions(paths)) for arm, paths in together.items()}
     by_label = all(run.arm for run in found.get(None, []))
     runs: list[Run] = []
     for spec, fallback in zip(parsed, _fallback_names(parsed), strict=True):
@@ -56,14 +56,24 @@ def load_arms(library: Library, specs: Sequence[str], tokenizer: str | None = No
             own = found.pop(spec.arm, [])
             own = _oldest_first(own) if len(together[spec.arm]) == 1 else own
         else:
-            own = _oldest_first(_runs(library.sessions([spec.path])))
+            own = _oldest_first(runs_of(library.sessions([spec.path])))
         runs += [replace(run, arm=spec.arm or run.arm or fallback) for run in own]
-    return _gather(runs)
+    return gather(runs)
+
+
+def load_runs(library: Library, paths: Sequence[str], tokenizer: str | None = None) -> list[Run]:
+    """The runs in these paths, which may be snapshots too; with none, the latest session's."""
+    saved = [path for path in paths if Spec(None, path).is_snapshot]
+    runs = [run for path in saved for run in snapshot.read_snapshot(Path(path))]
+    if runs:
+        library = library_for(runs, library, tokenizer)
+    others = [path for path in paths if path not in saved]
+    return runs + (runs_of(library.sessions(others)) if others or not saved else [])
 
 
 def arms_of(named: Sequence[tuple[str, Session]]) -> list[Arm]:
     """Sessions with the same name are runs of one arm."""
-    return _gather(replace(run_of(figures_of(session)), arm=name) for name, session in named)
+    return gather(replace(run_of(figures_of(session)), arm=name) for name, session in named)
 
 
 def session_of(library: Library, run: Run) -> Session | None:
@@ -91,7 +101,8 @@ def library_for(saved: list[Run], library: Library, insisted: str | None = None)
 
 def baseline_first(arms: list[Arm], name: str | None) -> list[Arm]:
     if name and all(arm.name != name for arm in arms):
-        raise UserError(f"There is no arm called {name}. The arms are {', '.join(arm.name for arm in arms)}.")
+        known = ", ".join(arm.name or "unnamed" for arm in arms)
+        raise UserError(f"There is no arm called {name}. The arms are: {known}.")
     return sorted(arms, key=lambda arm: arm.name != name)
 
 
@@ -114,7 +125,7 @@ def _fallback_names(specs: list[Spec]) -> list[str]:
     return [spec.path for spec in specs]
 
 
-def _runs(sessions: Iterable[Session]) -> list[Run]:
+def runs_of(sessions: Iterable[Session]) -> list[Run]:
     return [run_of(figures_of(session)) for session in sessions]
 
 
@@ -123,7 +134,7 @@ def _oldest_first(runs: list[Run]) -> list[Run]:
     return sorted(runs, key=lambda run: (not run.arm, run.started or 0.0))
 
 
-def _gather(runs: Iterable[Run]) -> list[Arm]:
+def gather(runs: Iterable[Run]) -> list[Arm]:
     arms: dict[str, list[Run]] = {}
     for run in runs:
         arms.setdefault(run.arm or "", []).append(run)
@@ -152,7 +163,7 @@ def _listed(library: Library, path: Path) -> list[Run]:
             sessions = library.sessions([row.path for row in rows])
         except UserError as error:
             raise UserError(f"{path}, line {' or '.join(str(row.line) for row in rows)}: {error}") from error
-        runs += [replace(run, **rows[0].labels) for run in _runs(sessions)]
+        runs += [replace(run, **rows[0].labels) for run in runs_of(sessions)]
     return runs
 
 
@@ -163,7 +174,7 @@ def _labelled(library: Library) -> list[Run]:
             f"No session in {library.folder} has an arm. Name the arms, as in `mcpwatch compare old=PATH "
             "new=PATH`, or label sessions with `mcpwatch mark`."
         )
-    return _oldest_first(_runs(sessions.values()))
+    return _oldest_first(runs_of(sessions.values()))
 
 
 def _candidates(library: Library) -> Iterator[Session]:

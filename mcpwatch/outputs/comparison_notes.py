@@ -53,8 +53,7 @@ def _about(arm: ArmResult) -> Iterator[str]:
     missing: Counter[str] = Counter()
     for run in runs:
         absent = expected[run.task] - {server.name for server in run.servers} if run.servers else set()
-        dead = {server.name for server in run.servers if server.exits and not server.protocol}
-        missing.update(absent | dead | set(run.missing_servers))
+        missing.update(absent | run.absent_servers)
     for server, count in sorted(missing.items()):
         yield f"the server {server} was missing in {count} of {counted(len(runs), 'run')}."
     if partial := sum(run.menu.tokens is not None and not run.menu.complete for run in runs):

@@ -167,7 +167,7 @@ def _arm_rows(comparison: Comparison) -> Iterator[Row]:
     yield from rows("  bytes", lambda t: t.result_bytes_per_run)
     yield from rows("Built-in result tokens per run", lambda t: t.builtin_result_tokens_per_run)
     yield from rows("  bytes", lambda t: t.builtin_result_bytes_per_run)
-    if any(each.resource_tokens_per_run for each in totals):
+    if any(round(each.resource_tokens_per_run or 0) for each in totals):
         yield from rows("Resource tokens per run", lambda t: t.resource_tokens_per_run)
     yield from rows("Time per run", lambda t: t.seconds_per_run, duration)
     yield from rows("Runs", lambda t: t.runs)
@@ -261,7 +261,7 @@ def _runs(title: str, runs: list[tuple[ArmResult, Run, str | None]], comparison:
             f"left out: {cause}" if cause else run.verdict if run.judged and run.verdict else UNKNOWN,
             ", ".join(map(portable, run.sources)) if run.retained else f"{run.id}: not retained",
             number(None if cause else comparison.accounting.tokens(run)),
-            money(None if run.counterfactual else run.cost),
+            money(run.spent),
         ]
         rows.append(Row([*map(one_line, cells)], run.task or ""))
     return Sheet(

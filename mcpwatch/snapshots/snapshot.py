@@ -18,10 +18,13 @@ SUFFIX = ".toml"
 
 
 def write_snapshot(path: Path, runs: Iterable[Run]) -> None:
+    if path.suffix.lower() != SUFFIX:
+        raise UserError(f"A snapshot's name ends in {SUFFIX}, and {path} does not.")
     save(path, snapshot_text(list(runs), path.parent))
 
 
 def save(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, text.encode(errors="replace"))
 
 

@@ -1,0 +1,89 @@
+"""mcpwatch compare"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option
+
+if TYPE_CHECKING:
+    from mcpwatch.compare.runs import Arm
+
+
+def _known_formats(
+    _context: click.Context, _parameter: click.Parameter, paths: Sequence[Path]
+) -> Sequence[Path]:
+    """Checked before any work is done, which for an experiment may take hours."""
+    for path in paths:
+        from mcpwatch.outputs.comparison_files import check_suffix
+
+        check_suffix(path)
+    return paths
+
+
+outputs_option = click.option(
+    "--output",
+    "-o",
+    "outputs",
+    multiple=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_known_formats,
+    help="Also save the comparison as .html, .md, .json or .toml. May be repeated.",
+)
+
+
+@click.command()
+@click.argument(
+    "specs", nargs=-1, type=click.Path(), metavar="[ARM=PATH | PATH | RUNS.csv | SNAPSHOT.toml]..."
+)
+@click.option("--baseline", metavar="ARM", help="Compare the others with this arm. Default: the first.")
+@outputs_option
+@json_option
+@tokenizer_option
+@folder_option
+def compare(
+    specs: tuple[str, ...],
+    baseline: str | None,
+    outputs: tuple[Path, ...],
+    as_json: bool,
+    tokenizer: str | None,
+    folder: Path,
+) -> None:
+    """Compare arms with the first, and say whether the difference is a saving.
+
+    A PATH is a recording, an agent transcript, a folder of them, or a session id. Repeat an ARM to give
+    it more runs. A plain PATH takes its arms from its labels, or else is one arm. A runs CSV has the
+    columns path,arm,task,run,verdict. With no arguments, every labelled session is compared.
+
+    \b
+      mcpwatch compare before=runs/old after=runs/new
+      mcpwatch compare runs.csv -o report.html
+    """
+    from mcpwatch.library.arms import baseline_first, load_arms
+
+    arms = load_arms(open_library(folder, tokenizer), specs, tokenizer)
+    print_comparison(baseline_first(arms, baseline), as_json, outputs)
+
+
+def print_comparison(arms: "list[Arm]", as_json: bool, outputs: Sequence[Path] = ()) -> None:
+    from mcpwatch.compare.comparison import compare as compare_arms
+    from mcpwatch.outputs.comparison_data import comparison_json
+    from mcpwatch.outputs.comparison_files import write_comparison
+
+    comparison = compare_arms(arms)
+    for path in outputs:
+        write_comparison(path, comparison)
+    if as_json:
+        click.echo(comparison_json(comparison), nl=False)
+    else:
+        from mcpwatch.outputs.comparison_terminal import comparison_tables
+        from mcpwatch.outputs.comparison_view import view_of
+        from mcpwatch.outputs.terminal import console
+
+        terminal = console()
+        for part in comparison_tables(view_of(comparison), terminal.width):
+            terminal.print(part)
+    for path in outputs:
+        click.echo(f"Saved {path}", err=True)

@@ -1,0 +1,212 @@
+"""Hold runs to budgets, or to an earlier snapshot. What cannot be judged never passes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from mcpwatch.compare.runs import Run, tool_names
+from mcpwatch.compare.totals import ToolTotals, change, first_attempts, largest, tool_totals
+
+TOOLS_NAMED = 10
+
+
+class Status(StrEnum):
+    OK = "ok"
+    BREACH = "breach"
+    CANNOT_JUDGE = "cannot-judge"
+    SKIPPED = "skipped"  # a rule against a snapshot that does not apply to these runs
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+    value: float | None = None
+    limit: float | None = None
+    tools: dict[str, str] = field(default_factory=dict)  # those responsible for a breach, worst first
+
+
+@dataclass(frozen=True)
+class Budgets:
+    menu_tokens: int | None = None
+    call_tokens: int | None = None
+    first_attempt_success: float | None = None
+    corrective_retries: int | None = None
+    infrastructure_retries: int | None = None
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    menu_growth: float
+    success_drop: float
+    intents: int
+
+
+def outcome_of(checks: list[Check]) -> Status:
+    statuses = {check.status for check in checks}
+    if Status.BREACH in statuses:
+        return Status.BREACH
+    return Status.OK if statuses - {Status.SKIPPED} == {Status.OK} else Status.CANNOT_JUDGE
+
+
+def check_budgets(runs: list[Run], budgets: Budgets) -> Iterator[Check]:
+    """Of several runs, the worst counts; first-attempt success is pooled."""
+    tools = tool_totals(runs, tool_names(runs))
+    if (limit := budgets.menu_tokens) is not None:
+        size = _largest_menu(runs, _offered)
+        sizes = _blame(tools, lambda tool: tool.definition_tokens, "{:,} tokens")
+        yield _doubted(_ceiling("menu", size, limit, "tokens offered", sizes), _menu_doubt(runs, _offered))
+    if (limit := budgets.call_tokens) is not None:
+        size = largest(tool.largest_call_tokens for tool in tools.values())
+        sizes = _blame(tools, lambda tool: tool.largest_call_tokens, "{:,} tokens", above=limit)
+        yield _doubted(
+            _ceiling("tokens per call", size, limit, "in the largest call", sizes), _call_doubt(runs)
+        )
+    if (floor := budgets.first_attempt_success) is not None:
+        yield _success_floor(runs, floor, tools, {}, "the budget is")
+    retries: list[tuple[str, int | None, Callable[[Run], int | None], Callable[[ToolTotals], int]]] = [
+        (
+            "corrective",
+            budgets.corrective_retries,
+            lambda r: r.retries.corrective,
+            lambda t: t.corrective_retries,
+        ),
+        (
+            "infrastructure",
+            budgets.infrastructure_retries,
+            lambda r: r.retries.infrastructure,
+            lambda t: t.infrastructure_retries,
+        ),
+    ]
+    for kind, limit, of_run, of_tool in retries:
+        if limit is not None:
+            check = _ceiling(
+                f"{kind} retries", largest(map(of_run, runs)), limit, "in a run", _blame(tools, of_tool)
+            )
+            yield _doubted(check, _call_doubt(runs))
+
+
+def check_against(runs: list[Run], saved: list[Run], tolerances: Tolerances) -> Iterator[Check]:
+    names = tool_names(runs + saved)
+    now, then = tool_totals(runs, names), tool_totals(saved, names)
+    yield _menu_growth(runs, saved, now, then, tolerances.menu_growth)
+    (_, intents), (first_time, saved_intents) = first_attempts(runs), first_attempts(saved)
+    if min(intents, saved_intents) < tolerances.intents:
+        detail = (
+            f"it needs {tolerances.intents} intents; the session has {intents}, the snapshot {saved_intents}"
+        )
+        was_cut_short = saved_intents >= tolerances.intents and intents and _call_doubt(runs)
+        yield Check("first-attempt success", Status.CANNOT_JUDGE if was_cut_short else Status.SKIPPED, detail)
+    else:
+        before = first_time / saved_intents
+        floor = max(0.0, before - tolerances.success_drop)
+        yield _success_floor(runs, floor, now, then, f"the snapshot has {before:.1%}, so the floor is")
+
+
+def _menu_growth(
+    runs: list[Run], saved: list[Run], now: dict[str, ToolTotals], then: dict[str, ToolTotals], growth: float
+) -> Check:
+    reading, basis = _offered, "offered"
+    if _largest_menu(saved, _offered) is None:
+        reading, basis = _in_context, "in context"
+    before, after = _largest_menu(saved, reading), _largest_menu(runs, reading)
+    if before is None:
+        return Check("menu", Status.SKIPPED, "the snapshot has no menu size")
+    if reading is _offered and not any(run.menu.complete for run in saved):
+        return Check("menu", Status.CANNOT_JUDGE, "the snapshot saw only part of its menu")
+    if after is None:
+        return Check("menu", Status.CANNOT_JUDGE, f"the size of the menu {basis} was not recorded")
+    limit = round(before * (1 + growth), 6)
+    moved = f" ({share:+.1%})" if (share := change(before, after)) else ""
+    detail = f"{after:,} tokens {basis} against {before:,}{moved}; it may grow {growth * 100:g}%"
+    if after <= limit:
+        return _doubted(Check("menu", Status.OK, detail, after, limit), _menu_doubt(runs, reading))
+    old = {name: tool.definition_tokens for name, tool in then.items() if tool.definition_tokens}
+    grown = {name: (tool.definition_tokens or 0) - old.get(name, 0) for name, tool in now.items()}
+    tools = {name: f"{grown[name]:+,} tokens" + ("" if name in old else " (new)") for name in _worst(grown)}
+    return Check("menu", Status.BREACH, detail, after, limit, tools)
+
+
+def _success_floor(
+    runs: list[Run], floor: float, now: dict[str, ToolTotals], then: dict[str, ToolTotals], words: str
+) -> Check:
+    name = "first-attempt success"
+    first_time, intents = first_attempts(runs)
+    if not intents:
+        return Check(name, Status.CANNOT_JUDGE, "there is no intent to judge", None, floor)
+    share = first_time / intents
+    detail = f"{share:.1%} ({first_time:,} of {intents:,}); {words} {floor:.1%}"
+    if round(share - floor, 9) >= 0:
+        return _doubted(Check(name, Status.OK, detail, share, floor), _call_doubt(runs))
+    old = {
+        name: tool.first_attempt_success
+        for name, tool in then.items()
+        if tool.first_attempt_success is not None
+    }
+    # How many more intents would have worked first time, had the tool done as well as before.
+    lost = {
+        name: (old.get(name, 1.0) - (tool.first_attempt_success or 0)) * tool.intents
+        for name, tool in now.items()
+    }
+    tools = {
+        tool: f"{now[tool].first_attempt_success:.0%} of {now[tool].intents:,}"
+        + (f", was {old[tool]:.0%}" if tool in old else "")
+        for tool in _worst(lost)
+    }
+    return Check(name, Status.BREACH, detail, share, floor, tools)
+
+
+def _ceiling(name: str, value: int | None, limit: int, unit: str, tools: dict[str, str]) -> Check:
+    if value is None:
+        return Check(name, Status.CANNOT_JUDGE, "it was not measured", None, limit)
+    check = Check(name, Status.OK, f"{value:,} {unit}; the budget is {limit:,}", value, limit)
+    return replace(check, status=Status.BREACH, tools=tools) if value > limit else check
+
+
+def _doubted(check: Check, doubt: str | None) -> Check:
+    """Part of a session can show a breach, but not the lack of one."""
+    if doubt and check.status is Status.OK:
+        return replace(check, status=Status.CANNOT_JUDGE, detail=f"{doubt} ({check.detail})")
+    return check
+
+
+def _menu_doubt(runs: list[Run], reading: Callable[[Run], int | None]) -> str | None:
+    if missing := sorted({name for run in runs for name in run.absent_servers}):
+        return f"{', '.join(missing)} did not start"
+    if any(reading(run) is None or (reading is _offered and not run.menu.complete) for run in runs):
+        return "only part of the menu was seen"
+    return None
+
+
+def _call_doubt(runs: list[Run]) -> str | None:
+    if not all(run.complete for run in runs):
+        return "the session is still running, or was cut short"
+    return None if any(run.call_count for run in runs) else "no tool was called"
+
+
+def _offered(run: Run) -> int | None:
+    return run.menu.tokens
+
+
+def _in_context(run: Run) -> int | None:
+    return run.menu.in_context
+
+
+def _largest_menu(runs: list[Run], reading: Callable[[Run], int | None]) -> int | None:
+    return largest(map(reading, runs))
+
+
+def _blame(
+    tools: dict[str, ToolTotals],
+    reading: Callable[[ToolTotals], int | None],
+    words: str = "{:,}",
+    above: int = 0,
+) -> dict[str, str]:
+    amounts = {name: amount for name, tool in tools.items() if (amount := reading(tool) or 0) > above}
+    return {name: words.format(amounts[name]) for name in _worst(amounts)}
+
+
+def _worst(amounts: Mapping[str, float]) -> list[str]:
+    ranked = sorted(amounts, key=lambda name: (-amounts[name], name))
+    return [name for name in ranked if amounts[name] > 0][:TOOLS_NAMED]
