@@ -1,6 +1,5 @@
 """mcpwatch demo"""
 
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -9,6 +8,7 @@ import click
 
 from mcpwatch.cli.options import json_option, open_library
 from mcpwatch.cli.report import print_report
+from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.settings.folders import data_folder
 
 SCRIPTED = (
@@ -31,9 +31,7 @@ def demo(kept: str | None, as_json: bool) -> None:
     Two real MCP servers are recorded through the tee, once with full menus and once with compact ones. In
     a terminal this opens the monitor; otherwise it prints the report.
     """
-    for name in ("SIGTERM", "SIGHUP"):  # leave by the usual way, which tidies up
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda number, _frame: sys.exit(128 + number))
+    treat_termination_as_ctrl_c()
     with tempfile.TemporaryDirectory(prefix="mcpwatch-demo-") as temporary:
         folder = Path(data_folder(kept or temporary))
         if sys.stdin.isatty() and sys.stdout.isatty() and not as_json:

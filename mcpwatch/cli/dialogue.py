@@ -18,11 +18,11 @@ def say(line: str = "", style: str | None = None) -> None:
     )
 
 
-def confirm(question: str) -> bool:
+def confirm(question: str, err: bool = False) -> bool:
     try:
-        return click.confirm(question)
+        return click.confirm(question, err=err)
     except click.Abort as error:
-        click.echo()
+        click.echo(err=err)
         raise UserError("No answer, so nothing was changed. Pass --yes to go ahead unasked.") from error
 
 

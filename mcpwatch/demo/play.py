@@ -11,7 +11,7 @@ from mcp.types import CallToolResult
 
 from mcpwatch.clients.configs.servers import Local
 from mcpwatch.demo.script import STEPS, TASK, Step
-from mcpwatch.errors import UserError
+from mcpwatch.errors import UserError, innermost
 from mcpwatch.experiment.client import Connection, connect
 from mcpwatch.experiment.teed import PYTHON_MODULE, new_group, teed
 
@@ -36,15 +36,14 @@ async def _play(folder: Path, pause: float) -> str:
             if pause:  # a watcher should see one arm at a time
                 await baseline.ended.wait()
             tasks.start_soon(compact.play, baseline.ended.wait)
-    except* UserError as errors:
-        raise UserError(f"The demo could not play. {baseline.problem or compact.problem}") from errors
+    except ExceptionGroup as errors:
+        raise UserError(f"The demo could not play. {innermost(errors)}") from errors
     return group
 
 
 class _Arm:
     def __init__(self, name: str, folder: Path, group: str, pause: float) -> None:
         self.ended = anyio.Event()
-        self.problem = ""
         self._name, self._folder, self._group, self._pause = name, folder, group, pause
         self._servers: dict[str, Connection] = {}
         self._connected, self._played = anyio.Event(), anyio.Event()
@@ -67,14 +66,10 @@ class _Arm:
         server = teed(
             Local(command, env, None), self._folder, name=name, group=self._group, arm=self._name, task=TASK
         )
-        try:
-            async with connect(server, "demo", START_SECONDS, SERVERS[name]) as self._servers[name]:
-                if len(self._servers) == len(SERVERS):
-                    self._connected.set()
-                await self._played.wait()
-        except UserError as error:
-            self.problem = str(error)
-            raise
+        async with connect(server, "mcpwatch-demo", START_SECONDS, SERVERS[name]) as self._servers[name]:
+            if len(self._servers) == len(SERVERS):
+                self._connected.set()
+            await self._played.wait()
 
     async def _take(self, step: Step) -> None:
         server, guess = self._servers[step.server], step.guess

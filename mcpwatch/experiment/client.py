@@ -1,6 +1,7 @@
 """An mcp SDK client that talks to a server through the tee."""
 
 import logging
+import math
 import os
 import tempfile
 from collections.abc import AsyncIterator
@@ -8,15 +9,17 @@ from contextlib import asynccontextmanager
 from typing import IO, Literal
 
 import anyio
-from mcp import Client, MCPError, StdioServerParameters
+from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
-from mcp.types import CONNECTION_CLOSED, Implementation, Tool
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp.types import Implementation, Tool
 from pydantic import ValidationError
 
 from mcpwatch import __version__
 from mcpwatch.clients.configs.servers import Local
-from mcpwatch.errors import UserError
-from mcpwatch.outputs.text import one_line
+from mcpwatch.errors import UserError, innermost
+from mcpwatch.recording.secrets import mask
+from mcpwatch.words import one_line
 
 STDERR_LINES = 8
 STDERR_BYTES = 4000
@@ -52,15 +55,17 @@ class Connection:
         descriptor = self._stderr.fileno()
         os.lseek(descriptor, max(0, os.fstat(descriptor).st_size - STDERR_BYTES), os.SEEK_SET)
         lines = os.read(descriptor, STDERR_BYTES).decode(errors="replace").splitlines()
-        last = [f"\n  {one_line(line)}" for line in lines if line.strip()][-STDERR_LINES:]
+        last = [f"\n  {one_line(mask(line))}" for line in lines if line.strip()][-STDERR_LINES:]
         return ServerFailure(problem + (" Its last stderr:" + "".join(last) if last else ""))
 
 
 @asynccontextmanager
 async def connect(
-    server: Local, purpose: str, timeout: float, mode: Literal["auto", "legacy"] = "auto"
+    server: Local, client_name: str, timeout: float, mode: Literal["auto", "legacy"] = "auto"
 ) -> AsyncIterator[Connection]:
     """Start the server with the user's environment, shake hands and list its tools, all within `timeout`."""
+    if server.cwd and not os.path.isdir(server.cwd):
+        raise ServerFailure(f"The server's working folder, {server.cwd}, does not exist.")
     parameters = StdioServerParameters(
         command=server.command[0], args=server.command[1:], env=os.environ | server.env, cwd=server.cwd
     )
@@ -68,7 +73,7 @@ async def connect(
         client = Client(
             stdio_client(parameters, stderr),
             mode=mode,
-            client_info=Implementation(name=f"mcpwatch-{purpose}", version=__version__),
+            client_info=Implementation(name=client_name, version=f"mcpwatch-{__version__}"),
             validate_tool_results=False,
             cache=None,
         )
@@ -77,29 +82,25 @@ async def connect(
         try:
             with anyio.fail_after(timeout) as opening:
                 async with client:
-                    if client.server_capabilities.tools is not None:
-                        await connection.list_tools()
-                    opening.deadline, is_ready = float("inf"), True
+                    await connection.list_tools()
+                    opening.deadline, is_ready = math.inf, True
                     yield connection
+            return
         except Exception as error:
-            cause = _innermost(error)
+            cause = innermost(error)
             if is_ready:
                 raise cause from None
-            raise connection.failure(_why_not_ready(cause, timeout)) from error
-
-
-def _innermost(error: BaseException) -> BaseException:
-    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+            if mode == "legacy" or not isinstance(cause, ConnectionClosedError):
+                raise connection.failure(_why_not_ready(cause, timeout)) from error
+    # Some older servers exit when they are asked for their versions. Agents start those again, too.
+    async with connect(server, client_name, timeout, "legacy") as connection:
+        yield connection
 
 
 def _why_not_ready(error: BaseException, timeout: float) -> str:
     if isinstance(error, TimeoutError):
         return f"The server did not list its tools within {timeout:g} s (--timeout allows more)."
-    if (
-        isinstance(error, MCPError)
-        and error.code == CONNECTION_CLOSED
-        and error.message == "Connection closed"
-    ):
+    if isinstance(error, ConnectionClosedError):
         return "The server ended before it listed its tools."
     if isinstance(error, ValidationError):
         first = error.errors()[0]

@@ -1,7 +1,9 @@
 """Put the tee in front of a server, and find what it recorded."""
 
 import os
+import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from mcpwatch.analysis.session import Session
@@ -9,11 +11,28 @@ from mcpwatch.clients.configs.servers import Local, Remote
 from mcpwatch.errors import UserError
 from mcpwatch.library.library import Entry, Library
 from mcpwatch.recording.redact import redact_url
+from mcpwatch.words import one_line
 
 Target = Local | Remote
 
 # -P: a folder called mcpwatch in the working folder must not stand in for the package.
 PYTHON_MODULE = [sys.executable, "-P", "-m"]
+
+
+def target_of(words: Sequence[str]) -> Target:
+    """A server as people give it: one URL, or a command."""
+    if not words or not words[0]:
+        raise UserError("The server's command is empty.")
+    if len(words) == 1 and "://" in words[0] and " " not in words[0]:
+        return Remote(words[0], {}, False)
+    return Local(list(words), {}, None)
+
+
+def describe(target: Target) -> str:
+    """All of it, on one line, for a person to approve."""
+    if isinstance(target, Remote):
+        return one_line(target.url)
+    return one_line(shlex.join(target.command) + (f"  (in {target.cwd})" if target.cwd else ""))
 
 
 def teed(target: Target, folder: Path, **labels: str | None) -> Local:
@@ -22,6 +41,9 @@ def teed(target: Target, folder: Path, **labels: str | None) -> Local:
     command += [f"--{label}={value}" for label, value in labels.items() if value]
     if isinstance(target, Local):
         return Local([*command, "--", *target.command], target.env, target.cwd)
+    from mcpwatch.capture.remote import parse_url  # slow to import
+
+    parse_url(target.url)
     env = {}
     if redact_url(target.url) == target.url:
         command.append(f"--url={target.url}")

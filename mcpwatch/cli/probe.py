@@ -1,0 +1,92 @@
+"""mcpwatch probe"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option
+from mcpwatch.cli.report import print_report
+from mcpwatch.cli.signals import treat_termination_as_ctrl_c
+from mcpwatch.cli.targets import given_target, target_options
+from mcpwatch.errors import UserError
+
+if TYPE_CHECKING:
+    from mcpwatch.experiment.probe import Probe
+
+
+@click.command()
+@click.option("--name", help="What to call the server. With --config: probe only this one.")
+@click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Probe every server in a client's config.",
+)
+@target_options
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.toml",
+    help="Save a snapshot too.",
+)
+@json_option
+@tokenizer_option
+@folder_option
+def probe(
+    name: str | None,
+    config: Path | None,
+    timeout: float,
+    output: Path | None,
+    as_json: bool,
+    tokenizer: str | None,
+    folder: Path,
+    **server: Any,
+) -> None:
+    """Price a server's menu with no agent. No tool is called.
+
+    \b
+    mcpwatch probe -- COMMAND...    a stdio server
+    mcpwatch probe URL              a remote server
+    mcpwatch probe --config FILE    every server that a client has
+
+    The recording is kept as the latest session, so `mcpwatch check` can judge it next.
+    """
+    target = given_target(**server)
+    if bool(target) == bool(config):
+        raise click.UsageError("Give one thing to probe: a command after --, a URL, or --config FILE.")
+    from mcpwatch.experiment.probe import Probe
+
+    treat_termination_as_ctrl_c()
+    probing = Probe(open_library(folder, tokenizer), timeout)
+    failures = []
+    if target:
+        probing.record(target, name)
+    elif config:
+        failures = _probe_config(probing, config, name)
+    if probing.answered:
+        sessions = probing.sessions()
+        print_report(sessions, as_json)
+        if output and not failures:
+            from mcpwatch.analysis.figures import figures_of
+            from mcpwatch.compare.runs import run_of
+            from mcpwatch.snapshots.snapshot import write_snapshot
+
+            write_snapshot(output, [run_of(figures_of(session)) for session in sessions])
+    if failures:
+        raise UserError("\n".join(failures + ["No snapshot was saved."] * bool(output)))
+
+
+def _probe_config(probing: "Probe", config: Path, only: str | None) -> list[str]:
+    """One at a time, so that the start-up times are each server's own. Returns what went wrong."""
+    from mcpwatch.experiment.probe import configured_target, servers_in
+    from mcpwatch.words import one_line
+
+    failures = []
+    for server in servers_in(config, only):
+        click.echo(f"Probing {one_line(server.name)}…", err=True)
+        try:
+            probing.record(configured_target(server), server.name)
+        except UserError as error:
+            failures.append(f"{one_line(server.name)}: {error}")
+    return failures

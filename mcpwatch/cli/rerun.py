@@ -1,0 +1,109 @@
+"""mcpwatch rerun"""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option
+from mcpwatch.cli.signals import treat_termination_as_ctrl_c
+from mcpwatch.cli.targets import given_target, target_options
+from mcpwatch.errors import UserError
+from mcpwatch.settings.folders import data_folder
+
+if TYPE_CHECKING:
+    from mcpwatch.experiment.teed import Target
+    from mcpwatch.experiment.workload import Workload
+
+
+@click.command()
+@click.argument("path", type=click.Path())
+@click.option(
+    "--server", "server_name", metavar="NAME", help="Whose calls to send, if the session has several."
+)
+@click.option(
+    "--allow",
+    metavar="TOOL",
+    multiple=True,
+    help="Call this tool although it is not marked read-only. Takes a glob; may be repeated.",
+)
+@click.option("--arm", default="rerun", help="What to call the new arm. Default: rerun.")
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 1000),
+    default=1,
+    metavar="N",
+    help="Overlap up to N read-only calls. Default: 1, in order.",
+)
+@click.option(
+    "--repeat", type=click.IntRange(1, 100_000), default=1, metavar="N", help="Send the calls N times."
+)
+@target_options
+@json_option
+@tokenizer_option
+@folder_option
+def rerun(
+    path: str,
+    server_name: str | None,
+    allow: tuple[str, ...],
+    arm: str,
+    concurrency: int,
+    repeat: int,
+    timeout: float,
+    as_json: bool,
+    tokenizer: str | None,
+    folder: Path,
+    **server: Any,
+) -> None:
+    """Send a session's tool calls to another server, and record that as a new arm.
+
+    It shows what the same workload would cost there, with no model. Only tools that the server marks
+    read-only are called, unless --allow names others. With no COMMAND or URL, the recorded one is shown,
+    and used if you agree.
+    """
+    import anyio
+    import msgspec
+
+    from mcpwatch.experiment import rerun as rerunning
+    from mcpwatch.experiment.rerun_figures import rerun_figures
+    from mcpwatch.experiment.workload import workload_of
+    from mcpwatch.outputs.rerun_tables import rerun_tables
+    from mcpwatch.outputs.terminal import console
+
+    target = given_target(**server)
+    library = open_library(folder, tokenizer)
+    workload = workload_of(library, library.session(path), server_name)
+    target = target or _confirmed_target(workload)
+    treat_termination_as_ctrl_c()
+    allowed = [name.strip() for names in allow for name in names.split(",")]
+    options = rerunning.Options(arm or "rerun", allowed, concurrency, repeat, timeout)
+    figures = rerun_figures(anyio.run(rerunning.rerun, library, workload, target, options))
+    if as_json:
+        click.echo(msgspec.json.encode(figures))
+    else:
+        console().print(*rerun_tables(figures), sep="\n")
+        if figures.calls:
+            arms = [f"original={path}", f"{figures.arm}={figures.after.session}"]
+            where = [] if folder == Path(data_folder()) else ["--dir", str(folder)]
+            click.echo(f"Side by side: {shlex.join(['mcpwatch', 'replay', *arms, *where])}")
+    if figures.stopped:
+        raise UserError(figures.stopped)
+    if not figures.calls:
+        skipped = any(each.reason == rerunning.WRITES for each in figures.left_out)
+        raise UserError("No call was sent." + " Name the tools that are safe to call with --allow." * skipped)
+
+
+def _confirmed_target(workload: "Workload") -> "Target":
+    """There is no --yes: a recording can come from anyone."""
+    from mcpwatch.experiment.teed import describe
+    from mcpwatch.experiment.workload import recorded_target
+
+    target = recorded_target(workload.session, workload.server)
+    click.echo(f"The recording names this server:\n  {describe(target)}", err=True)
+    try:
+        if click.confirm("Send the calls to it?", err=True):
+            return target
+    except click.Abort:
+        click.echo(err=True)
+    raise UserError("Nothing was run. To choose a server yourself, give its command after --, or --url.")

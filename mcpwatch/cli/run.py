@@ -1,0 +1,131 @@
+"""mcpwatch run"""
+
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mcpwatch.cli.dialogue import confirm
+from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option, yes_option
+from mcpwatch.cli.signals import treat_termination_as_ctrl_c
+from mcpwatch.errors import UserError
+from mcpwatch.words import counted
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from mcpwatch.experiment.caps import Cap
+    from mcpwatch.experiment.plan import Cell
+    from mcpwatch.experiment.runner import Runner
+
+INTERRUPTED_STATUS = 130
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), metavar="EXPERIMENT.toml")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The results folder. Default: NAME-results, beside the file.",
+)
+@click.option(
+    "--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Cells to run at once. Default: 1."
+)
+@click.option(
+    "--max-cost",
+    type=click.FloatRange(0, min_open=True),
+    metavar="DOLLARS",
+    help="Start no cell that could take the reported cost over this.",
+)
+@click.option(
+    "--max-tokens", type=click.IntRange(1), metavar="N", help="The same, for agents that report no cost."
+)
+@click.option("--dry-run", is_flag=True, help="Check the file and show the plan, and run nothing.")
+@yes_option
+@json_option
+@tokenizer_option
+@folder_option
+def run(
+    file: Path,
+    output: Path | None,
+    jobs: int,
+    max_cost: float | None,
+    max_tokens: int | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+    tokenizer: str | None,
+    folder: Path,
+) -> None:
+    """Run an experiment: every task in every arm, several times. Then compare the arms.
+
+    Each cell gets a fresh workspace and fresh agent settings. Run the same command again to resume.
+    """
+    from mcpwatch.experiment.caps import caps_of
+    from mcpwatch.experiment.plan_file import read_experiment
+    from mcpwatch.experiment.preflight import check_commands
+    from mcpwatch.experiment.results import Results
+    from mcpwatch.experiment.runner import Runner
+    from mcpwatch.outputs.experiment_progress import plan_lines
+    from mcpwatch.outputs.terminal import console
+
+    experiment = read_experiment(file)
+    check_commands(experiment)
+    caps = caps_of(experiment, max_cost, max_tokens)
+    results = Results(Path(os.path.abspath(output or file.with_name(f"{file.stem}-results"))))
+    runner = Runner(experiment, results, open_library(folder, tokenizer))
+    terminal = console(stderr=as_json)
+    terminal.print(*plan_lines(runner), sep="\n")
+    if dry_run:
+        return
+    question = f"Run {counted(len(runner.waiting), 'cell')}? A real agent costs money."
+    if runner.waiting and not yes and not confirm(question, err=as_json):
+        raise UserError("Nothing was run.")
+    treat_termination_as_ctrl_c()
+    try:
+        _run_showing_progress(runner, jobs, caps, terminal)
+    except KeyboardInterrupt:
+        click.echo(f"Interrupted. {_how_to_resume(runner)}", err=True)
+        raise SystemExit(INTERRUPTED_STATUS) from None
+    if runner.complete:
+        _compare(runner, as_json)
+        terminal.print(f"\nSee it again: {_command('compare', results.runs_csv)}", soft_wrap=True)
+    if runner.waiting:
+        raise UserError(f"{runner.stopped or ''} {_how_to_resume(runner)}".strip())
+
+
+def _run_showing_progress(runner: "Runner", jobs: int, caps: "list[Cap]", terminal: "Console") -> None:
+    from rich.live import Live
+
+    from mcpwatch.outputs.experiment_progress import cell_line, progress_table
+
+    def show(cell: "Cell") -> None:
+        if record := runner.complete.get(cell) or runner.partial.get(cell):
+            terminal.print(cell_line(runner, cell, record), soft_wrap=True)
+        live.update(progress_table(runner), refresh=True)
+
+    if runner.waiting:
+        terminal.print(f"Watch it live: {_command('watch', runner.results.folder)}\n", soft_wrap=True)
+    with Live(progress_table(runner), console=terminal, auto_refresh=False) as live:
+        runner.run(jobs, caps, show)
+    terminal.print("" if terminal.is_terminal else "\n")
+
+
+def _compare(runner: "Runner", as_json: bool) -> None:
+    from mcpwatch.cli.compare import print_comparison
+    from mcpwatch.library.arms import load_arms
+
+    print_comparison(load_arms(runner.library, [str(runner.results.runs_csv)]), as_json)
+
+
+def _command(name: str, path: Path) -> str:
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return shlex.join(["mcpwatch", name, str(shown)])
+
+
+def _how_to_resume(runner: "Runner") -> str:
+    left = counted(len(runner.waiting), "cell is", "cells are")
+    return f"{left} not complete, and not counted. Run the same command again to resume."

@@ -1,0 +1,60 @@
+"""A fresh home for an agent, with nothing of the user's in it but the sign-in."""
+
+import os
+import site
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mcpwatch.experiment.presets import Preset
+from mcpwatch.settings.files import write_atomically
+
+HOME_VARIABLES = ("HOME", "USERPROFILE")
+# Each of these would lead an agent out of its home, to the user's own settings or conversation.
+LEADS_OUT = (
+    *(
+        "XDG_CONFIG_HOME",
+        "XDG_DATA_HOME",
+        "XDG_STATE_HOME",
+        "CLAUDE_CONFIG_DIR",
+        "CODEX_HOME",
+        "GEMINI_CLI_HOME",
+    ),
+    *("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT", "CLAUDE_CODE_ENTRYPOINT"),
+)
+# Where cloud providers and macOS keep a sign-in.
+PROVIDER_FOLDERS = (".aws", ".azure", ".config/gcloud", "Library/Keychains")
+
+
+def agent_environment(home: Path) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if name not in LEADS_OUT}
+    # Python would otherwise lose the packages of `pip install --user`.
+    return env | dict.fromkeys(HOME_VARIABLES, str(home)) | {"PYTHONUSERBASE": site.getuserbase()}
+
+
+def server_environment() -> dict[str, str]:
+    """Servers keep the user's own home, where their package caches and their sign-ins are."""
+    names = (*HOME_VARIABLES, *(name for name in LEADS_OUT if name.startswith("XDG_")))
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def lent_paths(preset: Preset, keep: list[str]) -> dict[str, Path]:
+    """What an agent may use of the user's home, by its place in a home."""
+    paths = {name: Path.home() / name for name in (*PROVIDER_FOLDERS, *keep)} | preset.sign_in_links()
+    return {name: path.absolute() for name, path in paths.items() if path.exists()}
+
+
+@contextmanager
+def lending(paths: dict[str, Path], home: Path) -> Iterator[None]:
+    """Links, not copies: a sign-in that the agent renews must stay valid for the user."""
+    for name, path in sorted(paths.items()):
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        if not (home / name).exists():  # it may lie within a folder that is lent
+            (home / name).symlink_to(path)
+    try:
+        yield
+    finally:
+        for name, path in paths.items():
+            renewed = home / name  # an agent that replaces the file leaves no link
+            if renewed.is_file() and path.is_file() and renewed.stat().st_mtime > path.stat().st_mtime:
+                write_atomically(path, renewed.read_bytes())

@@ -1,0 +1,69 @@
+"""An experiment: every task, in every arm, several times."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mcpwatch.experiment.teed import Target
+
+
+@dataclass(frozen=True)
+class Agent:
+    """An agent as one arm runs it. Texts still hold their placeholders and variables."""
+
+    preset: str | None
+    command: list[str]  # with a preset, only the program
+    model: str | None
+    env: dict[str, str] = field(default_factory=dict)
+    args: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    servers: dict[str, Target] = field(default_factory=dict)
+    keep: list[str] = field(default_factory=list)  # paths in the user's home that the agent may use
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    prompt: str
+    fixture: Path | None  # a folder to copy; with `commit`, a git repository
+    commit: str | None
+    scorer: str | list[str] | None  # a string is for the shell
+    timeout: float
+
+
+class Cell(NamedTuple):
+    arm: str
+    task: str
+    run: int
+
+    def __str__(self) -> str:
+        return f"{self.arm} · {self.task} · run {self.run}"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    path: Path
+    description: str | None
+    runs: int
+    arms: dict[str, Agent]
+    tasks: dict[str, Task]
+
+    @property
+    def cells(self) -> list[Cell]:
+        """In the order of running. The arms take turns, and turns at going first, so drift favours none."""
+        arms = list(self.arms)
+        return [
+            Cell(arms[(run + number + place) % len(arms)], task, run + 1)
+            for run in range(self.runs)
+            for number, task in enumerate(self.tasks)
+            for place in range(len(arms))
+        ]
+
+
+def merged(base: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
+    """Tables are merged key by key; otherwise `extra` wins."""
+    result = dict(base)
+    for key, value in extra.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both_tables else value
+    return result

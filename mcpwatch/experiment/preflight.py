@@ -1,0 +1,55 @@
+"""Find what would make cells fail, before any money is spent."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from mcpwatch.clients.configs import Local
+from mcpwatch.errors import UserError
+from mcpwatch.experiment.placeholders import filled, fixed_values
+from mcpwatch.experiment.plan import Experiment, Task
+
+
+def check_commands(experiment: Experiment) -> None:
+    tasks = list(experiment.tasks.values())
+    try:
+        for arm, agent in experiment.arms.items():
+            path = filled(agent.env, fixed_values(experiment.path), variables=True).get("PATH")
+            _check(experiment, agent.command, "agent.command", tasks, path)
+            for name, server in agent.servers.items():
+                if isinstance(server, Local):
+                    _check(experiment, server.command, f"arms.{arm}.servers.{name}.command", tasks, path)
+        for task in tasks:
+            if task.scorer:
+                # Whether a scorer's program exists shows when it runs: the agent may have to build it.
+                words = shlex.split(task.scorer) if isinstance(task.scorer, str) else task.scorer
+                _check_files(experiment, words, f"tasks.{task.name}.scorer", [task])
+    except ValueError as error:
+        raise UserError(f"{experiment.path.name}: {error}.") from error
+
+
+def _check(experiment: Experiment, words: list[str], where: str, tasks: list[Task], path: str | None) -> None:
+    _check_files(experiment, words, where, tasks)
+    program = filled(words[0], fixed_values(experiment.path))
+    depends_on_cell = "{" in program or (os.sep in program and not os.path.isabs(program))
+    if not depends_on_cell and not shutil.which(program, path=path):
+        raise ValueError(f"{where} starts {program}, which is not installed or cannot be run")
+
+
+def _check_files(experiment: Experiment, words: list[str], where: str, tasks: Iterable[Task]) -> None:
+    """An interpreter that cannot find its script exits like a scorer that says "fail"."""
+    here = experiment.path.parent
+    for word in words[:2]:
+        if word.startswith("{here}/") and "{" not in word[1:]:
+            if not os.path.exists(path := filled(word.rstrip(";"), fixed_values(experiment.path))):
+                raise ValueError(f"{where} names {path}, which does not exist")
+        elif (
+            not os.path.isabs(word) and os.path.isfile(here / word) and not _may_be_in_workspace(word, tasks)
+        ):
+            raise ValueError(f"{where} runs in a fresh workspace, so write {{here}}/{Path(word)} for {word}")
+
+
+def _may_be_in_workspace(name: str, tasks: Iterable[Task]) -> bool:
+    return any(task.commit or (task.fixture and (task.fixture / name).exists()) for task in tasks)

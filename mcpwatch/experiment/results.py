@@ -1,0 +1,109 @@
+"""An experiment's results folder: ARM/TASK/run-N for each cell, and runs.csv for those that are complete."""
+
+import csv
+import io
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import tomli_w
+from msgspec import Struct
+
+from mcpwatch.errors import UserError
+from mcpwatch.experiment.plan import Cell
+from mcpwatch.library.runs_csv import COLUMNS
+from mcpwatch.recording import format, liveness
+from mcpwatch.settings.files import read_toml, write_atomically
+from mcpwatch.settings.folders import make_private_folder
+
+FORMAT_VERSION = 1
+RECORD = "cell.toml"
+LOCK = ".mcpwatch-experiment"
+PARTIAL = ".partial"
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    """What became of one attempt at a cell. It is written last, so a cell that has none was cut short."""
+
+    format: int
+    arm: str
+    task: str
+    run: int
+    state: Literal["complete", "partial"]
+    verdict: Literal["pass", "fail"] | None = None
+    note: str | None = None  # why it is partial, or has no verdict
+    seconds: float | None = None
+    tokens: int | None = None  # the provider's, or else MCP tokens
+    cost: float | None = None
+    definition: str = ""  # a digest of the agent, the arm and the task
+    versions: dict[str, Any] = {}
+    commands: dict[str, Any] = {}
+
+
+class Results:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.runs_csv = folder / "runs.csv"
+        if folder.is_dir() and any(folder.iterdir()) and not (folder / LOCK).exists():
+            raise UserError(f"{folder} holds other files. Choose a new folder for the results with -o.")
+
+    def folder_of(self, cell: Cell) -> Path:
+        return self.folder / cell.arm / cell.task / f"run-{cell.run}"
+
+    def complete(self, cells: list[Cell]) -> dict[Cell, Record]:
+        paths = {cell: self.folder_of(cell) / RECORD for cell in cells}
+        records = {cell: _read(path) for cell, path in paths.items() if path.exists()}
+        return {cell: record for cell, record in records.items() if record.state == "complete"}
+
+    def attempts(self) -> list[Record]:
+        """Everything that was paid for, partial cells included."""
+        return [_read(path) for path in sorted(self.folder.glob(f"*/*/run-*/{RECORD}"))]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        make_private_folder(self.folder)
+        with open(self.folder / LOCK, "ab") as lock:
+            try:
+                liveness.hold(lock.fileno())
+            except (BlockingIOError, PermissionError) as error:
+                raise UserError(f"Another mcpwatch is running this experiment in {self.folder}.") from error
+            yield
+
+    def save(self, record: Record) -> None:
+        cell = Cell(record.arm, record.task, record.run)
+        write_atomically(self.folder_of(cell) / RECORD, tomli_w.dumps(msgspec.to_builtins(record)).encode())
+        if record.state == "partial":
+            self.set_aside(cell)
+
+    def set_aside(self, cell: Cell) -> None:
+        """Keep a partial cell for people to read, under names that no search for sessions picks up."""
+        folder = self.folder_of(cell)
+        for path in list(folder.rglob("*")):
+            if path.suffix in (format.SUFFIX, ".jsonl"):
+                path.rename(f"{path}{PARTIAL}")
+        names = (f"{folder}{PARTIAL}-{number}" for number in itertools.count(1))
+        folder.rename(next(name for name in names if not os.path.exists(name)))
+
+    def list_runs(self, arms: list[str], complete: dict[Cell, Record]) -> None:
+        """The baseline comes first."""
+        text = io.StringIO()
+        rows = csv.writer(text, lineterminator="\n")
+        rows.writerow(COLUMNS)
+        for cell in sorted(complete, key=lambda cell: (arms.index(cell.arm), cell)):
+            path = self.folder_of(cell).relative_to(self.folder).as_posix()
+            rows.writerow([path, *cell, complete[cell].verdict or ""])
+        write_atomically(self.runs_csv, text.getvalue().encode())
+
+
+def _read(path: Path) -> Record:
+    table = read_toml(path)
+    if isinstance(version := table.get("format"), int) and version > FORMAT_VERSION:
+        raise UserError(f"{path} is in format {version}. Upgrade mcpwatch to read it.")
+    try:
+        return msgspec.convert(table, Record)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path} is damaged: {error}. Delete its folder to run that cell again.") from error

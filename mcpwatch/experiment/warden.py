@@ -1,0 +1,60 @@
+"""Run a command, and leave none of its processes behind: python -m mcpwatch.experiment.warden COMMAND...
+
+They are ended when the command exits, or when this process's stdin closes, as it does however mcpwatch dies.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+NOT_STARTED = 127
+SECONDS_TO_FINISH = 1.0  # for the servers of an agent that has exited
+SECONDS_TO_OBEY = 2.0
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(command: list[str]) -> int:
+    if sys.platform == "linux":  # orphans become this process's children, so none can slip away
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    except OSError as error:
+        print(f"mcpwatch: cannot start {command[0]}: {error.strerror}", file=sys.stderr)
+        return NOT_STARTED
+    is_over = threading.Event()
+    signal.signal(signal.SIGTERM, lambda _number, _frame: is_over.set())
+
+    def end_after(wait: Callable[[], object]) -> None:
+        wait()
+        is_over.set()
+
+    for wait in (child.wait, lambda: os.read(0, 1)):
+        threading.Thread(target=end_after, args=[wait], daemon=True).start()
+    import psutil  # while the command runs
+
+    is_over.wait()
+    status = child.returncode
+    warden = psutil.Process()
+    family = warden.children(recursive=True)
+    if status is not None:
+        _, family = psutil.wait_procs(family, SECONDS_TO_FINISH)
+    for end in (psutil.Process.terminate, psutil.Process.kill, psutil.Process.kill):
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                end(process)
+        _, alive = psutil.wait_procs(family, SECONDS_TO_OBEY)
+        family = list({*alive, *warden.children(recursive=True)})
+    if sys.platform not in ("linux", "win32"):  # here an orphan can be found only by its group
+        with contextlib.suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+    status = -signal.SIGTERM if status is None else status
+    return status if status >= 0 else 128 - status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,92 @@
+"""The calls of a recorded session that can be sent again, and the server that they first went to."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mcpwatch.analysis.calls import Call, Outcome
+from mcpwatch.analysis.session import Session
+from mcpwatch.clients.configs import Local, Remote
+from mcpwatch.errors import UserError
+from mcpwatch.experiment.teed import Target
+from mcpwatch.library.catalog import Bundle
+from mcpwatch.library.files import RecordingFile, identify
+from mcpwatch.library.library import Library
+from mcpwatch.library.payloads import Payloads
+from mcpwatch.recording.redact import REDACTED
+from mcpwatch.words import one_line
+
+
+@dataclass
+class Request:
+    call: Call  # as the session has it
+    before: Call  # as its answer is compared: see `_as_the_wire_tells`
+    arguments: dict[str, Any]
+
+
+@dataclass
+class Workload:
+    session: Session
+    server: str
+    requests: list[Request]
+    left_out: Counter[tuple[str, str]]  # calls by tool and reason
+
+
+def workload_of(library: Library, session: Session, server: str | None, only: Call | None = None) -> Workload:
+    """One server's calls. `server` may be left out when the session called only one."""
+    called = list(dict.fromkeys(call.server for call in session.calls))
+    if not called:
+        raise UserError(f"Session {session.id} has no tool calls to send.")
+    if server not in called and (server or len(called) > 1):
+        names = one_line(", ".join(called))
+        raise UserError(
+            f"Session {session.id} called {names}. Choose whose calls to send with --server NAME."
+        )
+    server = server or called[0]
+    workload = Workload(session, server, [], Counter())
+    payloads, on_wire = Payloads(session), _as_the_wire_tells(library, session)
+    for call in [only] if only else session.calls:
+        if call.server != server:
+            continue
+        arguments = payloads.arguments(call)
+        if call.on_wire is False or not isinstance(arguments, dict):
+            workload.left_out[call.tool, "never reached the server as a valid call"] += 1
+        elif not (only or was_answered(call)):
+            workload.left_out[call.tool, "had no answer to compare with"] += 1
+        else:
+            workload.requests.append(Request(call, on_wire.get(_place(session, call), call), arguments))
+    return workload
+
+
+def was_answered(call: Call) -> bool:
+    return call.outcome is not Outcome.CANCELLED and call.result is not None and call.result.offset >= 0
+
+
+def _place(session: Session, call: Call) -> tuple[str, int, int]:
+    return session.files[call.source].path, call.offset, call.item
+
+
+def _as_the_wire_tells(library: Library, session: Session) -> dict[tuple[str, int, int], Call]:
+    """A rerun has no transcript, so the original is counted without its own too, where it can be."""
+    files = [file for path in session.sources if isinstance(file := identify(Path(path)), RecordingFile)]
+    if not (files and session.has_transcript):
+        return {}
+    feed = library.feed(Bundle(session.id, files, []))
+    feed.finish()
+    feed.close()
+    return {_place(each, call): call for each in feed.sessions for call in each.calls}
+
+
+def recorded_target(session: Session, server: str) -> Target:
+    """Where this server's calls went. Show it to the user, and ask, before using it."""
+    found = next((each for each in session.servers if each.name == server), None)
+    if found is None or not (found.command or found.url):
+        raise UserError(f"The session does not say how to start {one_line(server)}. Give its command or URL.")
+    if any(REDACTED in word for word in found.command or [found.url or ""]):
+        raise UserError(
+            f"A secret was left out of how {one_line(server)} was reached, so give its command or URL yourself."
+        )
+    if not found.command:
+        return Remote(found.url or "", {}, False)
+    return Local(found.command, {}, session.cwd if session.cwd and Path(session.cwd).is_dir() else None)

@@ -1,0 +1,110 @@
+"""An experiment in the terminal: what it will run, and how far it has come."""
+
+import shlex
+from collections.abc import Iterator
+from statistics import mean
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from mcpwatch.clients.configs import Remote
+from mcpwatch.experiment.plan import Cell
+from mcpwatch.experiment.results import Record
+from mcpwatch.experiment.runner import Runner
+from mcpwatch.experiment.teed import Target
+from mcpwatch.outputs.terminal import table
+from mcpwatch.outputs.text import UNKNOWN, duration, money, number
+from mcpwatch.recording.redact import redact_command, redact_url
+from mcpwatch.words import counted, one_line
+
+MARKS = {"pass": ("✓", "green"), "fail": ("✗", "red"), None: ("?", "yellow")}
+PARTIAL, RUNNING, WAITING = ("!", "yellow"), ("▸", "bold cyan"), ("·", "dim")
+LEGEND = "✓ pass  ✗ fail  ? no verdict  ! partial  ▸ running"
+
+
+def plan_lines(runner: Runner) -> Iterator[RenderableType]:
+    """The commands are shown, since the file may be someone else's."""
+    experiment = runner.experiment
+    sizes = [(len(experiment.arms), "arm"), (len(experiment.tasks), "task"), (experiment.runs, "run")]
+    product = " × ".join(counted(*size) for size in sizes)
+    yield Text(f"{product} = {counted(len(experiment.cells), 'cell')}", "bold")
+    if experiment.description:
+        yield one_line(experiment.description)
+    agent = next(iter(experiment.arms.values()))
+    rows = Table.grid(padding=(0, 2))
+    for overflow in ("ellipsis", "ellipsis", "fold"):
+        rows.add_column(overflow=overflow, no_wrap=overflow != "fold")
+    model = f", model {one_line(agent.model)}" if agent.model else ""
+    rows.add_row("Agent", agent.preset or "command", _command(agent.command) + model)
+    for index, (name, arm) in enumerate(experiment.arms.items()):
+        parts = [f"{server}: {_target(target)}" for server, target in arm.servers.items()] or ["no servers"]
+        extras = {"env": ", ".join(arm.env), "args": _command(arm.args), "settings": ", ".join(arm.settings)}
+        parts += [f"{label}: {one_line(text)}" for label, text in extras.items() if text]
+        rows.add_row("" if index else "Arms", name, "\n".join(parts))
+    for index, task in enumerate(experiment.tasks.values()):
+        scorer = one_line(task.scorer) if isinstance(task.scorer, str) else _command(task.scorer or [])
+        rows.add_row("" if index else "Tasks", task.name, f"scorer: {scorer or 'none, so no verdicts'}")
+    yield ""
+    yield rows
+    yield ""
+    done = f"; {counted(len(runner.complete), 'cell is', 'cells are')} complete already" * bool(
+        runner.complete
+    )
+    yield one_line(f"Results go to {runner.results.folder}{done}.")
+
+
+def _command(words: list[str]) -> str:
+    shown = (
+        word if "{" in word else hidden for word, hidden in zip(words, redact_command(words), strict=True)
+    )
+    return one_line(" ".join(shlex.quote(word) if " " in word else word for word in shown))
+
+
+def _target(target: Target) -> str:
+    return one_line(redact_url(target.url)) if isinstance(target, Remote) else _command(target.command)
+
+
+def cell_line(runner: Runner, cell: Cell, record: Record) -> Text:
+    mark, style = PARTIAL if record.state == "partial" else MARKS[record.verdict]
+    outcome = "partial" if record.state == "partial" else record.verdict or "no verdict"
+    facts = [duration(record.seconds)] * (record.seconds is not None)
+    facts += [f"{number(record.tokens)} tokens"] * (record.tokens is not None)
+    facts += [money(record.cost)] * (record.cost is not None)
+    total = len(runner.experiment.cells)
+    return Text.assemble(
+        (f"{len(runner.complete):>{len(str(total))}}/{total} ", "dim"),
+        (f"{mark} {outcome:<4}", style),
+        f"  {cell}  ",
+        (", ".join(facts), "dim"),
+        f"  {one_line(record.note)}" if record.note else "",
+    )
+
+
+def progress_table(runner: Runner) -> Table:
+    experiment = runner.experiment
+    grid = table("Arm", *experiment.tasks, "passed", "tokens a run", "spent", left=1 + len(experiment.tasks))
+    for arm in experiment.arms:
+        runs = range(1, experiment.runs + 1)
+        marks = [
+            Text.assemble(*(_mark(runner, Cell(arm, task, run)) for run in runs)) for task in experiment.tasks
+        ]
+        records = [record for cell, record in list(runner.complete.items()) if cell.arm == arm]
+        verdicts = [record.verdict for record in records if record.verdict]
+        tokens = [record.tokens for record in records if record.tokens is not None]
+        costs = [each.cost for each in runner.attempts if each.arm == arm and each.cost is not None]
+        grid.add_row(
+            arm,
+            *marks,
+            f"{verdicts.count('pass')} of {len(verdicts)}" if verdicts else UNKNOWN,
+            number(mean(tokens) if tokens else None),
+            money(sum(costs) if costs else None),
+        )
+    grid.caption, grid.caption_justify = LEGEND, "left"
+    return grid
+
+
+def _mark(runner: Runner, cell: Cell) -> tuple[str, str]:
+    if cell in runner.complete:
+        return MARKS[runner.complete[cell].verdict]
+    return RUNNING if cell in runner.running else PARTIAL if cell in runner.partial else WAITING
