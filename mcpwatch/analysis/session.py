@@ -151,6 +151,7 @@ class Fault(Struct):
 class Source(Struct):
     path: str
     client: str | None = None  # the client whose transcript this is; None for a recording
+    server: str = ""  # the server that a recording is of
 
 
 class Labels(Struct):
@@ -188,6 +189,7 @@ class Session(Struct):
     totals: Totals | None = None
     faults: list[Fault] = []
     unreadable_lines: int = 0
+    break_even_searches: float | None = None  # of a copy repriced with deferred loading
     stamps: list[int] = []  # per block of calls, a number that changes whenever the block does
 
     @property

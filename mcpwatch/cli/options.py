@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcpwatch.findings.setups import SETUPS
 from mcpwatch.settings.folders import data_folder
 
 if TYPE_CHECKING:
@@ -25,6 +26,14 @@ tokenizer_option = click.option(
     "--tokenizer",
     type=click.Choice(["o200k_base", "cl100k_base", "claude"], case_sensitive=False),
     help="Count tokens with this. Default: the config's, or o200k_base.",
+)
+what_if_option = click.option(
+    "--what-if",
+    "what_ifs",
+    multiple=True,
+    type=click.Choice(list(SETUPS), case_sensitive=False),
+    metavar="NAME",
+    help=f"Add the first arm repriced under this setup; repeatable. One of {', '.join(SETUPS)}.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")

@@ -31,6 +31,10 @@ def definition(name: str, description: Any, schema: Any) -> Json:
     return {"name": name, "description": description or "", "input_schema": schema}
 
 
+def full_name(server: str, tool: str) -> str:
+    return f"{MCP_PREFIX}{server}__{tool}"
+
+
 def split_name(name: str) -> tuple[str, str] | None:
     """The server and the tool in `mcp__SERVER__TOOL`, or None for a built-in tool."""
     if not name.startswith(MCP_PREFIX):

@@ -10,6 +10,7 @@ from mcpwatch.analysis.figures import ToolKey
 from mcpwatch.analysis.menu_figures import menu_figures
 from mcpwatch.analysis.tally import END
 from mcpwatch.clients.claude_code.menu import FIRST_DEFERRING_VERSION
+from mcpwatch.clients.fields import full_name
 from mcpwatch.findings.evidence import Evidence, Seen, Setting, ids, refs, retained
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
 from mcpwatch.words import counted
@@ -93,7 +94,7 @@ def _deferrable(evidence: Evidence, keys: dict[Seen, list[ToolKey]]) -> Claims:
         if (size := seen.carried.get(key)) and key not in seen.calls_by_tool
     ]
     distinct = list({key for _, key, _ in idle})
-    lines = evidence.count_tokens([f"mcp__{server}__{tool}\n" for server, tool in distinct])
+    lines = evidence.count_tokens([full_name(*key) + "\n" for key in distinct])
     names = dict(zip(distinct, lines, strict=True))
     return {(seen.index, key): max(0, size - names[key]) for seen, key, size in idle}
 

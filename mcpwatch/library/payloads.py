@@ -1,9 +1,12 @@
 """Fetch a call's arguments and result from the file that holds them."""
 
 import contextlib
+import sys
+import threading
 from pathlib import Path
 from typing import Any
 
+from mcpwatch.analysis.arguments import describe
 from mcpwatch.analysis.calls import Call, Result
 from mcpwatch.analysis.measures import MALFORMED, parse_json
 from mcpwatch.analysis.menus import listed_tools
@@ -11,7 +14,7 @@ from mcpwatch.analysis.replies import payload_of, shown_reply
 from mcpwatch.analysis.session import Listing, Place, Session
 from mcpwatch.analysis.transcript import BYTE_ORDER_MARK
 from mcpwatch.clients.base import Client
-from mcpwatch.clients.events import Json, Shown, ToolResult, ToolUse
+from mcpwatch.clients.events import Json, MenuShown, Shown, ToolResult, ToolUse
 from mcpwatch.clients.registry import client_of
 from mcpwatch.errors import UserError
 from mcpwatch.recording.reader import Record, Tail, line_at, parse_record
@@ -28,10 +31,16 @@ class _TranscriptPayloads:
     def __init__(self, path: str, client: Client) -> None:
         self.uses: dict[str | None, ToolUse] = {}
         self.results: dict[str | None, ToolResult] = {}
+        self.definitions: dict[tuple[str, str], Json] = {}
         self._tail = Tail(Path(path))
         self._reader = client.reader()
+        self._reading = threading.Lock()
 
     def read_past(self, offset: int) -> None:
+        with self._reading:
+            self._read_past(offset)
+
+    def _read_past(self, offset: int) -> None:
         while self._tail.offset <= offset and self._tail.has_more():
             _, lines = self._tail.read(1 << 20)
             for line in (*lines, self._tail.torn):
@@ -41,6 +50,8 @@ class _TranscriptPayloads:
                             self.uses.setdefault(event.id, event)
                         elif isinstance(event, ToolResult):
                             self.results[event.id] = event
+                        elif isinstance(event, MenuShown):
+                            self.definitions |= {key: each for key, each in event.definitions.items() if each}
         self._tail.close()
 
 
@@ -82,6 +93,13 @@ class Payloads:
             arguments = (request.get("params") or {}).get("arguments")
         return {} if arguments is None else arguments
 
+    def short_arguments(self, call: Call) -> str:
+        """Compact JSON with long values shortened. Empty, and no error, if the file is gone."""
+        if not call.arguments:
+            with contextlib.suppress(NotRetained, *MALFORMED):
+                call.arguments = describe(self.arguments(call))[1]
+        return call.arguments
+
     def reply(self, call: Call) -> Json | None:
         """What the server sent: an object with `result` or `error`."""
         sent = call.sent
@@ -108,6 +126,15 @@ class Payloads:
         """A listing's tools as the server listed them."""
         pages = (listed_tools(self.message(page)["result"]) for page in listing.pages)
         return list({name: tool for page in pages for name, tool in page.items()}.values())
+
+    def definitions(self) -> dict[tuple[str, str], Json]:
+        """The tools that the transcripts show in full, by the client's names for them."""
+        sources = [source for source in self._session.used if self._session.files[source].client]
+        return {
+            key: definition
+            for source in sources
+            for key, definition in self._transcript(source, sys.maxsize).definitions.items()
+        }
 
     def _told(self, call: Call, result: Result) -> Shown:
         event = self._transcript(result.source, result.offset).results.get(call.use_id)

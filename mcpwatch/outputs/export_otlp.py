@@ -22,6 +22,7 @@ BATCH = 512
 POLL_SECONDS = 1.0
 SETTLE_SECONDS = 2.0  # a transcript says what the model got a moment after the server has answered
 BUSY_SHARE = 0.1  # following reads changed sessions afresh, and takes no more of the time than this
+CAUSES = {"refused": "connection refused", "due to timeout": "it is down, out of reach or overloaded"}
 
 
 class CollectorDown(UserError):
@@ -80,7 +81,8 @@ class Sender:
         parts = urlsplit(self._url)
         target = parts.path + (f"?{parts.query}" if parts.query else "")
         said = said.replace(self._url, redact_url(self._url)).replace(target, redact_path(target))
-        cause = "connection refused" if "refused" in said.lower() else one_line(said)[:300].rstrip(".")
+        known = (words for sign, words in CAUSES.items() if sign in said.lower())
+        cause = next(known, one_line(said)[:300].rstrip("."))
         return (
             f"The collector at {redact_url(self._url)} did not take the spans ({cause}). "
             f"It has {counted(len(self._sent), 'span')} so far; the recordings are untouched."

@@ -10,7 +10,7 @@ from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
 from mcpwatch.clients.events import Json, MenuShown, Shown
-from mcpwatch.clients.fields import MCP_PREFIX, Openings, client_folder, definition, string
+from mcpwatch.clients.fields import Openings, client_folder, definition, full_name, string
 
 # All in characters.
 RESULT_LIMIT = 50_000
@@ -87,7 +87,7 @@ class ClaudeCode(Client):
         return ClaudeCodeReader()
 
     def _full_name(self, server: str, tool: Json) -> str:
-        return f"{MCP_PREFIX}{self.tool_name(server)}__{self.tool_name(tool['name'])}"
+        return full_name(self.tool_name(server), self.tool_name(tool["name"]))
 
 
 def _meta(tool: Json | None, key: str) -> Any:

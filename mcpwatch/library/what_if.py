@@ -1,0 +1,49 @@
+"""Reprice sessions and arms under the setups in `findings.setups`."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from mcpwatch.analysis.figures import ToolKey, figures_of
+from mcpwatch.analysis.session import Session
+from mcpwatch.compare.runs import Arm, run_of
+from mcpwatch.errors import UserError
+from mcpwatch.findings.evidence import Seen
+from mcpwatch.findings.reprice import reprice
+from mcpwatch.findings.setups import SETUPS
+from mcpwatch.library.arms import library_for, session_of
+from mcpwatch.library.library import Library
+from mcpwatch.library.payloads import Payloads
+
+
+def what_if(library: Library, session: Session, name: str, used: Collection[ToolKey] = ()) -> Session:
+    """A repriced copy. Its payloads are still the recorded ones. `used` are more tools for used-tools to keep."""
+    if name not in SETUPS:
+        raise UserError(f"There is no what-if called {name}; choose from {', '.join(SETUPS)}.")
+    return reprice(Seen(0, session, Payloads(session)), name, library.counter(session.model), used)
+
+
+def with_what_ifs(library: Library, arms: list[Arm], names: Sequence[str]) -> list[Arm]:
+    """The arms, and after them the first one repriced under each named setup."""
+    if not names:
+        return arms
+    baseline = arms[0]
+    library = library_for(baseline.runs, library)
+    sessions = []
+    for run in baseline.runs:
+        if (session := session_of(library, run)) is None:
+            raise UserError(
+                f"--what-if needs the files of {baseline.name}, and those of {run.id} are not retained."
+            )
+        sessions.append(session)
+    used = {(call.server, call.tool) for session in sessions for call in session.calls}
+    added = []
+    for name in dict.fromkeys(names):
+        title = f"what-if {name}" if any(arm.name == name for arm in arms) else name
+        runs = []
+        for run, session in zip(baseline.runs, sessions, strict=True):
+            copy = what_if(library, session, name, used)
+            copy.labels = replace(copy.labels, arm=title, task=run.task, run=run.run)
+            runs.append(replace(run_of(figures_of(copy)), state=run.state))
+        added.append(Arm(title, runs))
+    return [*arms, *added]
