@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option
+from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option, what_if_option
 
 if TYPE_CHECKING:
     from mcpwatch.compare.runs import Arm
@@ -39,6 +39,7 @@ outputs_option = click.option(
     "specs", nargs=-1, type=click.Path(), metavar="[ARM=PATH | PATH | RUNS.csv | SNAPSHOT.toml]..."
 )
 @click.option("--baseline", metavar="ARM", help="Compare the others with this arm. Default: the first.")
+@what_if_option
 @outputs_option
 @json_option
 @tokenizer_option
@@ -46,6 +47,7 @@ outputs_option = click.option(
 def compare(
     specs: tuple[str, ...],
     baseline: str | None,
+    what_ifs: tuple[str, ...],
     outputs: tuple[Path, ...],
     as_json: bool,
     tokenizer: str | None,
@@ -62,9 +64,11 @@ def compare(
       mcpwatch compare runs.csv -o report.html
     """
     from mcpwatch.library.arms import baseline_first, load_arms
+    from mcpwatch.library.what_if import with_what_ifs
 
-    arms = load_arms(open_library(folder, tokenizer), specs, tokenizer)
-    print_comparison(baseline_first(arms, baseline), as_json, outputs)
+    library = open_library(folder, tokenizer)
+    arms = baseline_first(load_arms(library, specs, tokenizer), baseline)
+    print_comparison(with_what_ifs(library, arms, what_ifs), as_json, outputs)
 
 
 def print_comparison(arms: "list[Arm]", as_json: bool, outputs: Sequence[Path] = ()) -> None:

@@ -11,6 +11,7 @@ from mcpwatch.analysis.figures import Figures
 from mcpwatch.analysis.session import Session, State
 from mcpwatch.analysis.summary import summarize
 from mcpwatch.clients.events import Usage
+from mcpwatch.compare.repeats import Depth, add_depths, depths_of
 from mcpwatch.errors import UserError
 
 # Runs are also read from snapshots, which people can edit.
@@ -117,6 +118,8 @@ class Run(Struct, kw_only=True):
     provenance: dict[str, str | None] = {}
     servers: list[ServerRow] = []
     tools: list[ToolRow] = []
+    repeat_depths: list[Depth] = []
+    break_even_searches: Amount | None = None  # of a run repriced with deferred loading
     session: Session | None = None  # None when read from a snapshot; see `library.arms.session_of`
 
     @property
@@ -168,6 +171,10 @@ class Arm:
     def is_counterfactual(self) -> bool:
         return any(run.counterfactual for run in self.runs)
 
+    @property
+    def repeat_depths(self) -> list[Depth]:
+        return add_depths(row for run in self.runs for row in run.repeat_depths)
+
 
 def run_of(figures: Figures) -> Run:
     """Figures from before the session's end make a partial run."""
@@ -182,6 +189,8 @@ def run_of(figures: Figures) -> Run:
     run.tools = [
         row if row.calls else ToolRow(row.server, row.tool, row.definition_tokens) for row in run.tools
     ]
+    run.repeat_depths = [] if run.counterfactual else depths_of(session.calls, figures.moment)
+    run.break_even_searches = session.break_even_searches
     run.session = session
     return run
 

@@ -42,6 +42,7 @@ class Totals:
     corrective_retries_per_run: float | None
     infrastructure_retries_per_run: float | None
     seconds_per_run: float | None
+    break_even_searches: float | None
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ def totals_of(runs: list[Run], accounting: Accounting) -> Totals:
     passed = sum(run.verdict == "pass" for run in judged) if judged else None
     first_time, intents = first_attempts(runs if decided else [])
     tokens = total(runs, accounting.tokens)
+    # A run that called nothing made no search to price.
+    break_even = [run.break_even_searches for run in runs if run.break_even_searches is not None]
     has_spread = tokens is not None and len(runs) > 1
     return Totals(
         runs=len(runs),
@@ -120,6 +123,7 @@ def totals_of(runs: list[Run], accounting: Accounting) -> Totals:
         first_attempt_success=ratio(first_time, intents),
         corrective_retries_per_run=mean(runs, lambda run: run.retries.corrective),
         infrastructure_retries_per_run=mean(runs, lambda run: run.retries.infrastructure),
+        break_even_searches=statistics.fmean(break_even) if break_even else None,
         seconds_per_run=mean(runs, lambda run: None if run.counterfactual else run.seconds),
     )
 

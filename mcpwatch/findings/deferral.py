@@ -104,7 +104,9 @@ def _size_of(seen: Seen, keys: list[ToolKey]) -> int:
 
 
 def _priced(evidence: Evidence, finding: Finding, keys: dict[Seen, list[ToolKey]]) -> Draft:
-    return Draft(finding, _deferrable(evidence, keys), any(seen.is_menu_estimated for seen in keys))
+    return Draft(
+        finding, _deferrable(evidence, keys), any(seen.is_menu_estimated for seen in keys), is_cause=True
+    )
 
 
 def _deferral_off(evidence: Evidence, sessions: list[Seen]) -> Draft:

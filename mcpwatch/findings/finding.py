@@ -1,6 +1,5 @@
 """A piece of advice with its price, and the ranking that keeps two of them from claiming the same tokens."""
 
-import heapq
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -31,7 +30,7 @@ class Finding:
     sessions: list[str]
     calls: list[CallRef] = field(default_factory=list)
     tokens: int | None = None  # at stake in the sessions read, less `shared`; None where not known
-    shared: int = 0  # also at stake, but counted by a finding that ranks higher
+    shared: int = 0  # also at stake, but counted by another finding
     provenance: Provenance | None = None
 
 
@@ -41,27 +40,21 @@ class Draft(NamedTuple):
     finding: Finding
     claims: Claims | None = None
     estimated: bool = False
+    is_cause: bool = False  # other findings may be its symptoms, so the tokens that they share are its own
 
 
 def ranked(drafts: list[Draft]) -> list[Finding]:
-    """Each next finding is the one that adds most to those before it, so their tokens can be summed."""
+    """Most tokens first. Shared tokens go to a cause, or else to the larger finding, so that all can be summed."""
     taken: Claims = {}
     findings = []
-    waiting = [(-sum(draft.claims.values()), index) for index, draft in enumerate(drafts) if draft.claims]
-    heapq.heapify(waiting)
-    while waiting:
-        _, index = heapq.heappop(waiting)
-        finding, estimated = drafts[index].finding, drafts[index].estimated
-        claims = drafts[index].claims or {}
+    priced = [(draft, draft.claims, sum(draft.claims.values())) for draft in drafts if draft.claims]
+    for draft, claims, whole in sorted(priced, key=lambda each: (not each[0].is_cause, -each[2])):
         more = {key: tokens for key, tokens in claims.items() if tokens > taken.get(key, 0)}
         added = sum(tokens - taken.get(key, 0) for key, tokens in more.items())
-        if waiting and added < -waiting[0][0]:
-            heapq.heappush(waiting, (-added, index))
-            continue
         taken |= more
-        provenance: Provenance = "estimated" if estimated else "computed"
-        shared = sum(claims.values()) - added
-        findings.append(replace(finding, tokens=added, shared=shared, provenance=provenance))
+        provenance: Provenance = "estimated" if draft.estimated else "computed"
+        findings.append(replace(draft.finding, tokens=added, shared=whole - added, provenance=provenance))
+    findings.sort(key=lambda finding: -(finding.tokens or 0))
     findings += [draft.finding for draft in drafts if not draft.claims]
     return [
         replace(each, title=one_line(each.title), evidence=one_line(each.evidence), fix=one_line(each.fix))

@@ -88,5 +88,5 @@ def rewrite_results(copy: Session, rewritten: Iterable[Rewritten], count_tokens:
             data = new.encode(errors="replace")
             tokens = (result.tokens or before) - before + after  # any images stay
             copy.calls[call.n].received = replace(
-                result, tokens=tokens, size=len(data), digest=digest_of(data), excerpt=""
+                result, tokens=tokens, size=len(data), digest=digest_of(data)
             )

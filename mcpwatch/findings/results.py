@@ -82,7 +82,7 @@ def _oversize(key: ToolKey, found: list[Sighting], sightings: list[Sighting]) ->
         ids(seen for seen, _ in found),
         refs(found),
     )
-    return Draft(finding, claims, any_estimated(found))
+    return Draft(finding, claims, any_estimated(found), is_cause=True)
 
 
 def _narrowing_arguments(key: ToolKey, last: Seen, sightings: list[Sighting]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from mcpwatch.analysis.arguments import describe
 from mcpwatch.analysis.calls import Call, Result
-from mcpwatch.analysis.measures import MALFORMED, parse_json
+from mcpwatch.analysis.measures import MALFORMED, parse_json, plain_name
 from mcpwatch.analysis.menus import listed_tools
 from mcpwatch.analysis.replies import payload_of, shown_reply
 from mcpwatch.analysis.session import Listing, Place, Session
@@ -62,10 +62,11 @@ class Payloads:
         self._session = session
         self._transcripts: dict[int, _TranscriptPayloads] = {}
 
-    def record(self, place: Place) -> Record:
+    def record(self, place: Place, most: int = -1) -> Record:
+        """With `most`, only that many bytes of the line are read."""
         path = self._session.files[place.source].path
         try:
-            return parse_record(line_at(path, place.offset))
+            return parse_record(line_at(path, place.offset, most))
         except (OSError, ValueError) as error:
             raise NotRetained(path) from error
 
@@ -125,7 +126,10 @@ class Payloads:
     def tools(self, listing: Listing) -> list[Json]:
         """A listing's tools as the server listed them."""
         pages = (listed_tools(self.message(page)["result"]) for page in listing.pages)
-        return list({name: tool for page in pages for name, tool in page.items()}.values())
+        kept = {tool.name for tool in listing.tools}  # a repriced listing may have fewer
+        return list(
+            {name: tool for page in pages for name, tool in page.items() if plain_name(name) in kept}.values()
+        )
 
     def definitions(self) -> dict[tuple[str, str], Json]:
         """The tools that the transcripts show in full, by the client's names for them."""

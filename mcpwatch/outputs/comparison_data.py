@@ -57,6 +57,14 @@ def _arm(arm: ArmResult) -> dict[str, Any]:
             for task, totals in arm.tasks.items()
         ],
         "tools": [{"tool": name, **asdict(tool)} for name, tool in sorted(arm.tools.items()) if tool.calls],
+        "repeat_depths": [
+            {
+                "depth": row.depth,
+                "intents": row.intents,
+                "first_attempt_success": row.first_time / row.intents,
+            }
+            for row in arm.repeat_depths
+        ],
     }
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mcpwatch.compare.comparison import ArmResult, Comparison
+from mcpwatch.compare.repeats import DEEPEST, Depth
 from mcpwatch.compare.runs import Run
 from mcpwatch.compare.totals import Totals, change, ratio
 from mcpwatch.compare.verdicts import p_words
@@ -62,6 +63,7 @@ class View:
     warnings: list[str]
     tasks: Sheet
     tools: Sheet
+    repeats: Sheet  # has no rows unless some call was repeated
     plot: Plot
     runs: Sheet  # traces the figures to their files
     failures: Sheet
@@ -83,6 +85,7 @@ def view_of(comparison: Comparison) -> View:
         warnings=warnings_of(comparison),
         tasks=_tasks(comparison),
         tools=_tools(comparison),
+        repeats=_repeats(comparison),
         plot=_plot(comparison),
         runs=_runs("Runs", every_run, comparison),
         failures=_runs("Failed or left out", failures, comparison),
@@ -159,6 +162,7 @@ def _arm_rows(comparison: Comparison) -> Iterator[Row]:
     yield from rows("Infrastructure retries per run", lambda t: t.infrastructure_retries_per_run, _decimal)
     yield from rows("Menu tokens in context", lambda t: t.menu_in_context, compared=True)
     yield from rows("Menu tokens offered", lambda t: t.menu_offered, compared=True, always=True)
+    yield from rows("Searches to break even", lambda t: t.break_even_searches, _decimal)
     yield from rows("MCP calls per run", lambda t: t.calls_per_run, _decimal)
     yield from rows("MCP argument tokens per run", lambda t: t.argument_tokens_per_run)
     yield from rows(
@@ -231,6 +235,30 @@ def _tools(comparison: Comparison) -> Sheet:
         [
             Row([one_line(name), *(cell for arm in arms for cell in cells(arm, name))], name)
             for name in sorted(spent, key=lambda name: (-spent[name], name))
+        ],
+    )
+
+
+def _repeats(comparison: Comparison) -> Sheet:
+    arms = [arm for arm in comparison.arms if not arm.is_counterfactual]
+    by_depth = [{row.depth: row for row in arm.repeat_depths} for arm in arms]
+    depths = sorted({depth for rows in by_depth for depth in rows})
+
+    def cells(row: Depth | None) -> list[str]:
+        return [percent(row.first_time / row.intents), number(row.intents)] if row else [UNKNOWN, "0"]
+
+    return Sheet(
+        "By repeat depth: first-attempt success",
+        ["Repeat", *(f"{one_line(arm.name)}\n{part}" for arm in arms for part in ("first", "intents"))],
+        [
+            Row(
+                [
+                    f"{depth}{'+' * (depth == DEEPEST)}",
+                    *(cell for rows in by_depth for cell in cells(rows.get(depth))),
+                ]
+            )
+            for depth in depths
+            if any(depths)
         ],
     )
 

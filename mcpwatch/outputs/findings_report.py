@@ -22,8 +22,8 @@ def stake(finding: Finding) -> str:
     if finding.tokens is None:
         return f"tokens: {UNKNOWN}"
     if finding.shared and not finding.tokens:
-        return f"{counted(finding.shared, 'token')}, {finding.provenance}, all counted above"
-    overlap = f", and {finding.shared:,} counted above" if finding.shared else ""
+        return f"{counted(finding.shared, 'token')}, {finding.provenance}, all counted in another finding"
+    overlap = f", and {finding.shared:,} counted in another finding" if finding.shared else ""
     return f"{counted(finding.tokens, 'token')}, {finding.provenance}{overlap}"
 
 

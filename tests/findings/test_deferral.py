@@ -205,7 +205,9 @@ def test_unused_tools_that_are_deferred_cost_nothing(found, chat, home, data):
 def test_overlapping_savings_are_counted_once(found, up_front):
     up_front(3, menu=[*MENU, tool("huge", 2000)])
     findings = found()
-    assert {each["kind"] for each in findings} == {"deferral-off", "unused-tools", "heavy-definition"}
-    assert [each["tokens"] > 0 for each in findings] == [True, False, False]
-    assert all(each["shared"] > 4000 for each in findings[1:])
-    assert 3 * 7000 < findings[0]["tokens"] < 3 * 8200
+    assert [each["kind"] for each in findings] == ["deferral-off", "unused-tools", "heavy-definition"]
+    cause, unused, heavy = findings
+    assert cause["shared"] == heavy["tokens"] == 0
+    assert 0 < unused["tokens"] < 3 * 20 * 15  # only the names, which deferral keeps
+    assert unused["shared"] == cause["tokens"]
+    assert 3 * 7000 < cause["tokens"] < 3 * 8200

@@ -1,0 +1,64 @@
+"""Findings over 1,000 sessions, and over one of 100,000 calls, against the time it takes to load them."""
+
+import random
+import subprocess
+import time
+
+from mcpwatch.library.advice import findings_of
+from mcpwatch.library.library import Library
+from tests.bench.harness import clean_home, medians, seconds, show
+from tests.support.command import MCPWATCH
+from tests.support.traffic import Traffic, prose, tool
+from tests.support.transcripts import ClaudeCodeChat
+
+SESSIONS, CALLS, LONG = 1_000, 30, 100_000
+MENU = [tool(f"t{number}", 150, outputSchema={"type": "object"}) for number in range(60)]
+
+
+def calls(count, chance):
+    """Failures with their retries, and repeats that are equal or nearly so."""
+    for _ in range(count):
+        name, key = f"t{chance.randrange(12)}", chance.randrange(4)
+        if chance.random() < (0.5 if name == "t0" else 0.05):
+            yield name, {"id": f"item{key}_"}, f"no such item {chance.random()}", True
+        yield name, {"id": f"item{key}"}, f"{prose(200, key)} at {chance.randrange(2)}", False
+
+
+def record(data, count, chance, **options):
+    traffic = Traffic(MENU, **options)
+    for call in calls(count, chance):
+        traffic.call(*call, structuredContent={"ok": True})
+    traffic.save(data)
+
+
+def command(*arguments):
+    return lambda: subprocess.run([MCPWATCH, *arguments], stdout=subprocess.DEVNULL, check=True)
+
+
+def main():
+    chance = random.Random(0)
+    with clean_home() as home:
+        for number in range(SESSIONS // 2):
+            record(home / ".mcpwatch", CALLS, chance, cwd=f"/recorded/{number % 20}")
+            chat = ClaudeCodeChat(f"chat{number:04}", f"/told/{number % 20}", time.time() - 90_000 + number)
+            chat.load("db", MENU)
+            for call in calls(CALLS, chance):
+                chat.call("db", *call)
+            chat.finish().save(home)
+        cold = seconds(command("findings"))
+        warm = medians(
+            {"findings": command("findings"), "sessions --all": command("sessions", "--all")}, rounds=3
+        )
+        show(f"{SESSIONS:,} sessions", {"cold": cold, **warm}, "s")
+    with clean_home() as home:
+        record(home / ".mcpwatch", LONG, chance)
+        library = Library()
+        sessions = library.sessions()
+        times = medians(
+            {"findings_of": lambda: findings_of(library, sessions), "load": library.sessions}, rounds=3
+        )
+        show(f"{len(sessions[0].calls):,} calls", times, "ms", 1000)
+
+
+if __name__ == "__main__":
+    main()
