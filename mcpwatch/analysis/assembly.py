@@ -126,7 +126,7 @@ class Assembly:
     ) -> None:
         calls = []
         for wire in self.wires:
-            name = names[wire.source]
+            name = self.files[wire.source].server = names[wire.source]
             for call in calls_since(wire, since):
                 call.server = name
                 calls.append(call)

@@ -38,7 +38,6 @@ class Result(Struct, gc=False, array_like=True):
     structured: bool = False  # it has structuredContent
     cut: bool = False
     estimated: bool = False  # by an image formula, or by what the client is known to do
-    excerpt: str = ""  # the start of a short or failed result; never cached
 
 
 class Link(Struct, frozen=True, gc=False, array_like=True):

@@ -35,6 +35,7 @@ class Conversation:
         self._in_context = InContext(measurer)
         self._first_uses: dict[tuple[str, str], Call] = {}
         self._links_retries = True
+        self._recorded_labels: dict[str, str] = {}
 
     def rewind(self, since: float, is_counterfactual: bool) -> None:
         """Forget the calls that started at `since` or later; they are about to be added again."""
@@ -95,7 +96,9 @@ class Conversation:
         session.used = [trace.source for trace in traces]
         session.unreadable_lines = sum(trace.unreadable_lines for trace in traces)
         labels = {key: value for wire in wires for key, value in wire.labels.items()}
-        session.labels = Labels(*(optional_name(labels.get(key)) for key in Labels.__struct_fields__))
+        if labels != self._recorded_labels:
+            self._recorded_labels = labels
+            session.labels = Labels(*(optional_name(labels.get(key)) for key in Labels.__struct_fields__))
         session.state = _state(wires, transcripts)
         session.timed = bool(wires) or all(transcript.timed for transcript in transcripts)
         self._describe_span(wires, transcripts, [connection for _, connection in served], is_alone)

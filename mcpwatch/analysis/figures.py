@@ -1,6 +1,7 @@
 """A session's figures at any moment. Every screen, report and gate reads these, so they cannot disagree."""
 
 from bisect import bisect_right
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,7 +9,7 @@ from mcpwatch.analysis.calls import Call, CallKind
 from mcpwatch.analysis.join import started_at
 from mcpwatch.analysis.menu_figures import MenuFigures, menu_figures
 from mcpwatch.analysis.session import BLOCK, Request, Session
-from mcpwatch.analysis.tally import END, Tally, merge, tally
+from mcpwatch.analysis.tally import END, Tally, first_attempt_mark, merge, tally
 from mcpwatch.clients.events import Usage
 
 ToolKey = tuple[str, str]  # server, tool
@@ -33,6 +34,19 @@ class _Block:
                 grouped.setdefault((call.server, call.tool), []).append(call)
         return grouped
 
+    @cached_property
+    def judged(self) -> Counter[ToolKey]:
+        return Counter(self._tools_marked(True, False))
+
+    @cached_property
+    def misses(self) -> Counter[ToolKey]:
+        return Counter(self._tools_marked(False))
+
+    def _tools_marked(self, *marks: bool) -> list[ToolKey]:
+        return [
+            (call.server, call.tool) for call in self.calls if first_attempt_mark(call, self.moment) in marks
+        ]
+
 
 class Ledger:
     """Remembers the tallies of the blocks of calls that have not changed."""
@@ -52,7 +66,7 @@ class Ledger:
             calls = self.session.calls[index * BLOCK : (index + 1) * BLOCK]
             settled_at = max(max(call.ended or call.started, call.retried_at or 0.0) for call in calls)
             block = self._blocks[index] = _Block(calls, END, stamp, settled_at)
-        return block if block.settled_at <= moment else _Block(block.calls, moment)
+        return block if block.settled_at <= moment else _Block(block.calls, moment, stamp)
 
     def tally_tool(self, key: ToolKey, runs: list[list[Call]], moment: float) -> Tally:
         """Only the runs that changed since this tool was last tallied are added up again."""
@@ -102,6 +116,28 @@ class Figures:
         return {
             key: self.ledger.tally_tool(key, runs, self.moment) for key, runs in self._runs_by_tool.items()
         }
+
+    @property
+    def block_stamps(self) -> list[object]:
+        """Per block, a value that changes when its calls or their links do."""
+        stamps = self.session.stamps
+        return [(stamps[index], block.total.calls) for index, block in enumerate(self._blocks)]
+
+    @property
+    def block_versions(self) -> list[object]:
+        """Per block, a value that also changes with the moment and with counts coming in."""
+        return [(block.stamp, block.moment, block.total.uncounted) for block in self._blocks]
+
+    @cached_property
+    def worst_tool(self) -> tuple[ToolKey, float] | None:
+        """The tool with the most failed first attempts, and its first-attempt success."""
+        misses: Counter[ToolKey] = Counter()
+        for block in self._blocks:
+            misses.update(block.misses)
+        if not misses:
+            return None
+        key, missed = misses.most_common(1)[0]
+        return key, 1 - missed / sum(block.judged[key] for block in self._blocks)
 
     @cached_property
     def called(self) -> set[ToolKey]:

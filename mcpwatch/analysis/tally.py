@@ -74,6 +74,10 @@ class Tally:
     def first_attempt_success(self) -> float | None:
         return self.first_time / self.intents if self.intents else None
 
+    @property
+    def largest(self) -> float | None:
+        return max((run[-1] for run in self.size_runs if run), default=None)
+
     @cached_property
     def latencies(self) -> list[float]:
         """In seconds, ascending."""

@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
 import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from mcpwatch.errors import UserError
 from mcpwatch.findings.setups import SETUPS
 from mcpwatch.settings.folders import data_folder
 
@@ -58,3 +60,10 @@ def open_library(folder: Path, tokenizer: str | None, claude_menus: bool = False
 
     click.get_current_context().call_on_close(name_skipped_files)
     return library
+
+
+def require_terminal() -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UserError(
+            "This command needs a terminal. `mcpwatch report` prints the same figures without one."
+        )

@@ -14,6 +14,7 @@ from mcpwatch.errors import UserError
 from mcpwatch.library import runs_csv
 from mcpwatch.library.labels import transcript_labels
 from mcpwatch.library.library import Library
+from mcpwatch.library.same_calls import on_same_calls
 from mcpwatch.snapshots import snapshot
 
 
@@ -36,7 +37,7 @@ def load_arms(library: Library, specs: Sequence[str | Spec], tokenizer: str | No
     `tokenizer` is one that the user insists on.
     """
     if not specs:
-        return gather(_labelled(library))
+        return gather(on_same_calls(library, _labelled(library)))
     parsed = [_parse(spec) if isinstance(spec, str) else spec for spec in specs]
     saved = {spec: snapshot.read_snapshot(Path(spec.path)) for spec in parsed if spec.is_snapshot}
     if saved:
@@ -58,7 +59,7 @@ def load_arms(library: Library, specs: Sequence[str | Spec], tokenizer: str | No
         else:
             own = _oldest_first(runs_of(library.sessions([spec.path])))
         runs += [replace(run, arm=spec.arm or run.arm or fallback) for run in own]
-    return gather(runs)
+    return gather(on_same_calls(library, runs))
 
 
 def load_runs(library: Library, paths: Sequence[str], tokenizer: str | None = None) -> list[Run]:
@@ -104,6 +105,12 @@ def baseline_first(arms: list[Arm], name: str | None) -> list[Arm]:
         known = ", ".join(arm.name or "unnamed" for arm in arms)
         raise UserError(f"There is no arm called {name}. The arms are: {known}.")
     return sorted(arms, key=lambda arm: arm.name != name)
+
+
+def names_sessions_alone(spec: str) -> bool:
+    """Whether this is a plain path or id, with no arm's name and no runs of its own."""
+    parsed = _parse(spec)
+    return not (parsed.arm or parsed.is_snapshot or parsed.is_csv)
 
 
 def _parse(spec: str) -> Spec:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 import mcpwatch
-from mcpwatch.analysis.calls import Call, Result
+from mcpwatch.analysis.calls import Call
 from mcpwatch.analysis.session import Session, State
 from mcpwatch.errors import UserError
 from mcpwatch.library.catalog import Bundle
@@ -48,15 +48,14 @@ def _hash(value: object) -> bytes:
 
 
 def files_stamp(bundle: Bundle) -> bytes:
-    paths = [file.path for file in bundle.recordings] + [file.path for file in bundle.transcripts]
-    return _hash(([_file_stamp(path) for path in paths], sorted(bundle.presumed)))
+    return _hash(([_file_stamp(file.path) for file in bundle.files], sorted(bundle.presumed)))
 
 
 class CacheEntry:
     """The place for one bundle, as its files are now. Any trouble with it is a miss."""
 
     def __init__(self, folder: Path, bundle: Bundle, variant: object, rules: object) -> None:
-        first = (bundle.recordings or bundle.transcripts)[0].path
+        first = bundle.files[0].path
         self._path = folder / f"{_hash((str(first), variant)).hex()}.sessions"
         self._stamp = _hash((files_stamp(bundle), rules, _code_stamp()))
 
@@ -88,8 +87,4 @@ def _checksum(body: bytes | memoryview) -> bytes:
 
 
 def _bare_call(call: Call) -> Call:
-    return replace(call, arguments="", sent=_bare_result(call.sent), received=_bare_result(call.received))
-
-
-def _bare_result(result: Result | None) -> Result | None:
-    return replace(result, excerpt="") if result and result.excerpt else result
+    return replace(call, arguments="")

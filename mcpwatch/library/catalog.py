@@ -51,6 +51,10 @@ class Bundle:
     transcripts: list[TranscriptFile]
     presumed: frozenset[Path] = frozenset()  # the transcripts that no other process could own
 
+    @property
+    def files(self) -> list[RecordingFile | TranscriptFile]:
+        return [*self.recordings, *self.transcripts]
+
 
 def group_recordings(recordings: Iterable[RecordingFile]) -> list[Process]:
     processes: dict[object, Process] = {}

@@ -18,6 +18,7 @@ from mcpwatch.recording.reader import Tail
 from mcpwatch.tokens.counter import Counter
 
 CHUNK = 1 << 17  # bytes; a few milliseconds of work
+LIVENESS_SECONDS = 0.5
 QUIET_SECONDS = 600  # an unfinished transcript this stale is taken as abandoned
 
 
@@ -34,6 +35,7 @@ class Feed:
         self._followed: dict[Path, _Followed] = {}
         self._behind: list[_Followed] = []
         self._is_stale = True
+        self._next_liveness_check = 0.0
         self.include(bundle)
 
     @property
@@ -49,8 +51,7 @@ class Feed:
         return bool(self._behind) or any(counter.is_busy for counter in self._counters)
 
     @property
-    def can_read(self) -> bool:
-        """Whether `advance` has work to do at once, rather than counts to wait for."""
+    def _can_read(self) -> bool:
         return bool(self._behind) and not self._measurer.counter.is_full
 
     @property
@@ -91,10 +92,15 @@ class Feed:
     def advance(self, seconds: float) -> bool:
         """Work for about this long, never waiting. Returns whether anything changed."""
         deadline = time.monotonic() + seconds
-        self._look()
+        asks_liveness = deadline > self._next_liveness_check
+        if asks_liveness:
+            self._next_liveness_check = deadline + LIVENESS_SECONDS
+        self._look(asks_liveness)
         counted = [counter.collect() for counter in self._counters]
-        while self.can_read:
+        while self._can_read:
             self._read()
+            if not self._behind:
+                self._look()
             if time.monotonic() >= deadline:
                 break
         return self._settle() or any(counted)
@@ -103,7 +109,7 @@ class Feed:
         """Read and count all that the files hold now."""
         self._look()
         while self._behind:
-            if not self.can_read:
+            if not self._can_read:
                 self._measurer.counter.collect(wait=True)
             self._read()
         self._look()
@@ -123,13 +129,13 @@ class Feed:
                 counter.collect()
         return changed
 
-    def _look(self) -> None:
+    def _look(self, asks_liveness: bool = True) -> None:
         self._behind = []
         for each in self._followed.values():
             if each.trace.is_closed and isinstance(each.trace, WireTrace):
                 continue
             # Asked before the size, so that a last write is never missed.
-            is_over = not each.trace.is_closed and self._is_over(each)
+            is_over = asks_liveness and not each.trace.is_closed and self._is_over(each)
             if each.tail.has_more():
                 self._behind.append(each)
             elif is_over:

@@ -65,6 +65,10 @@ class Library:
         self.cache_folder = self.folder / "cache"
         self._claude_menus = claude_menus and claude.is_available()
 
+    def with_tokenizer(self, tokenizer: str | None = None) -> "Library":
+        """Another library on the same folder, with a catalog of its own."""
+        return Library(self.folder, tokenizer or self.tokenizer, self.config, self._claude_menus)
+
     def sessions(self, names: Sequence[str | Path] = ()) -> list[Session]:
         """The sessions in these recordings, transcripts, folders or ids; with none, the latest."""
         if not names:

@@ -7,6 +7,13 @@ from mcpwatch.library.payloads import NotRetained, Payloads
 from mcpwatch.outputs.text import counted, one_line
 from mcpwatch.recording.secrets import mask
 
+KIND_TITLES = {
+    "resource": "Resource reads",
+    "prompt": "Prompts",
+    "builtin": "Built-in tools",
+    "search": "Tool searches",
+}
+
 
 def project_of(session: Session) -> str:
     return one_line(PurePath(session.cwd.replace("\\", "/")).name) if session.cwd else ""

@@ -10,17 +10,11 @@ from mcpwatch.analysis.figures import Figures, figures_of
 from mcpwatch.analysis.session import Session
 from mcpwatch.analysis.summary import OTHER_KINDS
 from mcpwatch.analysis.tally import END, percentile
-from mcpwatch.outputs.notes import cautions, labels_of, project_of, tokenizer_of
+from mcpwatch.outputs.notes import KIND_TITLES, cautions, labels_of, project_of, tokenizer_of
 from mcpwatch.outputs.terminal import table
 from mcpwatch.outputs.text import UNKNOWN, counted, date_and_time, duration, money, number, one_line, percent
 
 ROWS_SHOWN = 15
-OTHER_TITLES = {
-    "resource": "Resource reads",
-    "prompt": "Prompts",
-    "builtin": "Built-in tools",
-    "search": "Tool searches",
-}
 
 
 def report_tables(session: Session) -> Iterator[RenderableType]:
@@ -78,7 +72,7 @@ def _headline(figures: Figures) -> Iterator[tuple[str, str]]:
         yield "On the wire", f"servers sent {number(calls.sent_tokens)} result tokens{missed}"
     for kind in OTHER_KINDS.values():
         if (other := figures.other(kind)) and other.calls:
-            yield OTHER_TITLES[kind], f"{number(other.tokens)} tokens in {counted(other.calls, 'call')}"
+            yield KIND_TITLES[kind], f"{number(other.tokens)} tokens in {counted(other.calls, 'call')}"
     if usage := figures.usage:
         yield (
             "Provider usage",

@@ -48,7 +48,7 @@ def parse_record(line: bytes) -> Record:
     """The record in a line, its kind without a suffix. Raises ValueError if the line is not one."""
     time, kind, stream, body = line.split(b"\t", 3)
     if len(kind) == 2:
-        if kind.endswith(QUOTED):
+        if kind.endswith(QUOTED) and body.endswith(b"\n"):
             body = str(json.loads(body)).encode(errors="surrogateescape")
         kind = kind.rstrip(QUOTED + UNTERMINATED)
     seconds = float(time)
@@ -57,10 +57,10 @@ def parse_record(line: bytes) -> Record:
     return Record(seconds, kind, stream, body)
 
 
-def line_at(path: str, offset: int) -> bytes:
+def line_at(path: str, offset: int, most: int = -1) -> bytes:
     with open(path, "rb") as file:
         file.seek(offset)
-        return file.readline()
+        return file.readline(most)
 
 
 class Tail:
@@ -86,8 +86,11 @@ class Tail:
 
     def read(self, about: int) -> tuple[int, list[bytes]]:
         """The offset of the next lines, and about that many bytes of them."""
-        self._file = self._file or self.path.open("rb", buffering=1 << 16)
         start = self.offset
+        try:
+            self._file = self._file or self.path.open("rb", buffering=1 << 16)
+        except FileNotFoundError:
+            return start, []
         self._file.seek(start)
         lines = self._file.readlines(about)
         self.torn = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""

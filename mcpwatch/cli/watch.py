@@ -1,0 +1,28 @@
+"""mcpwatch watch"""
+
+from pathlib import Path
+
+import click
+
+from mcpwatch.cli.options import (
+    folder_option,
+    open_library,
+    paths_argument,
+    require_terminal,
+    tokenizer_option,
+)
+
+
+@click.command()
+@paths_argument
+@tokenizer_option
+@folder_option
+def watch(paths: tuple[str, ...], tokenizer: str | None, folder: Path) -> None:
+    """Open the live monitor on the newest session, and pick up new ones as they start.
+
+    With a PATH (a recording, a transcript, a folder or a session id), it looks only there.
+    """
+    require_terminal()
+    from mcpwatch.tui.app import run_monitor
+
+    run_monitor(open_library(folder, tokenizer, claude_menus=True), paths)

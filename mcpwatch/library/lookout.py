@@ -1,0 +1,56 @@
+"""Notice sessions as they start."""
+
+import time
+from collections.abc import Sequence
+
+from mcpwatch.errors import UserError
+from mcpwatch.library.files import modified
+from mcpwatch.library.library import Entry, Library
+
+SOONEST_SEARCH = 0.5  # seconds between searches of the clients' folders
+IDLE_SHARE = 0.004  # of a core, at most, however many sessions are stored
+
+
+class Lookout:
+    def __init__(self, library: Library, paths: Sequence[str] = (), recordings_only: bool = False) -> None:
+        """With paths, it looks only at those."""
+        self.library = library
+        self.paths = paths
+        self._recordings_only = recordings_only
+        self._stamp = library.catalog.folder_stamp
+        self._next_search = 0.0
+        self.entries = self._list()
+        self._known = {entry.key for entry in self.entries}
+
+    def look(self) -> list[Entry] | None:
+        """The entries that are new, newest first; None if it was not yet time to look."""
+        catalog, started = self.library.catalog, time.monotonic()
+        stamp = catalog.folder_stamp
+        if stamp == self._stamp and started < self._next_search:
+            return None
+        if stamp != self._stamp:
+            catalog.forget_recordings()
+        self._stamp = stamp
+        catalog.forget_transcripts()
+        try:
+            self.entries = self._list()
+        except UserError:  # the named files are gone, and what was read stays on screen
+            self.entries = []
+        now = time.monotonic()
+        self._next_search = now + min(15.0, max(SOONEST_SEARCH, (now - started) / IDLE_SHARE))
+        new = [entry for entry in self.entries if entry.key not in self._known]
+        self._known.update(entry.key for entry in new)
+        return new
+
+    def fresh_entries(self) -> list[Entry]:
+        self.library.catalog.forget_recordings()
+        self._next_search = 0.0
+        return self._list() if self.entries else []
+
+    def _list(self) -> list[Entry]:
+        if not self.paths:
+            return [entry for entry in self.library.entries() if entry.process or not self._recordings_only]
+        entries = self.library.find(self.paths)
+        for entry in entries:
+            entry.active = entry.active or max(map(modified, entry.transcripts))
+        return sorted(entries, key=lambda entry: -entry.active)

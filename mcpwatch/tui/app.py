@@ -1,0 +1,106 @@
+"""The app: themes, the command palette, and the keys that work everywhere."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import ClassVar
+
+from textual import events
+from textual.app import SystemCommand
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.theme import BUILTIN_THEMES
+
+from mcpwatch.errors import UserError
+from mcpwatch.library.library import Library
+from mcpwatch.library.lookout import Lookout
+from mcpwatch.settings.config import config_path
+from mcpwatch.tui.base import BaseApp
+from mcpwatch.tui.dialogs import window_dialog
+from mcpwatch.tui.help import help_blocks
+from mcpwatch.tui.screens.live import LiveScreen
+from mcpwatch.tui.screens.reader import ReaderScreen
+from mcpwatch.tui.subject import Subject
+from mcpwatch.tui.themes import load_looks
+
+
+class McpWatchApp(BaseApp):
+    TITLE = "mcpwatch"
+    CSS_PATH = "app.tcss"
+    AUTO_FOCUS = "Rows, ReaderScreen Page, FormScreen Input"
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (120, "wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "short"), (36, "tall")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(
+            "v", "reveal", "Reveal", show=False, tooltip="Reveal values that look like secrets, or mask them"
+        ),
+        Binding("question_mark", "help", "Help", tooltip="Show the keys and the terms"),
+        Binding("q", "quit", "Quit", tooltip="Quit; recording goes on"),
+        Binding("ctrl+c", "quit", "Quit", show=False, system=True),
+    ]
+
+    def __init__(self, library: Library, first_screen: Callable[[], Screen[None]]) -> None:
+        super().__init__()
+        self.library = library
+        self.animation_level = "none"
+        self._first_screen = first_screen
+        self.looks, self._problems = load_looks()
+        wanted = library.config.theme.strip().lower()
+        if wanted not in self.looks:
+            self._problems.append(
+                f"{config_path()}: there is no theme {wanted}; choose from {', '.join(self.looks)}."
+            )
+        for look in self.looks.values():
+            self.register_theme(look.for_textual())
+        self.theme = wanted if wanted in self.looks else "dark"
+        for name in BUILTIN_THEMES.keys() - self.looks.keys():
+            self.unregister_theme(name)
+
+    def on_mount(self) -> None:
+        self.push_screen(self._first_screen())
+        self.watch(self, "theme", partial(self.remember, "theme"), init=False)
+        for problem in (*self._problems, *self.library.catalog.problems.values()):
+            self.complain(problem)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key):
+            self.last_key_time = time.monotonic()
+        await super().on_event(event)
+
+    def _described_keys(self, screen: Screen[object]) -> Iterator[tuple[str, Binding, Callable[[], object]]]:
+        seen = set()
+        for node, binding, enabled, _ in screen.active_bindings.values():
+            if enabled and binding.tooltip and not binding.system and binding.tooltip not in seen:
+                seen.add(binding.tooltip)
+                yield self.get_key_display(binding), binding, partial(self.run_action, binding.action, node)
+
+    def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
+        yield SystemCommand("Theme", "Change the colours", self.action_change_theme)
+        yield SystemCommand("Context window", "Set the size that the menu is a share of", self._ask_window)
+        for key, binding, run in self._described_keys(screen):
+            yield SystemCommand(f"{binding.description} ({key})", binding.tooltip, run)
+
+    def _ask_window(self) -> None:
+        self.push_screen(window_dialog(self))
+
+    def action_help(self) -> None:
+        blocks = help_blocks((key, binding) for key, binding, _ in self._described_keys(self.screen))
+        self.push_screen(ReaderScreen(Subject("Help", lambda _: blocks)))
+
+    def action_reveal(self) -> None:
+        self.reveals_secrets = not self.reveals_secrets
+
+
+def monitor(library: Library, paths: Sequence[str] = (), demo: bool = False) -> McpWatchApp:
+    lookout = Lookout(library, paths, recordings_only=demo)
+    return McpWatchApp(library, lambda: LiveScreen(lookout, demo))
+
+
+def run_app(app: McpWatchApp) -> None:
+    app.run()
+    if app.return_code:
+        raise UserError("The app stopped on the error above. Recording was not affected.")
+
+
+def run_monitor(library: Library, paths: Sequence[str] = (), demo: bool = False) -> None:
+    run_app(monitor(library, paths, demo))

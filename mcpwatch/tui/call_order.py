@@ -1,0 +1,66 @@
+"""Which calls a list shows, and in what order."""
+
+from array import array
+from collections.abc import Callable, Sequence
+
+from mcpwatch.analysis.calls import Call
+from mcpwatch.analysis.figures import Figures
+from mcpwatch.analysis.session import BLOCK
+from mcpwatch.analysis.tally import END, standing
+from mcpwatch.tui.filters import Test
+
+SortKey = Callable[[Call, float], float | str]
+
+
+def _result_tokens(call: Call, moment: float) -> float:
+    result = standing(call, moment)[1]
+    return -1 if result is None or result.tokens is None else result.tokens
+
+
+SORT_KEYS: dict[str, SortKey] = {
+    "result": _result_tokens,
+    "args": lambda call, _: call.argument_tokens or 0,
+    "took": lambda call, moment: (call.latency or 0) if standing(call, moment)[1] else -1,
+    "tool": lambda call, _: call.name,
+    "status": lambda call, moment: standing(call, moment)[0],
+}
+
+
+class CallOrder:
+    """Works block by block, and redoes only the blocks that changed."""
+
+    def __init__(self, tests: Sequence[Test] = (), sort: str | None = None, descending: bool = True) -> None:
+        self._tests = tests
+        self._key = SORT_KEYS[sort] if sort else None
+        self._descending = descending
+        self._blocks: list[tuple[object, Sequence[int]]] = []
+        self._ranks: list[float | str] = []
+        self._order: Sequence[int] = ()
+
+    def of(self, figures: Figures) -> Sequence[int]:
+        """The `n` of each row. Unsorted, a retry comes under the attempts before it."""
+        calls = figures.session.calls
+        # Nothing but a test or a sort key depends on the moment or on counts.
+        versions = figures.block_versions if self._tests or self._key else figures.block_stamps
+        changed = len(versions) != len(self._blocks)
+        del self._blocks[len(versions) :], self._ranks[figures.sent :]
+        for index, version in enumerate(versions):
+            if index < len(self._blocks) and self._blocks[index][0] == version:
+                continue
+            changed = True
+            block = calls[index * BLOCK : min(figures.sent, (index + 1) * BLOCK)]
+            self._rank(block, figures.moment)
+            for test in self._tests:
+                block = [call for call in block if test(call, figures.moment)]
+            self._blocks[index : index + 1] = [(version, array("i", [call.n for call in block]))]
+        if changed:
+            numbers = [n for _, kept in self._blocks for n in kept]
+            numbers.sort(key=self._ranks.__getitem__, reverse=bool(self._key) and self._descending)
+            self._order = array("i", numbers)
+        return self._order
+
+    def _rank(self, block: list[Call], moment: float = END) -> None:
+        ranks, key = self._ranks, self._key
+        ranks += [0] * (block[-1].n + 1 - len(ranks))
+        for call in block:
+            ranks[call.n] = key(call, moment) if key else ranks[call.link.of] if call.link else call.n

@@ -1,0 +1,149 @@
+"""Describe one call: what it cost, why it counts as a retry, and what was sent and received."""
+
+import difflib
+import json
+from collections.abc import Callable, Iterator
+
+from mcpwatch.analysis.calls import Call, Result
+from mcpwatch.analysis.measures import MALFORMED
+from mcpwatch.analysis.session import Session
+from mcpwatch.analysis.tally import standing, was_retried
+from mcpwatch.clients.events import Shown
+from mcpwatch.library.payloads import NotRetained, Payloads
+from mcpwatch.outputs.text import counted, duration, number
+from mcpwatch.tui.drawing import OUTCOMES, Line
+from mcpwatch.tui.widgets.page import JSON, Block, Code, Prose
+
+PREVIEW = 6_000  # characters of a payload in a side pane
+SHORT_LINE = 64
+WHOLE = 2_000_000
+LARGEST_TO_INDENT = 400_000
+MOST_DIFF_LINES = 3_000
+Mask = Callable[[str], str]
+
+
+def indented(value: object) -> str:
+    line = json.dumps(value, ensure_ascii=False)
+    return line if len(line) <= SHORT_LINE else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def laid_out(text: str) -> Code:
+    """JSON indented and highlighted, and anything else as it is."""
+    if text[:1] in ("{", "[") and len(text) <= LARGEST_TO_INDENT:
+        try:
+            return Code(indented(json.loads(text)), JSON)
+        except MALFORMED:
+            pass
+    return Code(text)
+
+
+def payload(code: Code, mask: Mask, limit: int) -> list[Block]:
+    # Masked with a margin, so that a secret across the cut is still recognised.
+    shown = Code(mask(code.text[: limit + 4000])[:limit], code.style)
+    if len(code.text) <= limit:
+        return [shown]
+    how = "enter shows more" if limit < WHOLE else "c copies it all"
+    return [shown, Prose(f"… and {counted(len(code.text) - limit, 'more character')}; {how}", "muted")]
+
+
+def heading(title: str, note: str = "") -> list[Block]:
+    return [[], [(title, "bold"), (f"  {note}", "muted")]]
+
+
+def diff(before: str, after: str, mask: Mask, context: int = 2) -> list[Block]:
+    old, new = (mask(text[:LARGEST_TO_INDENT]).split("\n")[:MOST_DIFF_LINES] for text in (before, after))
+    lines = list(difflib.unified_diff(old, new, n=context, lineterm=""))[3:]
+    styles = {"-": "error", "+": "success"}
+    blocks: list[Block] = [
+        Code("  ⋯", "muted")
+        if line[0] == "@"
+        else Code(f"{line[0]} {line[1:]}", styles.get(line[0], "muted"))
+        for line in lines
+    ]
+    if max(len(before), len(after)) > LARGEST_TO_INDENT or MOST_DIFF_LINES in (len(old), len(new)):
+        blocks.append(Prose("Only the start of each was compared.", "muted"))
+    return blocks or [
+        Prose("The same." if before == after else "They differ only in masked values.", "muted")
+    ]
+
+
+def argument_text(payloads: Payloads, call: Call) -> str:
+    """With sorted keys, for a diff."""
+    return json.dumps(payloads.arguments(call), indent=2, ensure_ascii=False, sort_keys=True)
+
+
+def result_code(shown: Shown) -> Code:
+    code = laid_out(shown.text)
+    images = f"\n({counted(len(shown.images), 'image')})" if shown.images else ""
+    return Code(code.text + images, code.style)
+
+
+def describe_call(
+    session: Session, payloads: Payloads, call: Call, moment: float, mask: Mask, limit: int = PREVIEW
+) -> list[Block]:
+    outcome, result = standing(call, moment)
+    facts = [
+        duration(call.latency) if result and call.latency is not None else "",
+        counted(call.rounds, "further round") if call.rounds and result else "",
+        counted(call.resends, "automatic resend") if call.resends and result else "",
+        "in a subagent" if call.agent else "",
+    ]
+    status: Line = [OUTCOMES[outcome], *((f" · {fact}", "muted") for fact in facts if fact)]
+    blocks: list[Block] = [status, *(Prose(note, "warning") for note in _notes(call, result, moment))]
+    try:
+        if call.link:
+            kind = "Infrastructure" if call.link.infrastructure else "Corrective"
+            blocks.append(Prose(f"{kind} retry of #{call.link.of}: {call.link.reason}.", "warning"))
+            if call.link.changed:
+                earlier = argument_text(payloads, session.calls[call.link.of])
+                blocks += diff(earlier, argument_text(payloads, call), mask, context=0)[: limit // 100]
+        blocks += heading("Arguments", _tokens(call.argument_tokens))
+        blocks += payload(Code(indented(payloads.arguments(call)), JSON), mask, limit)
+        if result and result.offset >= 0:
+            blocks += _results(payloads, call, result, mask, limit)
+    except NotRetained as error:
+        blocks.append(Prose(str(error), "warning"))
+    except MALFORMED:
+        blocks.append(Prose("This message cannot be laid out. The Wire view has it as it came.", "warning"))
+    return blocks
+
+
+def _tokens(count: int | None) -> str:
+    return "counting…" if count is None else counted(count, "token")
+
+
+def _notes(call: Call, result: Result | None, moment: float) -> Iterator[str]:
+    if result is None:
+        return
+    if cause := (call.sent or result).cause:
+        yield f"No result: {cause}."
+    if call.late:
+        yield "A reply came after the call was given up; the model did not get it."
+    if call.on_wire is False:
+        yield "The client dealt with this call itself; it never reached the server."
+    if was_retried(call, moment):
+        yield "Retried later, so its tokens count as waste."
+
+
+def _results(payloads: Payloads, call: Call, result: Result, mask: Mask, limit: int) -> list[Block]:
+    received = payloads.received(call)
+    sent = payloads.sent(call) if call.sent is not result else None
+    differs = call.sent and sent and received and sent.text != received.text
+    note = _tokens(result.tokens) + (", estimated" if result.estimated else "")
+    note += ", cut by the client" if result.cut else ""
+    blocks = heading("Result received" if differs else "Result", note)
+    blocks += payload(result_code(received), mask, limit) if received else []
+    if call.sent and sent and differs:
+        blocks += heading("Result sent", _tokens(call.sent.tokens)) + payload(result_code(sent), mask, limit)
+    elif spare := (call.sent or result).spare_size:
+        blocks += [
+            [],
+            Prose(f"Its other form (text or structured) is {number(spare)} bytes, not counted.", "muted"),
+        ]
+    return blocks
+
+
+def call_as_text(payloads: Payloads, call: Call, moment: float) -> str:
+    """For the clipboard."""
+    shown = payloads.received(call) if standing(call, moment)[1] else None
+    return f"{call.name} {indented(payloads.arguments(call))}\n{shown.text if shown else ''}"

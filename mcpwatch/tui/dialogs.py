@@ -1,0 +1,70 @@
+"""The small things that several screens can do: save, label, and change a setting."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mcpwatch.analysis.figures import Figures
+from mcpwatch.analysis.session import Session
+from mcpwatch.errors import UserError
+from mcpwatch.library.labels import save_labels
+from mcpwatch.settings.config import save_setting
+from mcpwatch.tui.base import BaseApp
+from mcpwatch.tui.screens.form import FormScreen
+
+if TYPE_CHECKING:
+    from mcpwatch.compare.runs import Run
+
+
+def _new_file() -> Path:
+    """In the working folder, under a name that nothing has yet."""
+    base = f"mcpwatch-{time.strftime('%Y%m%d-%H%M%S')}"
+    paths = (Path(f"{base}{f'-{count}' if count > 1 else ''}.toml").absolute() for count in range(1, 1000))
+    return next(path for path in paths if not path.exists())
+
+
+def save_snapshot(app: BaseApp, named: list[tuple[str | None, Figures]]) -> None:
+    """Each of the figures is a run, under the given arm or else its own."""
+    from mcpwatch.compare.runs import run_of
+
+    runs = [run_of(figures) for _, figures in named]
+    for run, (arm, _) in zip(runs, named, strict=True):
+        run.arm = arm or run.arm
+    save_runs(app, runs)
+
+
+def save_runs(app: BaseApp, runs: "list[Run]") -> None:
+    from mcpwatch.snapshots.snapshot import write_snapshot
+
+    try:
+        write_snapshot(path := _new_file(), runs)
+    except UserError as error:
+        app.complain(error)
+    else:
+        app.tell(f"Saved {path}")
+
+
+def mark_dialog(app: BaseApp, session: Session) -> FormScreen:
+    def save(values: dict[str, str]) -> None:
+        values["verdict"] = values["verdict"].lower()
+        if values["verdict"] not in ("pass", "fail", ""):
+            raise UserError("The verdict is pass, fail, or empty.")
+        save_labels(session, app.library.folder, values)
+
+    fields = {name: getattr(session.labels, name) or "" for name in ("arm", "task", "run", "verdict")}
+    words = "Sessions with the same arm are runs of one setup. The verdict is pass or fail."
+    return FormScreen(f"Label {session.id}", words, fields, save)
+
+
+def window_dialog(app: BaseApp) -> FormScreen:
+    def save(values: dict[str, str]) -> None:
+        digits = values["tokens"].lower().replace(",", "").replace("_", "")
+        digits = digits.replace("k", "000").replace("m", "000000")
+        if not (digits.isdecimal() and 0 < len(digits.lstrip("0")) < 12):
+            raise UserError("Give a number of tokens, such as 200000 or 1M.")
+        save_setting("context_window", int(digits))
+        app.library.config = replace(app.library.config, context_window=int(digits))
+
+    words = "The Menu pane shows the menu as a share of this."
+    return FormScreen("Context window", words, {"tokens": str(app.library.config.context_window or "")}, save)

@@ -1,0 +1,109 @@
+"""Draw lines from spans of text. Everything on screen passes through here, so recorded text stays text."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+from textual.content import Content
+from textual.strip import Strip
+
+from mcpwatch.analysis.calls import Call, Outcome
+from mcpwatch.outputs.text import one_line
+from mcpwatch.tui.themes import Look
+
+Span = tuple[str, str]  # text, and a style in the theme's colour names
+Line = list[Span]
+Cell = str | Span | Line
+
+EIGHTHS = " ▏▎▍▌▋▊▉"
+HEIGHTS = "▁▂▃▄▅▆▇█"
+ARM_MARKS = (("●", "primary"), ("▲", "warning"), ("■", "accent"), ("◆", "success"))
+OUTCOMES: dict[Outcome, Span] = {
+    Outcome.OK: ("✓ ok", "success"),
+    Outcome.ERROR: ("✗ error", "error"),
+    Outcome.INFRASTRUCTURE: ("! infra", "warning"),
+    Outcome.OVERSIZE: ("✗ oversize", "error"),
+    Outcome.CANCELLED: ("– cancelled", "muted"),
+    Outcome.PENDING: ("… running", "primary"),
+    Outcome.UNKNOWN: ("? unknown", "muted"),
+}
+
+
+def plain_title(text: str) -> Content | None:
+    """For a border, which would read a string as markup."""
+    return Content(one_line(text)) if text else None
+
+
+def spans(cell: Cell) -> Line:
+    if isinstance(cell, str):
+        return [(cell, "")]
+    return cell if isinstance(cell, list) else [cell]
+
+
+def width_of(cell: Cell) -> int:
+    return sum(cell_len(one_line(text)) for text, _ in spans(cell))
+
+
+def fit(cell: Cell, width: int, right: bool = False) -> Line:
+    """Exactly this wide: padded, or cut with an ellipsis."""
+    line = [(one_line(text[: width * 4 + 8]), style) for text, style in spans(cell)]
+    spare = width - sum(cell_len(text) for text, _ in line)
+    if spare >= 0:
+        return [(" " * spare, ""), *line] if right else [*line, (" " * spare, "")]
+    cut: Line = []
+    room = width
+    for text, style in line:
+        if cell_len(text) >= room:
+            return [*cut, (set_cell_size(text, room - 1) + "…" if room else "", style)]
+        cut.append((text, style))
+        room -= cell_len(text)
+    return cut
+
+
+def first_that_fits(width: int, *choices: Cell) -> Line:
+    return spans(next((choice for choice in choices if width_of(choice) <= width), choices[-1]))
+
+
+def spread(left: Cell, right: Cell, width: int) -> Line:
+    """One at each end; the left gives way."""
+    return [*fit(left, max(0, width - width_of(right) - 1)), (" ", ""), *spans(right)]
+
+
+def strip(look: Look, line: Cell, width: int, background: str = "background") -> Strip:
+    return Strip(
+        [
+            Segment(text, look.style(f"foreground on {background} {style}"))
+            for text, style in fit(line, width)
+        ],
+        width,
+    )
+
+
+def bar(share: float, width: int) -> str:
+    eighths = round(min(1.0, max(0.0, share)) * width * 8) or (share > 0)
+    return "█" * (eighths // 8) + EIGHTHS[eighths % 8].strip()
+
+
+def gauge(share: float, width: int, style: str = "primary") -> Line:
+    filled = min(width, round(share * width) or (share > 0))
+    return [("━" * filled, style), ("─" * (width - filled), "border")]
+
+
+def sparkline(values: Sequence[float]) -> str:
+    top = max(values, default=0) or 1
+    return "".join(HEIGHTS[min(7, int(value / top * 8))] for value in values)
+
+
+def tool_name(server: str, tool: str, width: int, style: str = "") -> Line:
+    """The server's name gives way first."""
+    return first_that_fits(width, [(f"{server}." if server else "", "muted"), (tool, style)], (tool, style))
+
+
+def call_name(call: Call, width: int) -> Line:
+    if call.link:
+        return [("↳ ", "warning"), *tool_name(call.server, call.tool, width - 2)]
+    return tool_name(call.server, call.tool, width)
+
+
+def arm_mark(index: int) -> Span:
+    return ARM_MARKS[index % len(ARM_MARKS)]

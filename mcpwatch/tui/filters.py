@@ -1,0 +1,110 @@
+"""The filter over calls: `tool:query status:error tokens:>1000 text`."""
+
+import fnmatch
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+from mcpwatch.analysis.calls import FAILED, Call, Outcome
+from mcpwatch.analysis.tally import call_tokens, standing, was_retried
+
+Test = Callable[[Call, float], bool]  # a call, and the moment at which it is looked at
+
+_TERM = re.compile(r'(-?)(?:([A-Za-z]+):(?!//))?(?:"([^"]*)"?|(\S*))')
+_COMPARISON = re.compile(r"(>=|<=|>|<|=)?(\d[\d,]*\.?\d*)([km]?)", re.IGNORECASE)
+_OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le, "=": operator.eq}
+_STATUSES: dict[str, Test] = {
+    **{each.value: lambda call, moment, each=each: standing(call, moment)[0] is each for each in Outcome},
+    "running": lambda call, moment: standing(call, moment)[0] is Outcome.PENDING,
+    "failed": lambda call, moment: standing(call, moment)[0] in FAILED,
+    "retry": lambda call, _: call.link is not None,
+    "retried": was_retried,
+    "unsent": lambda call, _: call.on_wire is False,
+}
+
+
+class FilterError(ValueError):
+    pass
+
+
+def _name_test(name_of: Callable[[Call], str], pattern: str) -> Test:
+    if pattern.startswith("="):
+        return lambda call, _: name_of(call) == pattern[1:]
+    glob = pattern.lower() if "*" in pattern else f"*{pattern.lower()}*"
+    matches = cache(lambda name: fnmatch.fnmatchcase(name.lower(), glob))
+    return lambda call, _: matches(name_of(call))
+
+
+def _number_test(value_of: Callable[[Call, float], float | None], text: str) -> Test:
+    if not (match := _COMPARISON.fullmatch(text)):
+        raise FilterError("needs a number, such as >1000 or <2k")
+    compare = _OPERATORS[match[1] or "="]
+    limit = float(match[2].replace(",", "")) * {"": 1, "k": 1e3, "m": 1e6}[match[3].lower()]
+    return lambda call, moment: (value := value_of(call, moment)) is not None and compare(value, limit)
+
+
+def _status_test(text: str) -> Test:
+    names = (
+        [text.lower()] if text.lower() in _STATUSES else [n for n in _STATUSES if n.startswith(text.lower())]
+    )
+    if len(names) != 1:
+        raise FilterError(f"is one of {', '.join(_STATUSES)}")
+    return _STATUSES[names[0]]
+
+
+def _calls_test(text: str) -> Test:
+    if not re.fullmatch(r"[0-9]{1,9}(,[0-9]{1,9})*", text):
+        raise FilterError("needs call numbers, such as 3,14")
+    numbers = set(map(int, text.split(",")))
+    return lambda call, _: call.n in numbers
+
+
+def _milliseconds(call: Call, moment: float) -> float | None:
+    return call.latency * 1000 if call.latency is not None and standing(call, moment)[1] else None
+
+
+FIELDS: dict[str, tuple[Callable[[str], Test], str]] = {
+    "tool": (
+        lambda text: _name_test(operator.attrgetter("name" if "." in text else "tool"), text),
+        "tool:query   part of the name, a pattern with *, or =exact",
+    ),
+    "server": (lambda text: _name_test(operator.attrgetter("server"), text), "server:db"),
+    "status": (_status_test, "status:error   an outcome, or running, failed, retry, retried, unsent"),
+    "tokens": (lambda text: _number_test(call_tokens, text), "tokens:>1000   arguments and result together"),
+    "ms": (lambda text: _number_test(_milliseconds, text), "ms:>=2k   latency"),
+    "n": (_calls_test, "n:3,14   these calls"),
+}
+
+
+@dataclass
+class Filter:
+    tests: list[Test] = field(default_factory=list)
+    texts: list[tuple[str, bool]] = field(default_factory=list)  # each with whether it must be there
+
+
+def parse_filter(source: str) -> Filter:
+    """All terms must hold. A leading minus turns one round."""
+    parsed = Filter()
+    for term in _TERM.finditer(source):
+        minus, key, value = term[1], (term[2] or "").lower(), term[3] or term[4]
+        if key and key not in FIELDS:
+            raise FilterError(
+                f'"{key}:" at {term.start() + 1} is not one of {", ".join(FIELDS)}; quote it to search'
+            )
+        if not value:
+            continue
+        if not key:
+            parsed.texts.append((value, not minus))
+            continue
+        try:
+            test = FIELDS[key][0](value)
+        except FilterError as error:
+            raise FilterError(f"{key}: at {term.start() + 1} {error}") from None
+        parsed.tests.append(_negated(test) if minus else test)
+    return parsed
+
+
+def _negated(test: Test) -> Test:
+    return lambda call, moment: not test(call, moment)

@@ -1,0 +1,36 @@
+"""The help page, made from the keys that work on the screen under it."""
+
+from collections.abc import Iterable
+
+from textual.binding import Binding
+
+from mcpwatch.tui.detail import heading
+from mcpwatch.tui.filters import FIELDS
+from mcpwatch.tui.widgets.page import Block, Prose
+
+LIST_KEYS = {
+    "↑ ↓ j k": "Move; also page up, page down, home and end",
+    "enter": "Open the row",
+    "tab": "Go to the other pane, to scroll it",
+    "ctrl+p": "The command palette: every action, and the themes",
+}
+TERMS = {
+    "Offered": "The tokens of the tool definitions that the servers list.",
+    "In context": "What the client really shows the model; one that defers tools sends only names.",
+    "Retry": "Another attempt at the same goal, because the last one failed or was useless. It is an "
+    "infrastructure retry if it repeats the same arguments after a timeout or a dead server, else corrective.",
+    "First attempt": "The share of intents (a call and its retries) whose first call worked and was not redone.",
+    "Waste": "The tokens of attempts that failed or were redone.",
+    "~ and —": "~ marks an estimate. — means not measured, which is never the same as 0.",
+}
+
+
+def help_blocks(keys: Iterable[tuple[str, Binding]]) -> list[Block]:
+    described = {key: binding.tooltip for key, binding in keys} | LIST_KEYS
+    blocks: list[Block] = [[(f"{key:>8}  ", "bold primary"), (words, "")] for key, words in described.items()]
+    blocks += heading("Filters", "all terms must hold; a leading - turns one round")
+    blocks += [[(f"  {example}", "")] for _, example in FIELDS.values()]
+    blocks.append([('  timeout "two words"   text in the name, arguments or result', "")])
+    for term, meaning in TERMS.items():
+        blocks += [*heading(term), Prose(meaning)]
+    return blocks

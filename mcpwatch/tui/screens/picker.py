@@ -1,0 +1,147 @@
+"""Choose a session, or mark several to set side by side. Figures are loaded only for the rows in view."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import ModalScreen
+
+from mcpwatch.analysis.figures import Figures, figures_of
+from mcpwatch.analysis.session import Session, State
+from mcpwatch.library.library import Entry
+from mcpwatch.outputs.notes import labels_of, project_of
+from mcpwatch.outputs.text import date_and_time, number, percent
+from mcpwatch.tui.base import Background, app_of
+from mcpwatch.tui.drawing import Cell, arm_mark
+from mcpwatch.tui.widgets.rows import Column, Rows
+
+COLUMNS = (
+    Column(" ", 1),
+    Column("last active", 11),
+    Column("session", 22, needs=110),
+    Column("what"),
+    Column("calls", 6, right=True),
+    Column("tokens", 9, right=True),
+    Column("first", 5, right=True),
+)
+
+
+@dataclass(eq=False)
+class _Choice:
+    entry: Entry
+    figures: Figures | None = None
+
+
+class PickerScreen(ModalScreen[Entry | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q,p", "dismiss", "Close"),
+        Binding("space", "mark", "Mark"),
+        Binding("c", "arms(True)", "Compare"),
+    ]
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        super().__init__()
+        self._choices = [_Choice(entry) for entry in entries]
+        self._marked: list[_Choice] = []
+        self._rows = Rows(COLUMNS, self._cells)
+        self._loader = Background(self)
+        self._loading: _Choice | None = None
+
+    def compose(self) -> ComposeResult:
+        self._rows.border_title, self._rows.empty = "Sessions", "No sessions yet."
+        yield self._rows
+
+    def on_mount(self) -> None:
+        self._library = app_of(self).library.with_tokenizer()  # the loading thread's own
+        self.watch(self._rows, "scroll_y", self._load_next, init=False)
+        self._update()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._load_next)
+
+    def _update(self) -> None:
+        opens = "enter side by side · c compare" if len(self._marked) > 1 else "enter open"
+        self._rows.border_subtitle = f"{opens} · space mark · esc close"
+        self._rows.show(len(self._choices))
+        self._load_next()
+
+    def _load_next(self) -> None:
+        in_view = (self._choices[row] for row in self._rows.visible_rows)
+        choice = next((each for each in (*self._marked, *in_view) if each.figures is None), None)
+        if choice and self._loading is None:
+            self._loading = choice
+            self._loader.run(lambda: [*map(figures_of, self._library.load(choice.entry))], self._on_loaded)
+
+    def _on_loaded(self, found: list[Figures]) -> None:
+        choice, self._loading = self._loading, None
+        if choice in self._choices and choice:
+            # A transcript that belongs to recordings is listed under them.
+            found = [each for each in found if choice.entry.process or not each.session.has_recording]
+            found.sort(key=lambda each: -each.session.ended)
+            place = self._choices.index(choice)
+            rest = [_Choice(choice.entry, figures) for figures in found[1:]]
+            choice.figures = found[0] if found else None
+            self._choices[place : place + 1] = [choice, *rest] if found else []
+            self._marked = [each for each in self._marked if each in self._choices]
+        self._update()
+
+    def _cells(self, row: int) -> Sequence[Cell]:
+        choice = self._choices[row]
+        mark = arm_mark(self._marked.index(choice)) if choice in self._marked else ""
+        if choice.figures is None:
+            return mark, date_and_time(choice.entry.active)[5:], "", ("reading…", "muted"), "", "", ""
+        session, calls = choice.figures.session, choice.figures.calls
+        servers = ", ".join(server.name for server in session.servers) or "transcript"
+        state = {State.LIVE: ("● live ", "success"), State.INCOMPLETE: ("! ", "warning")}.get(
+            session.state, ("", "")
+        )
+        words = " · ".join(filter(None, (labels_of(session), session.client, project_of(session))))
+        return (
+            mark,
+            date_and_time(session.ended)[5:],
+            (session.id, "muted"),
+            [state, (words, ""), (f"  {servers}", "muted")],
+            number(calls.calls),
+            number(calls.tokens),
+            percent(choice.figures.first_attempt_success),
+        )
+
+    def action_mark(self) -> None:
+        if self._choices:
+            choice = self._choices[self._rows.cursor]
+            self._marked = [each for each in self._marked if each is not choice] + [choice] * (
+                choice not in self._marked
+            )
+            self._rows.action_move(1)
+            self._update()
+
+    def on_rows_opened(self) -> None:
+        if len(self._marked) > 1:
+            self.action_arms(False)
+            return
+        choice = self._choices[self._rows.cursor]
+        session = choice.figures.session if choice.figures and choice.entry.process else None
+        self.dismiss(replace(choice.entry, session_id=session.id) if session else choice.entry)
+
+    def action_arms(self, as_table: bool) -> None:
+        from mcpwatch.library.arms import arms_of
+        from mcpwatch.tui.screens.arms import ArmsScreen
+        from mcpwatch.tui.screens.compare import CompareScreen
+
+        sessions = [choice.figures.session for choice in self._marked if choice.figures]
+        if len(sessions) < max(2, len(self._marked)):
+            app_of(self).tell(
+                "Still reading." if len(self._marked) > 1 else "Mark two or more sessions with space."
+            )
+            return
+        arms = arms_of(list(zip(_arm_names(sessions), sessions, strict=True)))
+        self.app.switch_screen(CompareScreen(arms) if as_table else ArmsScreen(arms))
+
+
+def _arm_names(sessions: list[Session]) -> list[str]:
+    """Their labels, unless those would make them all one arm."""
+    labels = Counter(session.labels.arm for session in sessions)
+    return [(len(labels) > 1 and session.labels.arm) or session.id for session in sessions]

@@ -1,0 +1,87 @@
+"""A screen that reads a little and draws a little, in turn, so that keys are answered whatever is coming in."""
+
+import asyncio
+import time
+
+from mcpwatch.errors import UserError
+from mcpwatch.library.follower import Follower
+from mcpwatch.tui.base import BackScreen, app_of
+
+IDLE_PAUSE = 0.05
+BUSY_PAUSE = 0.002
+SLICE = 0.012  # seconds of reading between chances to answer a key
+KEY_GRACE = 0.03  # no reading for this long after a key
+SOONEST_REDRAW = 0.03
+SLOWEST_REDRAW = 0.25  # while loading, and for clocks that tick
+
+
+class PumpScreen(BackScreen):
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_stale = True
+        self._drawn_at = 0.0
+        self._draw_cost = 0.0
+
+    @property
+    def followers(self) -> list[Follower]:
+        raise NotImplementedError
+
+    def tick(self, seconds: float, changed: bool) -> None:
+        """Called between slices, with the time since the last call. It may set `is_stale`."""
+
+    def draw(self) -> None:
+        raise NotImplementedError
+
+    def on_mount(self) -> None:
+        self.run_worker(self._pump)  # type: ignore[arg-type]
+        self.watch(self.app, "reveals_secrets", self.draw_now, init=False)
+
+    def on_screen_resume(self) -> None:
+        self.is_stale = True
+
+    def on_unmount(self) -> None:
+        for follower in self.followers:
+            follower.close()
+
+    def draw_now(self) -> None:
+        started = time.monotonic()
+        self.is_stale = False
+        self.draw()
+        self._drawn_at = time.monotonic()
+        self._draw_cost = self._drawn_at - started
+
+    def seconds_since_drawn(self) -> float:
+        return time.monotonic() - self._drawn_at
+
+    async def _pump(self) -> None:
+        app, last = app_of(self), time.monotonic()
+        while True:
+            changed = False
+            try:
+                if time.monotonic() - app.last_key_time > KEY_GRACE or not self._is_loading:
+                    changed = any([follower.advance(SLICE) for follower in self.followers])  # noqa: C419
+                self.is_stale |= changed
+                now = time.monotonic()
+                self.tick(now - last, changed)
+                last = now
+            except UserError as error:
+                app.complain(error)
+            wait = (
+                SLOWEST_REDRAW
+                if self._is_loading
+                else min(SLOWEST_REDRAW, SOONEST_REDRAW + 4 * self._draw_cost)
+            )
+            if self.is_stale and self.is_current and self.seconds_since_drawn() >= wait:
+                self.draw_now()
+            is_busy = any(follower.is_busy for follower in self.followers)
+            await asyncio.sleep(
+                BUSY_PAUSE
+                if is_busy
+                else SOONEST_REDRAW / 2
+                if self.is_stale and self.is_current
+                else IDLE_PAUSE
+            )
+
+    @property
+    def _is_loading(self) -> bool:
+        return any(follower.progress is not None for follower in self.followers)

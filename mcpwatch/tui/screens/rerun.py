@@ -1,0 +1,67 @@
+"""Send one call again, to a server that the user has seen and confirmed."""
+
+import os
+import shlex
+
+from mcpwatch.analysis.calls import Call
+from mcpwatch.analysis.figures import figures_of
+from mcpwatch.analysis.session import Session
+from mcpwatch.errors import UserError
+from mcpwatch.tui.arm_cards import describe_row
+from mcpwatch.tui.base import BaseApp, in_thread
+from mcpwatch.tui.screens.form import FormScreen
+from mcpwatch.tui.screens.reader import ReaderScreen
+from mcpwatch.tui.subject import Subject
+
+CONSENT = "yes"
+
+
+def rerun_dialog(app: BaseApp, session: Session, call: Call) -> FormScreen:
+    server = next((server for server in session.servers if server.name == call.server), None)
+    stored = (server.url or shlex.join(server.command or ())) if server else ""
+    listed = [tool for listing in (server.listings[-1:] if server else ()) for tool in listing.tools]
+    is_read_only = any(tool.name == call.tool and tool.read_only for tool in listed)
+    # The field may be too narrow for the command, so all of it is shown above.
+    words = f"This starts the server below and sends it #{call.n} {call.name}."
+    words += f" The recording says:\n\n{stored or '(nothing)'}"
+    fields = {"server": stored}
+    if not is_read_only:
+        words += (
+            f"\n\nThe tool is not marked read-only, so it may change things. Type {CONSENT} to allow that."
+        )
+        fields["allow"] = ""
+
+    def start(values: dict[str, str]) -> None:
+        if not is_read_only and values["allow"].lower() != CONSENT:
+            raise UserError(f"Type {CONSENT} beside allow, or press escape.")
+        try:
+            command = shlex.split(values["server"], posix=os.name != "nt")
+        except ValueError as error:
+            raise UserError(f"The command cannot be read: {error}.") from error
+        app.tell(f"Sending #{call.n} again…")
+        app.run_worker(_rerun(app, session, call, command, allow_writes=not is_read_only))
+
+    return FormScreen("Rerun this call", words, fields, start, verb="run")
+
+
+async def _rerun(app: BaseApp, session: Session, call: Call, command: list[str], allow_writes: bool) -> None:
+    def send() -> tuple[Session, Call]:
+        import anyio
+
+        from mcpwatch.experiment.rerun import rerun_call  # loads the SDK, which takes most of a second
+        from mcpwatch.experiment.teed import target_of
+
+        return anyio.run(
+            rerun_call, app.library.with_tokenizer(), session, call, target_of(command), allow_writes
+        )
+
+    try:
+        new_session, new_call = await in_thread(send)
+    except UserError as error:
+        app.complain(error)
+        return
+    arms = [("recorded", figures_of(session)), ("rerun", figures_of(new_session))]
+    subject = Subject(
+        f"Rerun of #{call.n}", lambda limit: describe_row(arms, [call, new_call], app.masked, limit)
+    )
+    app.push_screen(ReaderScreen(subject))

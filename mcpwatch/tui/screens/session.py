@@ -1,0 +1,189 @@
+"""One session: the four panes, and a view under them. The live and replay screens build on this."""
+
+import importlib
+from collections.abc import Iterable
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.widget import Widget
+from textual.widgets import Footer
+
+from mcpwatch.analysis.figures import Figures
+from mcpwatch.analysis.tally import END
+from mcpwatch.library.follower import Follower
+from mcpwatch.outputs.notes import cautions, labels_of, project_of, tokenizer_of
+from mcpwatch.outputs.text import counted, duration
+from mcpwatch.tui.base import app_of
+from mcpwatch.tui.dialogs import mark_dialog, save_snapshot
+from mcpwatch.tui.drawing import Cell, Line, Span, first_that_fits, gauge, spread, width_of
+from mcpwatch.tui.screens.pump import PumpScreen
+from mcpwatch.tui.views.calls import CallsView
+from mcpwatch.tui.views.view import View
+from mcpwatch.tui.widgets.canvas import Canvas
+from mcpwatch.tui.widgets.panes import Panes
+from mcpwatch.tui.widgets.tabs import Tabs
+
+VIEWS = ("Calls", "Tools", "Menu", "Wire", "Findings", "Context")
+MOST_NOTES = 3
+
+
+class SessionScreen(PumpScreen):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(
+            Binding(str(index + 1), f"view({index})", title, show=False, tooltip=f"Show the {title} view")
+            for index, title in enumerate(VIEWS)
+        ),
+        Binding("slash", "filter", "Filter", tooltip="Filter the calls"),
+        Binding("s", "snapshot", "Snapshot", tooltip="Save the figures on screen as TOML"),
+        Binding("m", "mark", "Mark", show=False, tooltip="Label this session: arm, task, run and verdict"),
+        Binding("t", "tokenizer", "Tokenizer", show=False, tooltip="Count with the next tokenizer"),
+    ]
+
+    def __init__(self, follower: Follower | None) -> None:
+        super().__init__()
+        self.follower = follower
+        self.figures: Figures | None = None
+        self._views: dict[int, View] = {}
+        self._chosen = 0
+        self._header = Canvas(id="header")
+        self._header.background = "surface"
+        self._notes = Canvas(id="notes")
+        self._panes = Panes()
+        self._tabs = Tabs(VIEWS)
+        self._holder = Container(id="views")
+
+    @property
+    def followers(self) -> list[Follower]:
+        return [self.follower] if self.follower else []
+
+    @property
+    def moment(self) -> float:
+        return END
+
+    def state(self) -> Span:
+        raise NotImplementedError
+
+    def under_header(self) -> Iterable[Widget]:
+        return ()
+
+    def notes(self) -> list[Cell]:
+        found = cautions(self.figures.session, self.moment) if self.figures else []
+        return [(f" ! {note}", "warning") for note in found[:MOST_NOTES]]
+
+    def compose(self) -> ComposeResult:
+        yield self._header
+        yield from self.under_header()
+        yield from (self._notes, self._panes, self._tabs, self._holder)
+        yield Footer(compact=True, show_command_palette=False)
+
+    def follow(self, follower: Follower) -> None:
+        if self.follower:
+            self.follower.close()
+        self.follower, self.is_stale = follower, True
+
+    def draw(self) -> None:
+        figures = self.follower.figures(self.moment) if self.follower else None
+        if figures is None and self.figures:
+            return
+        if figures and (self.figures is None or figures.session is not self.figures.session):
+            self._holder.remove_children()
+            self._views.clear()
+            self.refresh_bindings()
+        self.figures = figures
+        self.set_class(figures is None, "empty")
+        self._header.show(lambda width, _: [self._header_line(width)])
+        notes = self.notes()
+        if self._notes.styles.height is None or self._notes.styles.height.value != len(notes):
+            self._notes.styles.height = len(notes)
+        self._notes.show(lambda _width, _height: notes)
+        if figures:
+            self._panes.show(figures)
+            self._current_view(figures).show(figures)
+
+    def _current_view(self, figures: Figures) -> View:
+        if self._chosen not in self._views:
+            # Imported when first shown, to keep the first paint quick.
+            title = VIEWS[self._chosen]
+            kind = getattr(importlib.import_module(f"mcpwatch.tui.views.{title.lower()}"), f"{title}View")
+            view = self._views[self._chosen] = kind(figures)
+            self._holder.mount(view)
+            self._tabs.select(self._chosen)
+        return self._views[self._chosen]
+
+    def _header_line(self, width: int) -> Line:
+        app = app_of(self)
+        name: Line = [(" mcpwatch ", "bold primary"), (" ", ""), self.state(), ("  ", "")]
+        if self.figures is None:
+            return name
+        session = self.figures.session
+        progress = self.follower.progress if self.follower else None
+        right: Line = [("secrets shown  ", "bold error")] * app.reveals_secrets
+        if progress is not None:
+            right += [("reading ", "muted"), *gauge(progress, 10), (f" {progress:.0%}  ", "muted")]
+        right += first_that_fits(
+            width // 4, (f"tokens: {tokenizer_of(session)} ", "muted"), (f"{session.tokenizer} ", "muted")
+        )
+        servers = counted(len(session.servers), "server") if session.servers else "transcript only"
+        seconds = session.seconds if self.moment == END else self.moment - session.started
+        length = duration(seconds) if session.timed or self.moment == END else ""
+        brief = (labels_of(session), session.client, project_of(session))
+        choices = [
+            (*brief, session.model, servers, length, session.id),
+            (*brief, servers, length),
+            (*brief, length),
+            brief,
+        ]
+        room = width - width_of(name) - width_of(right) - 1
+        words = first_that_fits(room, *(" · ".join(filter(None, choice)) for choice in choices))
+        return spread([*name, *words], right, width)
+
+    def action_view(self, index: int) -> None:
+        if self.figures is None:
+            return
+        self._chosen = index
+        self._tabs.select(index)
+        for position, view in self._views.items():
+            view.display = position == index
+        if index in self._views:
+            self._views[index].rows.focus()
+        self.draw_now()
+
+    def on_tabs_chosen(self, event: Tabs.Chosen) -> None:
+        self.action_view(event.index)
+
+    def _calls_view(self) -> CallsView | None:
+        self.action_view(0)
+        view = self._views.get(0)
+        return view if isinstance(view, CallsView) else None
+
+    def on_view_wants_calls(self, event: View.WantsCalls) -> None:
+        if calls := self._calls_view():
+            self.call_after_refresh(calls.filter_by, event.filter)
+
+    def action_filter(self) -> None:
+        if calls := self._calls_view():
+            calls.edit_filter()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        needs_session = action in ("view", "filter", "snapshot", "mark", "tokenizer", "replay")
+        if action == "tokenizer" and self.figures and self.figures.session.is_counterfactual:
+            return False  # it may be repriced, and its files would give the original
+        return self.figures is not None if needs_session else super().check_action(action, parameters)
+
+    def action_snapshot(self) -> None:
+        if self.figures and self.follower:
+            self.follower.catch_up()
+            self.draw_now()
+            save_snapshot(app_of(self), [(None, self.figures)])
+
+    def action_mark(self) -> None:
+        if self.figures:
+            self.app.push_screen(mark_dialog(app_of(self), self.figures.session), lambda _: self.draw_now())
+
+    def action_tokenizer(self) -> None:
+        app = app_of(self)
+        if self.follower:
+            app.use_next_tokenizer()
+            self.follow(self.follower.recounted(app.library))

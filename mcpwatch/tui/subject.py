@@ -1,0 +1,44 @@
+"""Something that can be read in a pane, read in full, and copied."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mcpwatch.analysis.measures import MALFORMED
+from mcpwatch.library.payloads import NotRetained
+from mcpwatch.outputs.text import counted, printable
+from mcpwatch.tui.base import BaseApp
+from mcpwatch.tui.detail import WHOLE
+from mcpwatch.tui.widgets.page import Block, Prose
+
+
+@dataclass
+class Subject:
+    title: str = ""
+    describe: Callable[[int], list[Block]] = (
+        lambda _limit: []
+    )  # given how many characters of a payload to show
+    version: object = None  # changes when the description does
+    raw: Callable[[], str] | None = None  # for the clipboard, where the description will not do
+
+    def blocks(self, limit: int) -> list[Block]:
+        try:
+            return self.describe(limit)
+        except NotRetained as error:
+            return [Prose(str(error), "warning")]
+        except MALFORMED:
+            return [Prose("This cannot be laid out.", "warning")]
+
+    def copy(self, app: BaseApp) -> None:
+        try:
+            text = printable(
+                app.masked(self.raw() if self.raw else "\n".join(map(_text_of, self.blocks(WHOLE))))
+            )
+        except (NotRetained, *MALFORMED) as error:
+            app.complain(error)
+        else:
+            app.copy_to_clipboard(text)
+            app.tell(f"Copied {counted(len(text), 'character')}.")
+
+
+def _text_of(block: Block) -> str:
+    return "".join(text for text, _ in block) if isinstance(block, list) else block.text

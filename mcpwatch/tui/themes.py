@@ -1,0 +1,85 @@
+"""Themes are TOML files: those that ship with mcpwatch, and the user's own in the same format."""
+
+import importlib.util
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from rich.style import Style
+from textual.color import Color, ColorParseError
+from textual.theme import Theme
+
+from mcpwatch.errors import UserError
+from mcpwatch.settings.config import checked_table
+from mcpwatch.settings.files import read_toml
+from mcpwatch.settings.folders import data_folder
+
+BACKGROUNDS = ("background", "surface", "cursor")
+FOREGROUNDS = ("border", "foreground", "muted", "primary", "accent", "success", "warning", "error")
+
+
+@dataclass(frozen=True)
+class Look:
+    name: str
+    dark: bool
+    colors: dict[str, str]
+
+    @cached_property
+    def _styles(self) -> dict[str, Style]:
+        return {}
+
+    def style(self, words: str) -> Style:
+        """A style from the theme's colour names, such as "bold error on cursor"."""
+        if words not in self._styles:
+            self._styles[words] = Style.parse(" ".join(self.colors.get(word, word) for word in words.split()))
+        return self._styles[words]
+
+    def for_textual(self) -> Theme:
+        colors = self.colors
+        return Theme(
+            self.name,
+            colors["primary"],
+            warning=colors["warning"],
+            error=colors["error"],
+            success=colors["success"],
+            accent=colors["accent"],
+            foreground=colors["foreground"],
+            background=colors["background"],
+            surface=colors["surface"],
+            panel=colors["surface"],
+            dark=self.dark,
+            variables={
+                "border": colors["primary"],
+                "border-blurred": colors["border"],
+                "scrollbar": colors["border"],
+                "scrollbar-background": colors["background"],
+                "footer-key-foreground": colors["primary"],
+                "block-cursor-background": colors["cursor"],
+                "block-cursor-foreground": colors["foreground"],
+            },
+        )
+
+
+def load_looks() -> tuple[dict[str, Look], list[str]]:
+    """The themes by name, and what was wrong with any that could not be read."""
+    shipped = importlib.util.find_spec("mcpwatch_themes")
+    folders = [*((shipped and shipped.submodule_search_locations) or ()), Path(data_folder(), "themes")]
+    looks: dict[str, Look] = {}
+    problems = []
+    for path in (path for folder in folders for path in sorted(Path(folder).glob("*.[tT][oO][mM][lL]"))):
+        try:
+            looks[path.stem.lower()] = _read_look(path, looks)
+        except (ValueError, ColorParseError) as error:
+            problems.append(f"{path}: {error}.")
+        except UserError as error:
+            problems.append(str(error))
+    return looks, problems
+
+
+def _read_look(path: Path, known: dict[str, Look]) -> Look:
+    values = checked_table(read_toml(path), {"dark": bool, "colors": dict})
+    dark = values.get("dark", True)
+    given = checked_table(values.get("colors", {}), dict.fromkeys(BACKGROUNDS + FOREGROUNDS, str), "colors.")
+    base = known.get("dark" if dark else "light")
+    colors = {name: Color.parse(value.strip().lower()).hex6 for name, value in given.items()}
+    return Look(path.stem.lower(), dark, (base.colors if base else {}) | colors)

@@ -1,0 +1,231 @@
+"""The calls, as they happen."""
+
+import time
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import Input
+
+from mcpwatch.analysis.calls import Call, Outcome
+from mcpwatch.analysis.figures import Figures
+from mcpwatch.analysis.tally import END, standing, was_retried
+from mcpwatch.library.search import TextSearch
+from mcpwatch.outputs.text import UNKNOWN, clock, duration, number
+from mcpwatch.tui.base import Background, app_of
+from mcpwatch.tui.call_order import SORT_KEYS, CallOrder
+from mcpwatch.tui.detail import call_as_text, describe_call
+from mcpwatch.tui.drawing import OUTCOMES, Cell, Span, bar, call_name
+from mcpwatch.tui.filters import Filter, FilterError, Test, parse_filter
+from mcpwatch.tui.subject import Subject
+from mcpwatch.tui.views.view import SortedView
+from mcpwatch.tui.widgets.rows import Column
+
+BAR = 8
+
+
+def status_of(call: Call, moment: float) -> Span:
+    outcome, _ = standing(call, moment)
+    if outcome is Outcome.OK and was_retried(call, moment):
+        return "↻ redone", "warning"
+    if outcome is Outcome.PENDING and call.progress and moment == END:
+        return f"… {call.progress}", "primary"
+    return ("✓ retry", "success") if outcome is Outcome.OK and call.link else OUTCOMES[outcome]
+
+
+def result_size(call: Call, moment: float) -> Cell:
+    _, result = standing(call, moment)
+    if result is None or (result.tokens is None and result.offset >= 0):
+        return "…", "muted"
+    return ("~" if result.estimated else "") + number(result.tokens)
+
+
+class CallsView(SortedView):
+    TITLE = "Calls"
+    SORTS = tuple(SORT_KEYS)
+    COLUMNS = (
+        Column("#", 5, right=True),
+        Column("time", 8, needs=70),
+        Column("tool", share=4),
+        Column("arguments", needs=108, share=5),
+        Column("args", 6, right=True),
+        Column("result", 9, right=True),
+        Column(" ", BAR, needs=84),
+        Column("took", 7, right=True),
+        Column("status", 11),
+    )
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("f", "follow", "Follow", tooltip="Follow new calls, or pause the list"),
+        Binding("escape", "clear_filter", "Clear", tooltip="Clear the filter"),
+        Binding(
+            "x", "rerun", "Rerun", show=False, tooltip="Send the selected call again, to a server you confirm"
+        ),
+    ]
+
+    def __init__(self, figures: Figures) -> None:
+        super().__init__(figures)
+        self.follows = True
+        self._input = Input(placeholder="tool:query status:error tokens:>1000 text", compact=True)
+        self._input.cursor_blink = self._input.display = False
+        self._filter = Filter()
+        self._problem = ""
+        self._order = CallOrder()
+        self._numbers: Sequence[int] = ()
+        self._searches: dict[str, TextSearch] = {}
+        self._found: dict[str, set[int]] = {}
+        self._searched: object = None
+        self._searcher = Background(self, rest=1.0)
+        self._paused_at = 0
+        self._largest = 1.0
+
+    def compose(self) -> ComposeResult:
+        yield self._input
+        yield from super().compose()
+
+    def fill(self) -> None:
+        figures, rows = self.figures, self.rows
+        selected = self._numbers[rows.cursor] if rows.cursor < len(self._numbers) else None
+        self._search()
+        numbers = self._numbers = self._order.of(figures)
+        number_column = Column("#", len(str(figures.sent)) + 1, right=True)
+        rows.columns = (number_column, *self.COLUMNS[1:])
+        self._largest = figures.calls.largest or 1
+        if self.follows and not self.sort:
+            rows.show(len(numbers), len(numbers) - 1)
+        elif (
+            selected is not None
+            and selected not in numbers[rows.cursor : rows.cursor + 1]
+            and selected in numbers
+        ):
+            rows.cursor = numbers.index(selected)
+            rows.show(len(numbers))
+        else:
+            rows.show(len(numbers))
+        searching = any(text not in self._found for text, _ in self._filter.texts)
+        rows.empty = (
+            "Searching…" if searching else "No call matches." if figures.sent else "No tool calls yet."
+        )
+        state = [
+            f"{len(numbers):,} of {figures.sent:,}" if self._input.value and not searching else "",
+            "following" if self.follows else f"paused, {max(0, figures.sent - self._paused_at):,} new",
+        ]
+        self.set_subtitle(self._problem or " · ".join(filter(None, state)))
+
+    def cells(self, row: int) -> Sequence[Cell]:
+        figures = self.figures
+        call, moment = self._call(row), figures.moment
+        _, result = standing(call, moment)
+        timed = figures.session.timed
+        took: Cell = duration(call.latency) if result and result.offset >= 0 else (UNKNOWN, "muted")
+        if result is None and timed:
+            took = (duration(max(0.0, min(moment, time.time()) - call.started)), "primary")
+        return (
+            (str(call.n), "muted"),
+            (clock(call.started) if timed else UNKNOWN, "muted"),
+            call_name(call, self.rows.width_of("tool")),
+            (self._arguments(call) if self.rows.width_of("arguments") else "", "muted"),
+            "…" if call.argument_tokens is None else number(call.argument_tokens),
+            result_size(call, moment),
+            (bar((result.tokens or 0) / self._largest, BAR) if result else "", "primary"),
+            took,
+            status_of(call, moment),
+        )
+
+    def _call(self, row: int) -> Call:
+        calls = self.figures.session.calls
+        return calls[min(self._numbers[row], len(calls) - 1)]
+
+    def _arguments(self, call: Call) -> str:
+        return app_of(self).masked(self.payloads.short_arguments(call))[1:].removesuffix("}")
+
+    def subject(self, row: int) -> Subject:
+        call, moment, session = self._call(row), self.figures.moment, self.figures.session
+        outcome, result = standing(call, moment)
+        mask = app_of(self).masked
+        return Subject(
+            f"#{call.n} {call.name}",
+            lambda limit: describe_call(session, self.payloads, call, moment, mask, limit),
+            (
+                outcome,
+                id(result),
+                result and result.tokens,
+                call.argument_tokens,
+                call.link,
+                was_retried(call, moment),
+            ),
+            lambda: call_as_text(self.payloads, call, moment),
+        )
+
+    def _search(self) -> None:
+        wanted = (self._filter.texts, list(self.figures.session.stamps))
+        if not self._filter.texts or wanted == self._searched:
+            return
+        self._searched = wanted
+        session = self.figures.session
+        searches = self._searches = {
+            text: self._searches.get(text) or TextSearch(session, text) for text, _ in self._filter.texts
+        }
+        self._searcher.run(
+            lambda: {text: search.matches() for text, search in searches.items()}, self._on_found
+        )
+
+    def _on_found(self, found: dict[str, set[int]]) -> None:
+        self._found = found
+        self.reorder()
+
+    def reorder(self) -> None:
+        tests = [*self._filter.tests]
+        for text, wanted in self._filter.texts:
+            tests.append(_text_test(self._found.get(text), text.lower(), wanted))
+        self._order = CallOrder(tests, self.sort, self.descending)
+        self.show(self.figures)
+
+    def filter_by(self, text: str) -> None:
+        self._input.display = True
+        self._input.value = text
+
+    def edit_filter(self) -> None:
+        self._input.display = True
+        self._input.focus()
+
+    def on_input_changed(self) -> None:
+        try:
+            self._filter, self._problem = parse_filter(self._input.value), ""
+        except FilterError as error:
+            self._problem = str(error)
+        self._input.set_class(bool(self._problem), "problem")
+        self.reorder()
+        self.refresh_bindings()
+
+    def on_input_submitted(self) -> None:
+        self._input.display = bool(self._input.value)
+        self.rows.focus()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "clear_filter" or self._input.display
+
+    def action_clear_filter(self) -> None:
+        self._input.value = ""
+        self.on_input_submitted()
+
+    def on_rows_moved(self) -> None:
+        if self.follows and self.rows.cursor < self.rows.count - 1:
+            self.action_follow()
+
+    def action_follow(self) -> None:
+        self.follows, self._paused_at = not self.follows, self.figures.sent
+        self.show(self.figures)
+
+    def action_rerun(self) -> None:
+        from mcpwatch.tui.screens.rerun import rerun_dialog
+
+        if self.rows.count:
+            self.app.push_screen(
+                rerun_dialog(app_of(self), self.figures.session, self._call(self.rows.cursor))
+            )
+
+
+def _text_test(found: set[int] | None, text: str, wanted: bool) -> Test:
+    """Nothing passes until the search has answered."""
+    return lambda call, _: found is not None and (call.n in found or text in call.name.lower()) == wanted

@@ -1,0 +1,137 @@
+"""What the views have in common: a list, and a pane that describes the row under the cursor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Vertical
+from textual.message import Message
+
+from mcpwatch.analysis.figures import Figures
+from mcpwatch.library.payloads import Payloads
+from mcpwatch.tui.base import Background, app_of
+from mcpwatch.tui.detail import PREVIEW
+from mcpwatch.tui.drawing import Cell, plain_title
+from mcpwatch.tui.screens.reader import ReaderScreen
+from mcpwatch.tui.subject import Subject
+from mcpwatch.tui.widgets.page import Block, Page
+from mcpwatch.tui.widgets.rows import Column, Rows
+
+
+class View(Vertical):
+    TITLE: ClassVar[str]
+    COLUMNS: ClassVar[Sequence[Column]]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("c", "copy", "Copy", show=False, tooltip="Copy the selected row")
+    ]
+
+    @dataclass
+    class WantsCalls(Message):
+        """Show the calls that this filter selects."""
+
+        filter: str
+
+    def __init__(self, figures: Figures) -> None:
+        super().__init__()
+        self.figures = figures
+        self.payloads = Payloads(figures.session)
+        self.rows = Rows(self.COLUMNS, self.cells)
+        self.detail = Page()
+        self._describer = Background(self, rest=1.0)
+        self._subtitle = ""
+        self._described: tuple[object, ...] = ()
+
+    def compose(self) -> ComposeResult:
+        with Container(classes="split"):
+            yield self.rows
+            yield self.detail
+
+    def on_mount(self) -> None:
+        self.rows.border_title = self.TITLE
+        self.show(self.figures)
+        if self.display:
+            self.rows.focus()
+
+    def show(self, figures: Figures) -> None:
+        self.figures = figures
+        if self.rows.is_attached:
+            self.fill()
+            self.describe_selection()
+
+    def set_subtitle(self, text: str) -> None:
+        if text != self._subtitle:
+            self._subtitle, self.rows.border_subtitle = text, plain_title(text)
+
+    def fill(self) -> None:
+        """Bring the rows up to date with `figures`."""
+        raise NotImplementedError
+
+    def cells(self, row: int) -> Sequence[Cell]:
+        raise NotImplementedError
+
+    def subject(self, row: int) -> Subject:
+        raise NotImplementedError
+
+    def subject_of_nothing(self) -> Subject:
+        return Subject()
+
+    def describe_selection(self) -> None:
+        subject = self.subject(self.rows.cursor) if self.rows.count else self.subject_of_nothing()
+        key = (subject.title, subject.version, app_of(self).reveals_secrets)
+        if key == self._described:
+            return
+        is_new, self._described = key[:1] != self._described[:1], key
+
+        def put(blocks: list[Block]) -> None:
+            self.detail.border_title = plain_title(subject.title)
+            self.detail.show(blocks, from_top=is_new)
+
+        # A payload may be of any size, so it is read and laid out off the screen's thread.
+        self._describer.run(lambda: subject.blocks(PREVIEW), put)
+
+    def on_rows_moved(self) -> None:
+        self.describe_selection()
+
+    def on_rows_opened(self) -> None:
+        self.open_row(self.rows.cursor)
+
+    def open_row(self, row: int) -> None:
+        self.app.push_screen(ReaderScreen(self.subject(row)))
+
+    def action_copy(self) -> None:
+        if self.rows.count:
+            self.subject(self.rows.cursor).copy(app_of(self))
+
+
+class SortedView(View):
+    SORTS: ClassVar[Sequence[str]]  # column titles
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("o", "next_sort", "Sort", tooltip="Sort by the next column"),
+        Binding("O", "reverse", "Reverse", show=False, tooltip="Reverse the sort"),
+    ]
+    sort: str | None = None  # None is the view's own order
+    descending = True
+
+    def reorder(self) -> None:
+        self.show(self.figures)
+
+    def _sort_by(self, title: str | None, descending: bool) -> None:
+        self.sort, self.descending = title, descending
+        self.rows.sorted_by = (title, descending) if title else None
+        self.reorder()
+        if title:
+            self.rows.move_to(0)
+
+    def action_next_sort(self) -> None:
+        choices = [None, *self.SORTS, None]
+        title = choices[choices.index(self.sort) + 1]
+        self._sort_by(title, title != "tool")
+
+    def action_reverse(self) -> None:
+        self._sort_by(self.sort, not self.descending)
+
+    def on_rows_heading_clicked(self, event: Rows.HeadingClicked) -> None:
+        title = event.title if event.title in self.SORTS else None
+        self._sort_by(title, not self.descending if title == self.sort else title != "tool")

@@ -1,0 +1,103 @@
+"""Every recorded line: messages, stderr and stray output."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+
+from mcpwatch.analysis.figures import Figures
+from mcpwatch.analysis.session import Place
+from mcpwatch.library.payloads import NotRetained
+from mcpwatch.library.wire_index import WireIndex, is_side_line
+from mcpwatch.outputs.text import clock
+from mcpwatch.recording import format
+from mcpwatch.recording.reader import Record
+from mcpwatch.tui.base import Background, app_of
+from mcpwatch.tui.detail import laid_out, payload
+from mcpwatch.tui.drawing import Cell, Span
+from mcpwatch.tui.subject import Subject
+from mcpwatch.tui.views.view import View
+from mcpwatch.tui.widgets.rows import Column
+
+GLIMPSE = 4096  # bytes of a line that its row is drawn from
+_VERSION = re.compile(r'"jsonrpc": ?"2\.0",? ?')
+_METHOD = re.compile(r'"method": ?"([^"]*)",? ?')
+
+
+def _direction(record: Record) -> Span:
+    if record.kind == format.STDERR:
+        return "stderr", "warning"
+    if len(record.body) < GLIMPSE // 2 and is_side_line(record.kind, record.body):
+        return "stray", "error"
+    arrows = {format.CLIENT: ("→ sent", "primary"), format.SERVER: ("← got", "success")}
+    return arrows.get(record.kind, (record.kind.decode(errors="replace"), "muted"))
+
+
+class WireView(View):
+    TITLE = "Wire"
+    COLUMNS = (Column("time", 12), Column("server", 10), Column(" ", 6), Column("message"))
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("e", "side_lines", "Stderr", tooltip="Show only stderr and stray lines, or everything")
+    ]
+
+    def __init__(self, figures: Figures) -> None:
+        super().__init__(figures)
+        self._index = WireIndex(figures.session)
+        self._indexer = Background(self, rest=1.0)
+        self._indexed: object = None
+        self._side_only = False
+
+    def fill(self) -> None:
+        session = self.figures.session
+        self.rows.empty = (
+            "Nothing yet."
+            if session.has_recording
+            else "A transcript has no wire. `mcpwatch wrap` records it."
+        )
+        if (basis := (session.ended, len(session.used), session.stamps[-1:])) != self._indexed:
+            self._indexed = basis
+            self._indexer.run(self._index.extend, lambda _: self.show(self.figures))
+        count = bisect_right(self._index.times, self.figures.moment)
+        if self._side_only:
+            count = bisect_right(self._index.side_lines, count - 1)
+        follows = self.rows.cursor >= self.rows.count - 1
+        self.rows.show(count, count - 1 if follows else None)
+        self.set_subtitle(f"{count:,} {'stderr and stray lines' if self._side_only else 'lines'}")
+
+    def _place(self, row: int) -> Place:
+        return self._index.place(self._index.side_lines[row] if self._side_only else row)
+
+    def cells(self, row: int) -> Sequence[Cell]:
+        place = self._place(row)
+        try:
+            record = self.payloads.record(place, GLIMPSE)
+        except NotRetained:
+            return "", "", "", ("not retained", "muted")
+        text = app_of(self).masked(record.body.decode(errors="replace").rstrip())
+        message: Cell = text
+        if record.kind != format.STDERR and _VERSION.search(text):
+            method = _METHOD.search(text[:200])
+            rest = _VERSION.sub("", text.replace(method[0], "", 1) if method else text, 1)
+            message = [(f"{method[1]} " if method else "", "bold"), (rest, "muted")]
+        return (
+            (f"{clock(record.time)}.{int(record.time % 1 * 1000):03}", "muted"),
+            self.figures.session.files[place.source].server,
+            _direction(record),
+            message,
+        )
+
+    def subject(self, row: int) -> Subject:
+        place, mask = self._place(row), app_of(self).masked
+
+        def text() -> str:
+            return self.payloads.record(place).body.decode(errors="replace").removesuffix("\n")
+
+        title = f"{self.figures.session.files[place.source].server} at byte {place.offset:,}"
+        return Subject(title, lambda limit: payload(laid_out(text()), mask, limit), place, text)
+
+    def action_side_lines(self) -> None:
+        self._side_only = not self._side_only
+        self.rows.count = 0
+        self.show(self.figures)

@@ -1,0 +1,169 @@
+"""The four panes that are always in view."""
+
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+
+from mcpwatch.analysis.calls import Outcome
+from mcpwatch.analysis.figures import Figures
+from mcpwatch.analysis.tally import call_tokens, first_attempt_mark, percentile, standing
+from mcpwatch.outputs.text import UNKNOWN, counted, number, percent, short_number
+from mcpwatch.tui.base import app_of
+from mcpwatch.tui.drawing import Cell, Line, first_that_fits, gauge, sparkline
+from mcpwatch.tui.widgets.canvas import Canvas
+
+USUAL_WINDOW = 200_000
+NO_AGENT: list[Cell] = [(UNKNOWN, "bold"), ("counterfactual:", "muted"), ("no agent decided", "muted")]
+
+
+def _figure(width: int, value: int | None, *labels: str, style: str = "bold") -> Line:
+    """A number with the longest label that fits; the number is shortened only as a last resort."""
+    choices = [
+        [(write(value), style), (f" {label}", "muted")]
+        for write in (number, short_number)
+        for label in labels
+    ]
+    return first_that_fits(width, *choices)
+
+
+def window_share(tokens: int | None, window: int) -> str:
+    if tokens is None:
+        return UNKNOWN
+    return "<0.1%" if 0 < tokens / window < 0.0005 else f"{tokens / window:.1%}"
+
+
+def menu_lines(figures: Figures, window: int | None, width: int, _height: int) -> list[Cell]:
+    menu = figures.menu
+    window = window or figures.session.window or USUAL_WINDOW
+    of_window = f"of {short_number(window)}"
+    partial_labels = ("offered, incomplete", "offered so far", "offered+")
+    offered = ("offered",) if menu.complete or menu.tokens is None else partial_labels
+    lines: list[Cell] = []
+    if menu.shown and menu.in_context is not None:
+        guessed = ("in context, estimated", "in context, est.", "in ctx, est.")
+        lines.append(_figure(width, menu.in_context, *(guessed if menu.shown.estimated else ("in context",))))
+        lines.append(_figure(width, menu.tokens, *offered, style=""))
+    else:
+        lines += [_figure(width, menu.tokens, *offered), [(UNKNOWN, ""), (" in context", "muted")]]
+    if menu.tools is not None:
+        tools, unused = counted(menu.tools, "tool"), f"{len(menu.unused):,} unused"
+        lines.append(
+            first_that_fits(width, f"{tools}, {unused}", f"{len(menu.unused):,}/{menu.tools:,} unused")
+        )
+    elif menu.shown and (menu.shown.loaded or menu.shown.deferred):
+        loaded, deferred = len(menu.shown.loaded), menu.shown.deferred
+        lines.append(
+            first_that_fits(width, f"{loaded:,} loaded, {deferred:,} deferred", f"{loaded:,} loaded")
+        )
+    else:
+        lines.append(("not listed", "muted"))
+    sizes = (menu.claude.in_context, menu.claude.offered) if menu.claude else (menu.in_context, menu.tokens)
+    size = sizes[0] if menu.in_context is not None else sizes[1]
+    share = window_share(size, window)
+    if menu.claude and size is not None:
+        long, short = (" estimated", " est.") if menu.claude.estimated else ("", "")
+        words = first_that_fits(
+            width,
+            f"Claude {number(size)}{long}, {share} {of_window}",
+            f"Claude {number(size)}{short}, {share} {of_window}",
+            f"Claude {short_number(size)}{short} {share}",
+            f"Claude ~{short_number(size)} {share}" if short else f"Claude {short_number(size)}",
+            f"Claude {short_number(size)}{short}",
+        )
+        lines.append([(text, "accent") for text, _ in words])
+    elif size is not None:
+        label = f" {share} {of_window}"
+        lines.append([*gauge(size / window, max(0, width - len(label))), (label, "muted")])
+    return lines
+
+
+def token_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
+    calls, moment = figures.calls, figures.moment
+    recent = figures.session.calls[max(0, figures.sent - width) : figures.sent]
+    finished = [call for call in recent if standing(call, moment)[0] is not Outcome.PENDING]
+    total = counted(calls.calls, "call")
+    labels = (f"so far, {total}", "counting…") if calls.uncounted else (f"in {total}", total, "tokens")
+    arguments, results = short_number(calls.argument_tokens), short_number(calls.result_tokens)
+    estimated = f" ({calls.estimated:,} estimated)" if calls.estimated else ""
+    about = "~" if calls.estimated else ""
+    middle, high = (short_number(percentile(calls.sizes, share)) for share in (0.5, 0.95))
+    return [
+        _figure(width, calls.tokens, *labels),
+        (sparkline([call_tokens(call, moment) for call in finished]), "primary"),
+        first_that_fits(
+            width,
+            f"args {arguments}  results {results}{estimated}",
+            f"args {arguments}  results {about}{results}",
+            f"results {about}{results}",
+        ),
+        first_that_fits(
+            width, (f"per call: p50 {middle}  p95 {high}", "muted"), (f"p95 {high} a call", "muted")
+        ),
+    ]
+
+
+def retry_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
+    if figures.session.is_counterfactual:
+        return NO_AGENT
+    calls = figures.calls
+    asides = [f"{calls.failed:,} failed"] * bool(calls.failed) + [f"{calls.resends:,} resent"] * bool(
+        calls.resends
+    )
+    if calls.off_wire:
+        asides.append(f"{calls.off_wire:,} never sent")
+    return [
+        _figure(width, calls.corrective, "corrective", style="bold warning" if calls.corrective else "bold"),
+        _figure(width, calls.infrastructure, "infrastructure", "infra", style=""),
+        _figure(width, calls.waste, "tokens wasted", "wasted", style=""),
+        first_that_fits(width, (", ".join(asides), "muted"), ("".join(asides[:1]), "muted")),
+    ]
+
+
+def first_attempt_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
+    if figures.session.is_counterfactual:
+        return NO_AGENT
+    calls = figures.calls
+    share = (percent(calls.first_attempt_success), "bold")
+    recent = figures.session.calls[max(0, figures.sent - 4 * width) : figures.sent]
+    marks = [mark for call in recent if (mark := first_attempt_mark(call, figures.moment)) is not None]
+    lines: list[Cell] = [
+        first_that_fits(
+            width,
+            [share, (f" {calls.first_time:,} of {counted(calls.intents, 'intent')}", "muted")],
+            [share, (f" {calls.first_time:,} of {calls.intents:,}", "muted")],
+            [share, (f" of {short_number(calls.intents)}", "muted")],
+        ),
+        [("✓", "success") if mark else ("✗", "error") for mark in marks[-width:]],
+        "",
+        (f"{calls.left_out:,} left out" if calls.left_out else "", "muted"),
+    ]
+    if worst := figures.worst_tool:
+        (_, tool), rate = worst
+        room = width - len(percent(rate)) - 1
+        name = (
+            f"worst: {tool}"
+            if len(tool) + 7 <= room
+            else tool
+            if len(tool) <= room
+            else f"{tool[: room - 1]}…"
+        )
+        lines[2] = [(f"{name} ", ""), (percent(rate), "error")]
+    return lines
+
+
+class Panes(Horizontal):
+    def compose(self) -> ComposeResult:
+        for title in ("Menu", "Call tokens", "Retries", "First attempt"):
+            yield Canvas(classes="pane", title=title)
+
+    def show(self, figures: Figures) -> None:
+        window = app_of(self).library.config.context_window
+        drawers = (
+            partial(menu_lines, figures, window),
+            partial(token_lines, figures),
+            partial(retry_lines, figures),
+            partial(first_attempt_lines, figures),
+        )
+        for pane, draw in zip(self.query(Canvas), drawers, strict=True):
+            pane.show(draw)
