@@ -17,9 +17,10 @@ from mcpwatch.clients.registry import client_of
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.client import Connection, connect
 from mcpwatch.experiment.teed import Target, new_group, sessions_of_group, teed
-from mcpwatch.experiment.workload import Request, Workload, was_answered, workload_of
+from mcpwatch.experiment.workload import Request, Workload, workload_of
 from mcpwatch.library.library import Library
 from mcpwatch.library.payloads import Payloads
+from mcpwatch.library.same_calls import RERUN, was_answered
 from mcpwatch.words import one_line
 
 ORIGINAL_CALL = "mcpwatch/rerunOf"  # in a request's _meta: the `n` of the call that it repeats
@@ -63,7 +64,7 @@ async def rerun(library: Library, workload: Workload, target: Target, options: O
         group=group,
         arm=options.arm,
         task=original.labels.task,
-        counterfactual="rerun",
+        counterfactual=RERUN,
     )
     # Servers, proxies and the token count all go by the client's name, so the rerun gives the same one.
     client_name = client_of(original.client).wire_name or "mcpwatch-rerun"

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcpwatch.analysis.calls import Call, Outcome
+from mcpwatch.analysis.calls import Call
 from mcpwatch.analysis.session import Session
 from mcpwatch.clients.configs import Local, Remote
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.teed import Target
-from mcpwatch.library.catalog import Bundle
-from mcpwatch.library.files import RecordingFile, identify
 from mcpwatch.library.library import Library
 from mcpwatch.library.payloads import Payloads
+from mcpwatch.library.same_calls import on_the_wire, was_answered
 from mcpwatch.recording.redact import REDACTED
 from mcpwatch.words import one_line
 
@@ -21,7 +20,7 @@ from mcpwatch.words import one_line
 @dataclass
 class Request:
     call: Call  # as the session has it
-    before: Call  # as its answer is compared: see `_as_the_wire_tells`
+    before: Call  # as its answer is compared: see `on_the_wire`
     arguments: dict[str, Any]
 
 
@@ -45,7 +44,7 @@ def workload_of(library: Library, session: Session, server: str | None, only: Ca
         )
     server = server or called[0]
     workload = Workload(session, server, [], Counter())
-    payloads, on_wire = Payloads(session), _as_the_wire_tells(library, session)
+    payloads, (_, seen) = Payloads(session), on_the_wire(library, session, server)
     for call in [only] if only else session.calls:
         if call.server != server:
             continue
@@ -55,27 +54,8 @@ def workload_of(library: Library, session: Session, server: str | None, only: Ca
         elif not (only or was_answered(call)):
             workload.left_out[call.tool, "had no answer to compare with"] += 1
         else:
-            workload.requests.append(Request(call, on_wire.get(_place(session, call), call), arguments))
+            workload.requests.append(Request(call, seen.get(call.n, call), arguments))
     return workload
-
-
-def was_answered(call: Call) -> bool:
-    return call.outcome is not Outcome.CANCELLED and call.result is not None and call.result.offset >= 0
-
-
-def _place(session: Session, call: Call) -> tuple[str, int, int]:
-    return session.files[call.source].path, call.offset, call.item
-
-
-def _as_the_wire_tells(library: Library, session: Session) -> dict[tuple[str, int, int], Call]:
-    """A rerun has no transcript, so the original is counted without its own too, where it can be."""
-    files = [file for path in session.sources if isinstance(file := identify(Path(path)), RecordingFile)]
-    if not (files and session.has_transcript):
-        return {}
-    feed = library.feed(Bundle(session.id, files, []))
-    feed.finish()
-    feed.close()
-    return {_place(each, call): call for each in feed.sessions for call in each.calls}
 
 
 def recorded_target(session: Session, server: str) -> Target:

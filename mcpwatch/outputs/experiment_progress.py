@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from statistics import mean
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -81,7 +81,7 @@ def cell_line(runner: Runner, cell: Cell, record: Record) -> Text:
     )
 
 
-def progress_table(runner: Runner) -> Table:
+def progress_table(runner: Runner) -> RenderableType:
     experiment = runner.experiment
     grid = table("Arm", *experiment.tasks, "passed", "tokens a run", "spent", left=1 + len(experiment.tasks))
     for arm in experiment.arms:
@@ -100,8 +100,7 @@ def progress_table(runner: Runner) -> Table:
             number(mean(tokens) if tokens else None),
             money(sum(costs) if costs else None),
         )
-    grid.caption, grid.caption_justify = LEGEND, "left"
-    return grid
+    return Group("", grid, Text(LEGEND, "dim"))
 
 
 def _mark(runner: Runner, cell: Cell) -> tuple[str, str]:

@@ -1,0 +1,31 @@
+import json
+
+import psutil
+
+from mcpwatch.demo.background import playing
+from tests.support.records import all_written, eventually
+
+
+def test_the_demo_records_both_arms_and_says_that_it_is_scripted(mcpwatch, tmp_path, data):
+    done = mcpwatch("demo", "--dir", "kept", "--json")
+    assert "scripted" in done.stderr and not data.exists()
+    baseline, compact = json.loads(done.stdout)["sessions"]
+    assert (baseline["labels"]["arm"], compact["labels"]["arm"]) == ("baseline", "compact")
+    assert compact["menu"]["tokens"] < baseline["menu"]["tokens"] / 2
+    assert baseline["retries"] == {"corrective": 1, "infrastructure": 1}
+    assert compact["retries"] == {"corrective": 6, "infrastructure": 1}
+    assert len({server["protocol"] for server in baseline["servers"]}) == 2
+    assert baseline["menu"]["unused"] and baseline["resources"]["calls"] == 1
+    recordings = all_written(tmp_path / "kept")
+    assert len(recordings) == 4 and all(each.bodies("e") for each in recordings)
+    traffic = b"".join(each.raw for each in recordings)
+    assert b"notifications/progress" in traffic and b"notifications/tools/list_changed" in traffic
+
+
+def test_quitting_midway_stops_the_player_and_its_servers(data):
+    before = set(psutil.Process().children(recursive=True))
+    with playing(data):
+        eventually(lambda: any(b"tools/call" in path.read_bytes() for path in data.glob("recordings/*")))
+        started = set(psutil.Process().children(recursive=True)) - before
+    assert len(started) == 5 and not any(process.is_running() for process in started)
+    assert all(each.bodies("end") for each in all_written(data))

@@ -1,0 +1,21 @@
+import signal
+
+import pytest
+from click.testing import CliRunner
+
+from mcpwatch.cli.main import cli
+
+
+@pytest.fixture
+def invoke():
+    """Run a command in this process, which spares each test the second that the mcp SDK takes to import."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+
+    def run(*arguments, status=0, input=""):
+        done = CliRunner().invoke(cli, list(map(str, arguments)), input=input, catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        return done
+
+    yield run
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -1,0 +1,242 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.command import MCPWATCH
+from tests.support.records import eventually
+from tests.support.workloads import HAND_SERVER
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+STAND_IN = Path(__file__).parents[1] / "support" / "stand_in_agent.py"
+RESULTS = Path("x-results")
+
+
+def experiment(before="", task="", runs=1, arms=("a",), scorer="true"):
+    """The example's scripted agent, with a shell command to run before it."""
+    shutil.copytree(EXAMPLES / "scripted", "scripted", dirs_exist_ok=True)
+    script = f'{before}\nexec "$0" "$1/scripted/agent.py" "$2" total'
+    Path("x.toml").write_text(
+        f"runs = {runs}\n[agent]\n"
+        f"command = {json.dumps(['sh', '-c', script, '{python}', '{here}', '{mcp_config}', '{run}'])}\n"
+        'servers.stock.command = "{python} {here}/scripted/server.py csv"\n'
+        + "".join(f"[arms.{arm}]\n" for arm in arms)
+        + f'[tasks.t]\nprompt = "total"\nscorer = {json.dumps(scorer)}\n'
+        + (task if "fixture" in task else f'fixture = "scripted/warehouse"\n{task}')
+    )
+    return "x.toml"
+
+
+def listed(results=RESULTS):
+    return list(csv.DictReader((results / "runs.csv").read_text().splitlines()))
+
+
+def record(cell):
+    return tomllib.loads((RESULTS / cell / "cell.toml").read_text())
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_the_scripted_example_finds_a_saving_and_a_cheaper_regression(mcpwatch, invoke):
+    done = mcpwatch("run", EXAMPLES / "scripted/experiment.toml", "-o", "out", "--yes", "--json", "--jobs", 3)
+    arms = json.loads(done.stdout)["arms"]
+    assert [(arm["name"], arm["runs"], arm["verdict"]) for arm in arms] == [
+        ("baseline", 12, "baseline"),
+        ("csv", 12, "saving"),
+        ("truncated", 12, "regression"),
+    ]
+    assert arms[2]["tokens_per_completed_task"] < arms[0]["tokens_per_completed_task"]
+    assert "36 cells" in done.stderr and "scripted" in done.stderr
+    Path("out").rename("moved")
+    for specs in (
+        ["moved/runs.csv"],
+        ["baseline=moved/baseline", "csv=moved/csv", "truncated=moved/truncated"],
+    ):
+        again = json.loads(invoke("compare", *specs, "--json").stdout)["arms"]
+        assert [arm["reason"] for arm in again] == [arm["reason"] for arm in arms]
+    (session,) = json.loads(invoke("report", "moved/truncated/total/run-2", "--json").stdout)["sessions"]
+    assert (
+        session["labels"].items()
+        >= {"arm": "truncated", "task": "total", "run": "2", "verdict": "fail"}.items()
+    )
+
+
+def test_the_example_for_a_real_agent_is_valid(invoke, tmp_path, monkeypatch):
+    for program in ("claude", "npx"):
+        (tmp_path / program).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert (
+        "36 cells" in invoke("run", EXAMPLES / "real-agent/experiment.toml", "--dry-run", "-o", "out").output
+    )
+    assert not Path("out").exists()
+
+
+def test_nothing_runs_without_a_yes(invoke):
+    for answer in ("", "n\n"):
+        assert "Run 1 cell?" in invoke("run", experiment(), input=answer, status=2).output
+    assert not RESULTS.exists()
+
+
+def test_arms_take_turns_and_each_cell_starts_fresh(invoke):
+    dirty = 'test -e mine -o -e ~/mine && exit 9; touch mine ~/mine; echo "$PWD" "$HOME" >>"$1/places"'
+    output = invoke("run", experiment(dirty, runs=2, arms="ab"), input="y\n").output
+    assert [line.split()[3] for line in output.splitlines() if "✓ pass  " in line and "run" in line][
+        :4
+    ] == list("abba")
+    places = Path("places").read_text().split()
+    assert len(set(places)) == 8 and not any(Path(place).exists() for place in places)
+
+
+@pytest.mark.parametrize(
+    ("scorer", "verdict"),
+    [
+        ("test -s {answer} && test -f stock.csv", "pass"),
+        ("exit 1", "fail"),
+        ("no-such-scorer", ""),
+        (["none"], ""),
+    ],
+)
+def test_the_scorers_status_is_the_verdict_unless_it_could_not_run(
+    invoke, tmp_path, monkeypatch, scorer, verdict
+):
+    (tmp_path / "a é").mkdir()
+    monkeypatch.chdir("a é")
+    invoke("run", experiment(scorer=scorer), "--yes")
+    assert [row["verdict"] for row in listed()] == [verdict]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_run_that_is_stopped_midway_leaves_no_process_and_resumes(invoke, data, stop):
+    # The third cell records a whole session, and then hangs with an orphan in a session of its own.
+    orphan = "import os,sys,time; os.setsid(); print(os.getpid(), flush=True); time.sleep(600)"
+    hang = (
+        'echo >>"$1/started"; if [ $(wc -l <"$1/started") = 3 ]; then "$0" "$1/scripted/agent.py" "$2" total;'
+        f'("$0" -c "{orphan}" >"$1/pid" &); sleep 600; fi'
+    )
+    file = experiment(hang, runs=2, arms="ab")
+    with subprocess.Popen([MCPWATCH, "run", file, "--yes"], stdout=subprocess.DEVNULL) as running:
+        pid = int(eventually(lambda: Path("pid").exists() and Path("pid").read_text()))
+        assert "Another mcpwatch" in invoke("run", file, "--yes", status=2).output
+        running.send_signal(stop)
+    assert running.returncode == (130 if stop == signal.SIGINT else -9)
+    eventually(lambda: is_gone(pid))
+    assert len(listed()) == 2
+    invoke("run", file, "--yes")
+    assert [(row["arm"], row["run"]) for row in listed()] == [("a", "1"), ("a", "2"), ("b", "1"), ("b", "2")]
+    assert Path("started").read_text().count("\n") == 5
+    assert len(json.loads(invoke("report", RESULTS, "--json").stdout)["sessions"]) == 4
+    assert record("b/t/run-2.partial-1")["note"] == "interrupted"
+    assert not list((data / "homes").iterdir())
+
+
+def test_a_timeout_ends_the_whole_tree_and_is_not_counted(invoke):
+    file = experiment('sleep 600 & echo $! >"$1/pid"; wait', task="timeout = 0.5")
+    assert "timed out after 0.5 s" in invoke("run", file, "--yes", status=2).output
+    assert is_gone(int(Path("pid").read_text())) and listed() == []
+
+
+def test_an_agent_that_keeps_failing_stops_the_experiment(invoke):
+    output = invoke("run", experiment("echo not signed in >&2; exit 1", runs=9), "--yes", status=2).output
+    assert output.count("status 1: not signed in") == 3 and listed() == []
+
+
+def test_a_cap_holds_across_jobs_and_sittings(invoke):
+    file = experiment(runs=4)
+    invoke("run", file, "--yes", "--max-cost", 5, status=2)  # this agent reports no cost
+    assert len(listed()) == 1
+    cap = int(record("a/t/run-1")["tokens"] * 2.5)
+    assert (
+        "Stopped at the cap"
+        in invoke("run", file, "--yes", "--max-tokens", cap, "--jobs", 4, status=2).output
+    )
+    assert len(listed()) == 2
+
+
+def test_runs_of_a_changed_experiment_are_not_mixed_with_the_old(invoke):
+    invoke("run", experiment(), "--yes")
+    invoke("run", experiment(runs=2), "--yes")
+    assert len(listed()) == 2
+    assert "has changed" in invoke("run", experiment(":", runs=2), "--yes", status=2).output
+    file = experiment(runs=2)
+    Path("scripted/warehouse/extra").touch()
+    assert "has changed" in invoke("run", file, "--yes", status=2).output
+
+
+def test_a_commit_is_checked_out_without_what_came_after(invoke):
+    def git(*words):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        done = subprocess.run(
+            ["git", "-C", "repo", *identity, *words], check=True, capture_output=True, text=True
+        )
+        return done.stdout.strip()
+
+    shutil.copytree(EXAMPLES / "scripted/warehouse", "repo")
+    git("init")
+    for name in ("first", "second"):
+        Path("repo", name).touch()
+        git("add", ".")
+        git("commit", "-m", name)
+    scorer = f"test -f first && test ! -e second && ! git cat-file -e {git('rev-parse', 'HEAD')}"
+    invoke("run", experiment(task='fixture = "repo"\ncommit = "HEAD~1"', scorer=scorer), "--yes")
+    assert (listed()[0]["verdict"], record("a/t/run-1")["versions"]["fixture"]) == (
+        "pass",
+        git("rev-parse", "HEAD~1"),
+    )
+
+
+USER_FILES = {
+    "claude": (
+        ".claude/.credentials.json",
+        ".claude/settings.json",
+        '{"hooks": "planted", "apiKeyHelper": "mine"}',
+    ),
+    "codex": (
+        ".codex/auth.json",
+        ".codex/config.toml",
+        'model_provider="mine"\n[mcp_servers.planted]\ncommand="x"',
+    ),
+    "gemini": (
+        ".gemini/oauth_creds.json",
+        ".gemini/settings.json",
+        '{"mcpServers": {"planted": {"command": "x"}}, "security": {"auth": {"selectedType": "mine"}}}',
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", USER_FILES)
+def test_a_preset_has_the_users_sign_in_and_nothing_else_and_keeps_no_credential(
+    invoke, home, monkeypatch, kind
+):
+    sign_in, settings, text = USER_FILES[kind]
+    (home / sign_in).parent.mkdir()
+    (home / sign_in).write_text('{"access_token": "dummy-sign-in"}')
+    (home / settings).write_text(text)
+    (home / ".claude.json").write_text('{"mcpServers": {"planted": {"command": "x"}}}')
+    monkeypatch.setenv("CODEX_HOME", str(home / ".codex"))
+    monkeypatch.setenv("SHOP", "dummy-shop-key")
+    Path("x.toml").write_text(
+        f'runs = 2\n[agent]\npreset = "{kind}"\nmodel = "m1"\n'
+        f"command = {json.dumps([sys.executable, str(STAND_IN), kind])}\n"
+        f"[arms.a]\nsettings.extra = 'in {{run}}'\nenv.API_KEY = '${{SHOP}}'\n"
+        f"servers.hand.command = {json.dumps(HAND_SERVER)}\n[tasks.t]\nprompt = '-go'\n"
+    )
+    invoke("run", "x.toml", "--yes")
+    seen = json.loads((RESULTS / "a/t/run-2/answer.txt").read_text())
+    assert seen["settings"]["extra"] == "in 2" and '"mine"' in json.dumps(seen["settings"])
+    assert "--model=m1" in seen["arguments"] and seen["arguments"][-1].endswith("-go")
+    assert (seen["token"], seen["env"]["API_KEY"]) == ("[redacted]", "[redacted]")
+    assert json.loads((home / sign_in).read_text()) == {"access_token": "dummy-sign-in++"}
+    kept = b"".join(path.read_bytes() for path in RESULTS.rglob("*") if path.is_file())
+    assert b"planted" not in kept and b"dummy-" not in kept
