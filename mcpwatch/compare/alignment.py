@@ -1,6 +1,7 @@
 """Line up the calls of several arms: identical calls first, then calls to the same tool between those."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 
 from mcpwatch.analysis.calls import Call
@@ -13,28 +14,17 @@ WINDOW = 12_000  # calls matched at a time; the table takes a bit for every pair
 
 def align(arms: Sequence[Sequence[Call]]) -> list[Row]:
     """A row per step and a column per arm, with None for a gap. Each arm's calls keep their order."""
-    first, *others = arms
-    if not others:
-        return [(call,) for call in first]
-    if not first:
-        return [(None, *row) for row in align(others)]
-    partners: list[list[Call | None]] = []
-    extras: dict[int, list[Sequence[Call]]] = {}  # by the call of the first arm that they come before
-    for column, calls in enumerate(others):
-        partners.append([None] * len(first))
-        start = 0
-        for index, partner in [*_match(first, calls), (len(first), len(calls))]:
-            if partner > start:
-                extras.setdefault(index, [()] * len(others))[column] = calls[start:partner]
-            if index < len(first):
-                partners[column][index] = calls[partner]
-            start = partner + 1
-    rows: list[Row] = []
-    for index, row in enumerate([*zip(first, *partners, strict=True), None]):
-        if index in extras:
-            rows += align([(), *extras[index]])
-        if row:
-            rows.append(row)
+    rows: list[Row] = [(call,) for call in arms[0]]
+    for width, calls in enumerate(arms[1:], 1):
+        grown: list[Row] = []
+        i = j = 0
+        for next_i, next_j in [*_match_rows(rows, calls), (len(rows), len(calls))]:
+            grown += [(*row, None) for row in rows[i:next_i]]
+            grown += [(*[None] * width, call) for call in calls[j:next_j]]
+            if next_i < len(rows):
+                grown.append((*rows[next_i], calls[next_j]))
+            i, j = next_i + 1, next_j + 1
+        rows = grown
     return rows
 
 
@@ -47,17 +37,42 @@ def _essence(call: Call) -> Hashable:
     return call.tool, call.argument_digest, call.outcome, call.result and call.result.digest
 
 
+def _match_rows(rows: list[Row], calls: Sequence[Call]) -> Iterator[Pair]:
+    """With the first arm's calls, and then with the extra calls of the others."""
+
+    def match(in_first_arm: bool, left: range, right: range) -> list[Pair]:
+        chosen = [index for index in left if (rows[index][0] is not None) == in_first_arm]
+        leaders = [next(filter(None, rows[index])) for index in chosen]
+        pairs = _match(leaders, calls[right.start : right.stop]) if chosen else ()
+        return [(chosen[x], right[y]) for x, y in pairs]
+
+    anchors = match(True, range(len(rows)), range(len(calls)))
+    return _fill(anchors, len(rows), len(calls), partial(match, False))
+
+
 def _match(left: Sequence[Call], right: Sequence[Call]) -> Iterator[Pair]:
     left_tools, right_tools = _tool_keys(left, right)
-    exact = _common(
+
+    def same_tool(xs: range, ys: range) -> Iterator[Pair]:
+        pairs = _common(left_tools[xs.start : xs.stop], right_tools[ys.start : ys.stop])
+        return ((xs[x], ys[y]) for x, y in pairs)
+
+    identical = _common(
         [(tool, call.argument_digest) for tool, call in zip(left_tools, left, strict=True)],
         [(tool, call.argument_digest) for tool, call in zip(right_tools, right, strict=True)],
     )
+    return _fill(identical, len(left), len(right), same_tool)
+
+
+def _fill(
+    anchors: Iterable[Pair], left: int, right: int, match: Callable[[range, range], Iterable[Pair]]
+) -> Iterator[Pair]:
+    """The anchors, and between each two of them the lesser matches that `match` finds."""
     i = j = 0
-    for next_i, next_j in [*exact, (len(left), len(right))]:
+    for next_i, next_j in [*anchors, (left, right)]:
         if next_i > i and next_j > j:
-            yield from ((i + x, j + y) for x, y in _common(left_tools[i:next_i], right_tools[j:next_j]))
-        if next_i < len(left):
+            yield from match(range(i, next_i), range(j, next_j))
+        if next_i < left:
             yield next_i, next_j
         i, j = next_i + 1, next_j + 1
 

@@ -177,7 +177,7 @@ class Arm:
 
 
 def run_of(figures: Figures) -> Run:
-    """Figures from before the session's end make a partial run."""
+    """Figures from before the session's end, or before all is counted, make a partial run."""
     session, summary = figures.session, summarize(figures)
     summary |= summary["labels"]
     if summary["verdict"] not in ("pass", "fail"):
@@ -185,6 +185,8 @@ def run_of(figures: Figures) -> Run:
     if figures.moment < session.ended:
         elapsed = round(max(0.0, figures.moment - session.started), 3) if session.timed else None
         summary |= {"state": State.INCOMPLETE, "verdict": None, "seconds": elapsed}
+    elif figures.calls.uncounted:
+        summary["state"] = State.INCOMPLETE
     run = msgspec.convert(summary, Run)
     run.tools = [
         row if row.calls else ToolRow(row.server, row.tool, row.definition_tokens) for row in run.tools

@@ -79,7 +79,8 @@ def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
         verdict, reason = Verdict.MIXED, f"{difference} {p}, but {against}."
     else:
         verdict, saving = Verdict.SAVING if moved < 0 else Verdict.COSTLIER, -moved
-        reason = f"A saving of {saving:.1%}: {difference} {p}, measured on {_menu_words(old)}."
+        reason = f"{difference} {p}, measured on {_menu_words(old)}."
+        reason += f" That is a saving of {saving:.1%}." if saving < 0 else ""
     every_task = by_task(baseline.runs + arm.runs)
     if len(tasks) < len(every_task):
         reason += (
