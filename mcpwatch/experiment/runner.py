@@ -100,8 +100,10 @@ class Runner:
         try:
             self.results.folder_of(cell).mkdir(parents=True)
             make_private_folder(self._homes)
-            with self._scratch(self._homes) as home, self._scratch(self._workspaces) as workspace:
-                await attempt.run(Path(home), Path(workspace))
+            with self._scratch(self._homes) as home, self._scratch(self._workspaces) as parent:
+                workspace = Path(parent, cell.task)  # screens show a session's folder as its project
+                workspace.mkdir()
+                await attempt.run(Path(home), workspace)
         except (UserError, OSError) as error:
             record.note = str(error)
         finally:

@@ -35,14 +35,28 @@ def main(command: list[str]) -> int:
 
     for wait in (child.wait, lambda: os.read(0, 1)):
         threading.Thread(target=end_after, args=[wait], daemon=True).start()
-    import psutil  # while the command runs
-
     is_over.wait()
     status = child.returncode
+    if _may_have_descendants():
+        _end_descendants(child.pid, patience=0 if status is None else SECONDS_TO_FINISH)
+    status = -signal.SIGTERM if status is None else status
+    return status if status >= 0 else 128 - status
+
+
+def _may_have_descendants() -> bool:
+    if sys.platform == "linux":
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+    return True
+
+
+def _end_descendants(group: int, patience: float) -> None:
+    import psutil  # slow to import, and seldom needed
+
     warden = psutil.Process()
-    family = warden.children(recursive=True)
-    if status is not None:
-        _, family = psutil.wait_procs(family, SECONDS_TO_FINISH)
+    _, family = psutil.wait_procs(warden.children(recursive=True), patience)
     for end in (psutil.Process.terminate, psutil.Process.kill, psutil.Process.kill):
         for process in family:
             with contextlib.suppress(psutil.Error):
@@ -51,9 +65,7 @@ def main(command: list[str]) -> int:
         family = list({*alive, *warden.children(recursive=True)})
     if sys.platform not in ("linux", "win32"):  # here an orphan can be found only by its group
         with contextlib.suppress(OSError):
-            os.killpg(child.pid, signal.SIGKILL)
-    status = -signal.SIGTERM if status is None else status
-    return status if status >= 0 else 128 - status
+            os.killpg(group, signal.SIGKILL)
 
 
 if __name__ == "__main__":
