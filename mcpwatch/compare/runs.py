@@ -95,7 +95,7 @@ class Run(Struct, kw_only=True):
     client_version: str | None = None
     model: str | None = None
     started: float | None = None
-    seconds: float | None = None
+    seconds: Amount | None = None
     call_count: Whole
     failed: Whole
     intents: Whole | None = None
@@ -159,7 +159,8 @@ class Run(Struct, kw_only=True):
     def measured(self) -> bool:
         """Whether its files saw anything at all. If not, its zeros mean nothing."""
         has_menu = self.menu.tokens is not None or self.menu.in_context is not None
-        return has_menu or bool(self.call_count or self.provider_tokens)
+        was_repriced = self.counterfactual and self.model_requests  # from a run that had usage
+        return has_menu or bool(self.call_count or self.provider_tokens or was_repriced)
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,10 @@ def run_of(figures: Figures) -> Run:
         summary |= {"state": State.INCOMPLETE, "verdict": None, "seconds": elapsed}
     elif figures.calls.uncounted:
         summary["state"] = State.INCOMPLETE
-    run = msgspec.convert(summary, Run)
+    try:
+        run = msgspec.convert(summary, Run)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{session.sources[-1]} reports a figure that cannot be right: {error}.") from error
     run.tools = [
         row if row.calls else ToolRow(row.server, row.tool, row.definition_tokens) for row in run.tools
     ]

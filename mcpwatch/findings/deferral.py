@@ -31,7 +31,7 @@ SWITCH_ON = f'add "{SWITCH}": "true" to "env" in ~/.claude/settings.json'
 
 def deferral_findings(evidence: Evidence) -> Iterator[Draft]:
     sessions = [seen for seen in evidence.sessions if seen.is_claude_code and seen.has_agent]
-    up_front = [seen for seen in sessions if _is_up_front(evidence, seen)]
+    up_front = [seen for seen in sessions if _is_up_front(seen)]
     yield from _defer_threshold(evidence, [seen for seen in up_front if _is_auto(evidence, seen)])
     off = [seen for seen in up_front if not _is_auto(evidence, seen)]
     if len(off) >= DEFERRAL_OFF_SESSIONS and not any(map(_shows_deferral, sessions)):
@@ -63,24 +63,22 @@ def _shows_deferral(seen: Seen) -> bool:
     return _defers(seen) or any(step.told and step.announced for step in seen.steps)
 
 
-def _unpinned(evidence: Evidence, seen: Seen) -> list[ToolKey]:
+def _unpinned(seen: Seen) -> list[ToolKey]:
     """The tools that were in context with no pin to explain it. Calls tell, where the menu is not known."""
-    servers = evidence.settings.pinned_servers(seen.session.cwd)
-    pinned = {*servers, *map(seen.client.tool_name, servers)}
     return [
         key
         for key in seen.carried or seen.calls_by_tool
-        if key[0] not in pinned and not (key in seen.listed and seen.listed[key].pinned)
+        if not seen.is_pinned(key[0]) and not (key in seen.listed and seen.listed[key].pinned)
     ]
 
 
-def _is_up_front(evidence: Evidence, seen: Seen) -> bool:
-    return bool(seen.shown and seen.shown.told and not _defers(seen) and _unpinned(evidence, seen))
+def _is_up_front(seen: Seen) -> bool:
+    return bool(seen.shown and seen.shown.told and not _defers(seen) and _unpinned(seen))
 
 
 def _is_auto(evidence: Evidence, seen: Seen) -> bool:
     """Below its threshold, `auto` announces tools to search for and then loads them all."""
-    setting = evidence.settings.variable(SWITCH, seen.session.cwd)
+    setting = evidence.variable(SWITCH, seen.session.cwd)
     is_set = AUTO.fullmatch(_word(setting)) is not None
     return _shows_deferral(seen) or (is_set and not _is_before(seen, FIRST_DEFERRING_VERSION))
 
@@ -110,7 +108,7 @@ def _priced(evidence: Evidence, finding: Finding, keys: dict[Seen, list[ToolKey]
 
 
 def _deferral_off(evidence: Evidence, sessions: list[Seen]) -> Draft:
-    keys = {seen: _unpinned(evidence, seen) for seen in sessions}
+    keys = {seen: _unpinned(seen) for seen in sessions}
     sized = [seen for seen in sessions if _size_of(seen, keys[seen])]
     cause, fix = _cause(evidence, sessions)
     price = "Their size is not in the transcripts; `mcpwatch wrap` records it."
@@ -137,7 +135,7 @@ def _cause(evidence: Evidence, sessions: list[Seen]) -> tuple[str, str]:
     provider = sessions[-1].session.provider
 
     def found(name: str, values: tuple[str, ...] | None = None) -> Setting | None:
-        settings = (evidence.settings.variable(name, folder) for folder in folders)
+        settings = (evidence.variable(name, folder) for folder in folders)
         return next(
             (each for each in settings if _word(each) and (not values or _word(each) in values)), None
         )
@@ -188,8 +186,8 @@ def _cause(evidence: Evidence, sessions: list[Seen]) -> tuple[str, str]:
 def _defer_threshold(evidence: Evidence, sessions: list[Seen]) -> Iterator[Draft]:
     by_setting = defaultdict(list)
     for seen in sessions:
-        if _size_of(seen, _unpinned(evidence, seen)) >= AUTO_MENU_TOKENS:
-            setting = evidence.settings.variable(SWITCH, seen.session.cwd)
+        if _size_of(seen, _unpinned(seen)) >= AUTO_MENU_TOKENS:
+            setting = evidence.variable(SWITCH, seen.session.cwd)
             by_setting[setting if AUTO.fullmatch(_word(setting)) else None].append(seen)
     for setting, group in by_setting.items():
         current = [seen for seen in group if seen in evidence.latest]
@@ -200,7 +198,7 @@ def _defer_threshold(evidence: Evidence, sessions: list[Seen]) -> Iterator[Draft
 def _threshold_draft(
     evidence: Evidence, setting: Setting | None, group: list[Seen], last: Seen
 ) -> Draft | None:
-    keys = {seen: _unpinned(evidence, seen) for seen in group}
+    keys = {seen: _unpinned(seen) for seen in group}
     size = _size_of(last, keys[last])
     # Claude Code holds the threshold against Claude's own count.
     menu = menu_figures(last.session, END, set())
@@ -247,11 +245,11 @@ def _is_idle(calls: int, sessions: int) -> bool:
 def _idle_servers(evidence: Evidence, sessions: list[Seen]) -> Iterator[Draft]:
     pins = defaultdict(list)
     for seen in sessions:
-        for name, file in evidence.settings.pinned_servers(seen.session.cwd).items():
-            spellings = (name, seen.client.tool_name(name))
+        servers = {seen.client.tool_name(server) for server, _ in seen.carried} if seen.pins else set()
+        for spelled, pin in seen.pins.items():
             # A recorded request that lacks the server's tools was made before the pin.
-            if seen.is_menu_estimated or any(server in spellings for server, _ in seen.carried):
-                pins[name, file].append(seen)
+            if seen.is_menu_estimated or spelled in servers:
+                pins[pin].append(seen)
     for (name, file), group in pins.items():
         spellings = (name, group[0].client.tool_name(name))
         calls = [(seen, call) for seen in group for call in seen.calls if call.server in spellings]
@@ -266,13 +264,8 @@ def _idle_servers(evidence: Evidence, sessions: list[Seen]) -> Iterator[Draft]:
             ids(group),
             refs(calls),
         )
-        for seen in group:
-            if seen.is_menu_estimated:  # a client's habits know nothing of its config
-                listed = {key: tool.tokens for key, tool in seen.listed.items() if key[0] in spellings}
-                seen.carried = {**listed, **seen.carried}
-        yield _priced(
-            evidence, finding, {seen: [k for k in seen.carried if k[0] in spellings] for seen in group}
-        )
+        keys = {seen: [key for key in seen.carried if key[0] in spellings] for seen in group}
+        yield _priced(evidence, finding, keys)
 
 
 def _idle_tools(evidence: Evidence, sessions: list[Seen]) -> Iterator[Draft]:

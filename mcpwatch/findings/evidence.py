@@ -1,7 +1,7 @@
 """What the rules look at. This package opens no files, so payloads and settings are handed in."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -39,11 +39,7 @@ class Setting(NamedTuple):
     place: str  # in words, such as "your user settings (~/.claude/settings.json)"
 
 
-class ClaudeSettings(Protocol):
-    """Claude Code's settings as they are now, for sessions in one folder."""
-
-    def variable(self, name: str, cwd: str | None) -> Setting | None: ...
-    def pinned_servers(self, cwd: str | None) -> dict[str, Path]: ...
+Variables = Callable[[str, str | None], Setting | None]  # how one is set now for Claude Code, in a folder
 
 
 def retained(read: Callable[..., Value | None], *arguments: object) -> Value | None:
@@ -57,11 +53,15 @@ def retained(read: Callable[..., Value | None], *arguments: object) -> Value | N
 class Seen:
     """One session as it stands now. Its lists are copied, since a live one changes under a worker thread."""
 
-    def __init__(self, index: int, session: Session, payloads: PayloadReader) -> None:
+    def __init__(
+        self, index: int, session: Session, payloads: PayloadReader, pins: Mapping[str, Path] | None = None
+    ) -> None:
+        """`pins` are the servers with alwaysLoad in the client's config, each with the file that says so."""
         self.index, self.session, self.payloads = index, session, payloads
         self.calls = list(session.calls)
         self.steps = list(session.menus_in_context)
         self.client = client_of(session.client)
+        self.pins = {self.client.tool_name(name): (name, file) for name, file in (pins or {}).items()}
         self.shown: MenuInContext | None = self.steps[-1] if self.steps else None
 
     @property
@@ -101,10 +101,15 @@ class Seen:
         # Counted one by one they come to a little more than the menu, and nothing may save more than that.
         whole = self.shown.counts[0].tokens if self.shown.counts else None
         share = min(1.0, whole / max(1, sum(filter(None, sizes)))) if whole else 1.0
-        return {
+        # An estimate from the client's habits knows nothing of its config.
+        pinned = self.listed.items() if self.pins and self.shown.estimated else ()
+        return {key: tool.tokens for key, tool in pinned if self.is_pinned(key[0])} | {
             self.own_name(tool.server, tool.tool): None if size is None else int(size * share)
             for tool, size in zip(self.shown.loaded, sizes, strict=True)
         }
+
+    def is_pinned(self, server: str) -> bool:
+        return bool(self.pins) and self.client.tool_name(server) in self.pins
 
     @property
     def is_menu_estimated(self) -> bool:
@@ -142,7 +147,7 @@ Sighting = tuple[Seen, Call]
 @dataclass
 class Evidence:
     sessions: list[Seen]  # oldest first
-    settings: ClaudeSettings
+    variable: Variables
     config: Config
     count_tokens: CountTokens
 

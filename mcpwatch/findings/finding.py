@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from mcpwatch.recording.secrets import mask
 from mcpwatch.words import one_line
 
@@ -14,7 +16,7 @@ NAMES_SHOWN = 5
 QUOTE_LENGTH = 160
 
 
-class CallRef(NamedTuple):
+class CallRef(Struct, frozen=True, gc=False):
     session: str
     n: int
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from mcpwatch.analysis.calls import Call, Outcome
 from mcpwatch.analysis.figures import ToolKey
 from mcpwatch.analysis.tally import call_tokens
@@ -20,6 +22,7 @@ REPEAT_TOKENS = 1_000  # in all the repeats of one tool
 NEAR_SHARE = 0.25  # nearly the same: the diff is no longer than this share of the result
 PAIRS_READ = 6  # for each tool, to see whether results of much the same size are alike
 TOOLS_READ = 10
+LARGEST_COMPARED = 500_000  # bytes
 
 NARROWING = re.compile(
     r"limit|per_?page|page_?size|^max|^count$|^top|^first$|fields|^select|minimal|^head$|^tail$|depth",
@@ -96,7 +99,13 @@ def _narrowing_arguments(key: ToolKey, last: Seen, sightings: list[Sighting]) ->
     return [name for name in dict.fromkeys(names) if NARROWING.search(name)]
 
 
-_Pair = tuple[Seen, Call, Call]  # a call, after the same call
+class _Pair(Struct, gc=False):
+    """A call, after the same call. A long session has very many, so the collector is spared them."""
+
+    seen: Seen
+    earlier: Call
+    call: Call
+    tokens: int
 
 
 def repeated_results(evidence: Evidence) -> Iterator[Draft]:
@@ -107,13 +116,14 @@ def repeated_results(evidence: Evidence) -> Iterator[Draft]:
     }
     heaviest = sorted(pairs, key=lambda key: -_tokens(pairs[key][1]))[:TOOLS_READ]
     for key, (same, similar) in pairs.items():
-        is_worth_reading = len(same + similar) >= REPEATS and _tokens(same + similar) >= REPEAT_TOKENS
-        near, saved = _nearly_same(similar) if is_worth_reading and key in heaviest else ([], 0.0)
-        claims: Claims = {(seen.index, call.n): result_tokens(call) for seen, _, call in same}
-        claims.update(((seen.index, call.n), int(result_tokens(call) * saved)) for seen, _, call in near)
+        if len(same) + len(similar) < REPEATS or _tokens(same + similar) < REPEAT_TOKENS:
+            continue
+        near, saved = _nearly_same(similar) if key in heaviest else ([], 0.0)
+        claims: Claims = {(pair.seen.index, pair.call.n): pair.tokens for pair in same}
+        claims |= {(pair.seen.index, pair.call.n): int(pair.tokens * saved) for pair in near}.items()
         if len(claims) < REPEATS or sum(claims.values()) < REPEAT_TOKENS:
             continue
-        found = sorted(((seen, call) for seen, _, call in same + near), key=lambda at: (at[0].index, at[1].n))
+        found = [each for each in evidence.calls_by_tool[key] if (each[0].index, each[1].n) in claims]
         told = [f"{len(same):,} got exactly the result before"] if same else []
         if near:
             sampled = f", judging by {len(spread(similar, PAIRS_READ))}" if len(similar) > PAIRS_READ else ""
@@ -132,7 +142,7 @@ def repeated_results(evidence: Evidence) -> Iterator[Draft]:
 
 
 def _tokens(pairs: list[_Pair]) -> int:
-    return sum(result_tokens(call) for _, _, call in pairs)
+    return sum(pair.tokens for pair in pairs)
 
 
 def _repeats(sightings: list[Sighting]) -> tuple[list[_Pair], list[_Pair]]:
@@ -144,13 +154,15 @@ def _repeats(sightings: list[Sighting]) -> tuple[list[_Pair], list[_Pair]]:
         result = call.received or call.sent
         if not result or (result.tokens or 0) < REPEAT_RESULT_TOKENS or call.outcome is not Outcome.OK:
             continue
-        key = (seen, call.agent, call.argument_digest)
+        key = (seen.index, call.agent, call.argument_digest)
         earlier, previous[key] = previous.get(key), call
-        if earlier and (before := earlier.result):
+        if earlier and (before := earlier.received or earlier.sent):
             if before.digest == result.digest:
-                same.append((seen, earlier, call))
-            elif abs(before.size - result.size) <= NEAR_SHARE * result.size:
-                similar.append((seen, earlier, call))
+                same.append(_Pair(seen, earlier, call, result.tokens or 0))
+            elif (
+                result.size <= LARGEST_COMPARED and abs(before.size - result.size) <= NEAR_SHARE * result.size
+            ):
+                similar.append(_Pair(seen, earlier, call, result.tokens or 0))
     return same, similar
 
 
@@ -158,11 +170,11 @@ def _nearly_same(pairs: list[_Pair]) -> tuple[list[_Pair], float]:
     """The pairs that are alike, and the share of their text that a diff saves. A sample speaks only if it agrees."""
     sample = spread(pairs, PAIRS_READ)
     alike = []
-    for seen, earlier, call in sample:
-        before, after = (retained(seen.payloads.received, each) for each in (earlier, call))
+    for pair in sample:
+        before, after = (retained(pair.seen.payloads.received, each) for each in (pair.earlier, pair.call))
         if before and after and after.text and before.images == after.images:
             share = len(make_diff(before.text, after.text)) / len(after.text)
-            alike += [((seen, earlier, call), share)] if share <= NEAR_SHARE else []
+            alike += [(pair, share)] if share <= NEAR_SHARE else []
     if not alike:
         return [], 0.0
     saved = 1 - sum(share for _, share in alike) / len(alike)

@@ -9,3 +9,4 @@ SETUPS = {
     "minified": "Send JSON results without white space.",
     "diffs": "Send repeated results as lossless diffs, with a full result after every five.",
 }
+RESULT_SETUPS = ("minified", "diffs")  # the others change the menu

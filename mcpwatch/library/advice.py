@@ -1,8 +1,10 @@
 """Run the findings over sessions, with the payloads and settings that they need."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from mcpwatch.analysis.session import Session
+from mcpwatch.clients.claude_code.profile import ClaudeCode
 from mcpwatch.findings.evidence import Evidence, Seen
 from mcpwatch.findings.finding import Finding
 from mcpwatch.findings.rules import find
@@ -15,5 +17,17 @@ def findings_of(library: Library, sessions: Iterable[Session]) -> list[Finding]:
     """Best first. It only reads, so a worker thread may call it on live sessions."""
     ordered = sorted(sessions, key=lambda session: session.started)
     counter = library.counter(ordered[-1].model if ordered else None)
-    seen = [Seen(index, session, Payloads(session)) for index, session in enumerate(ordered)]
-    return find(Evidence(seen, SettingsFiles(), library.config, counter.count_now))
+    settings = SettingsFiles()
+    seen = [
+        Seen(
+            index,
+            each,
+            Payloads(each),
+            settings.pinned_servers(each.cwd) if each.client == ClaudeCode.name else None,
+        )
+        for index, each in enumerate(ordered)
+    ]
+    findings = find(Evidence(seen, settings.variable, library.config, counter.count_now))
+    if len({session.tokenizer_family for session in ordered}) > 1:  # Claude's families count differently
+        return [replace(each, provenance=each.provenance and "estimated") for each in findings]
+    return findings

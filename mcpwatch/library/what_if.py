@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from mcpwatch.analysis.figures import ToolKey, figures_of
 from mcpwatch.analysis.session import Session
+from mcpwatch.compare.accounting import accounting_for
 from mcpwatch.compare.runs import Arm, run_of
 from mcpwatch.errors import UserError
 from mcpwatch.findings.evidence import Seen
 from mcpwatch.findings.reprice import reprice
-from mcpwatch.findings.setups import SETUPS
+from mcpwatch.findings.setups import RESULT_SETUPS, SETUPS
 from mcpwatch.library.arms import library_for, session_of
 from mcpwatch.library.library import Library
 from mcpwatch.library.payloads import Payloads
@@ -39,11 +40,16 @@ def with_what_ifs(library: Library, arms: list[Arm], names: Sequence[str]) -> li
     used = {(call.server, call.tool) for session in sessions for call in session.calls}
     added = []
     for name in dict.fromkeys(names):
+        if name not in RESULT_SETUPS and accounting_for([baseline]).menu is None:
+            raise UserError(
+                f"--what-if {name} needs the menu of every run of {baseline.name}, and some were not recorded. "
+                f"Record with `mcpwatch wrap`, or try {' or '.join(RESULT_SETUPS)}."
+            )
         title = f"what-if {name}" if any(arm.name == name for arm in arms) else name
         runs = []
         for run, session in zip(baseline.runs, sessions, strict=True):
             copy = what_if(library, session, name, used)
             copy.labels = replace(copy.labels, arm=title, task=run.task, run=run.run)
-            runs.append(replace(run_of(figures_of(copy)), state=run.state))
+            runs.append(replace(run_of(figures_of(copy)), state=run.state, model_requests=run.model_requests))
         added.append(Arm(title, runs))
     return [*arms, *added]

@@ -1,10 +1,10 @@
 """Findings, for people and as JSON."""
 
-import json
 import shlex
 from collections.abc import Iterator
 from itertools import groupby
 
+import msgspec
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -32,10 +32,10 @@ def total_tokens(findings: list[Finding]) -> int | None:
     return sum(known) if known else None
 
 
-def findings_json(findings: list[Finding], sessions: int, tokenizer: str) -> str:
-    rows = [vars(finding) | {"calls": [call._asdict() for call in finding.calls]} for finding in findings]
+def findings_json(findings: list[Finding], sessions: int, tokenizer: str) -> bytes:
     about = {"format": FORMAT_VERSION, "sessions": sessions, "tokenizer": tokenizer}
-    return json.dumps(about | {"tokens": total_tokens(findings), "findings": rows}, indent=1)
+    document = msgspec.json.encode(about | {"tokens": total_tokens(findings), "findings": findings})
+    return msgspec.json.format(document, indent=1)
 
 
 def findings_text(findings: list[Finding], names: dict[str, str], tokenizer: str) -> Iterator[RenderableType]:

@@ -182,6 +182,16 @@ def test_a_pinned_server_is_idle_below_one_call_in_five_sessions(
         assert not found("alwaysload-idle")
 
 
+def test_a_pin_is_priced_from_the_listing_where_there_is_no_transcript(found, data, project):
+    write(project / ".mcp.json", {"mcpServers": {"db": {"command": "db", "alwaysLoad": True}}})
+    for group in "abcde":
+        Traffic(MENU[:2], client="claude-code", cwd=str(project), group=group).save(data)
+        Traffic(server="git", client="claude-code", cwd=str(project), group=group).call("log", {}).save(data)
+    (finding,) = found()
+    assert (finding["kind"], finding["provenance"]) == ("alwaysload-idle", "estimated")
+    assert 10 * 260 < finding["tokens"] < 10 * 320
+
+
 def test_a_tool_pinned_by_its_server_is_seen_on_the_wire(found, data):
     pin = {"_meta": {"anthropic/alwaysLoad": True}}
     for _ in range(5):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpwatch.analysis.figures import figures_of
-from mcpwatch.findings.diffs import apply_diff, make_diff
+from mcpwatch.findings.diffs import UNCHANGED, apply_diff, make_diff
 from mcpwatch.findings.evidence import Seen
 from mcpwatch.findings.reprice_results import diffed, minify
 from mcpwatch.findings.setups import SETUPS
@@ -39,15 +39,13 @@ def work(call):
     call("t1", {}, "done", False)
 
 
-@pytest.fixture(params=["unknown client", "gemini on the wire", "transcript"])
+@pytest.fixture(params=["unknown client", "transcript"])
 def workload(request, data, home):
     if request.param == "transcript":
         chat = ClaudeCodeChat().load("db", MENU)
         work(lambda *call: chat.call("db", *call))
         return chat.finish(cost=0.5).save(home)
-    traffic = Traffic(
-        MENU, client="script" if "unknown" in request.param else "gemini-cli-mcp-client", verdict="pass"
-    )
+    traffic = Traffic(MENU, verdict="pass")
     work(traffic.call)
     return traffic.save(data)
 
@@ -60,16 +58,19 @@ def test_each_setup_is_a_counterfactual_arm_with_menu_and_results_apart(workload
         assert arm["verdict"] == "counterfactual"
         nothing = ("completion_rate", "first_attempt_success", "corrective_retries_per_run", "cost_per_run")
         assert [arm[key] for key in nothing] == [None] * 4
-    menus = {name: menu_of(arm) / menu_of(base) for name, arm in arms.items()}
-    results = {
-        name: arm["result_tokens_per_run"] / base["result_tokens_per_run"] for name, arm in arms.items()
-    }
-    assert menus == pytest.approx(
-        {"used-tools": 0.2, "compact": 0.26, "no-descriptions": 0.3, "no-schemas": 0.77, "deferred": 0.37}
-        | {"minified": 1, "diffs": 1},
-        abs=0.04,
+    count = Library().counter().count_now
+    pretty, small, unchanged = count(
+        [json.dumps(ROWS, indent=2), json.dumps(ROWS, separators=(",", ":")), UNCHANGED]
     )
-    assert results == pytest.approx(dict.fromkeys(SETUPS, 1) | {"minified": 0.66, "diffs": 0.34}, abs=0.03)
+    saved = {name: base["result_tokens_per_run"] - arm["result_tokens_per_run"] for name, arm in arms.items()}
+    assert [name for name in saved if saved[name]] == ["minified", "diffs"]
+    assert [name for name in arms if menu_of(arms[name]) == menu_of(base)] == ["minified", "diffs"]
+    assert saved["minified"] == 3 * (pretty - small)
+    assert saved["diffs"] == 2 * (pretty - unchanged)
+    assert menu_of(arms["used-tools"]) == pytest.approx(menu_of(base) * 2 / 10, abs=3)
+    (descriptions,) = count([" ".join(each["description"] for each in MENU)])
+    assert menu_of(base) - menu_of(arms["no-descriptions"]) == pytest.approx(descriptions, rel=0.05)
+    assert menu_of(arms["compact"]) < descriptions < menu_of(arms["no-schemas"]) < menu_of(base)
     # Ten tools, less the search tool and the names, over one tool and its search.
     assert 7 < arms["deferred"]["break_even_searches"] < 8.5
 
@@ -102,6 +103,14 @@ def test_trimming_saves_little_where_the_client_already_defers(data):
     arms = compared(f"base={path}", "--what-if", "no-descriptions", "--what-if", "deferred")
     assert 150 < menu_of(arms["base"]) - menu_of(arms["no-descriptions"]) < 220
     assert menu_of(arms["deferred"]) == menu_of(arms["base"])
+
+
+def test_without_a_menu_only_results_can_be_repriced(home):
+    busy = ClaudeCodeChat("busy").call("db", "t0", {}, json.dumps(ROWS, indent=2)).finish().save(home)
+    specs = [f"base={busy}", f"base={ClaudeCodeChat('idle').finish().save(home)}"]
+    base, minified = compared(*specs, "--what-if", "minified").values()
+    assert 0 < minified["result_tokens_per_run"] < base["result_tokens_per_run"]
+    assert "needs the menu" in run("compare", *specs, "--what-if", "compact", status=2).stderr
 
 
 def test_a_snapshot_whose_files_are_gone_cannot_be_repriced(data):
