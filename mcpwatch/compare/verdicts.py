@@ -181,7 +181,7 @@ def _counterfactual_reason(baseline: Arm, arm: Arm, accounting: Accounting) -> s
 
 def _menu_words(baseline: Totals) -> str:
     if baseline.menu_offered is not None and baseline.menu_tools is not None:
-        return f"a baseline menu of {baseline.menu_offered:,.0f} tokens (tools: {baseline.menu_tools:,.0f})"
+        return f"a {baseline.menu_tools:,.0f}-tool baseline menu of {baseline.menu_offered:,.0f} tokens"
     if baseline.menu_in_context is not None:
         return f"a baseline menu of {baseline.menu_in_context:,.0f} tokens in context"
     return "a menu whose size was not recorded"

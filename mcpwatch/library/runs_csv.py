@@ -40,7 +40,7 @@ def read_runs_csv(path: Path) -> list[Listed]:
             )
         if not (row["path"] and row["arm"]):
             raise UserError(f"{path}, line {line}: the {'arm' if row['path'] else 'path'} is missing.")
-        if (verdict := VERDICTS.get(row["verdict"].lower())) is None:
+        if (verdict := VERDICTS.get(_folded(row["verdict"]))) is None:
             raise UserError(
                 f"{path}, line {line}: the verdict is {row['verdict']!r}. Write pass or fail, or nothing."
             )
@@ -76,7 +76,7 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
 
 
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def _resolve(written: str, folder: Path) -> str:

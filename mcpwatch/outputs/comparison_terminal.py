@@ -44,7 +44,7 @@ def comparison_tables(view: View, width: int) -> Iterator[RenderableType]:
         yield from (
             "",
             Text(view.plot.title, "bold"),
-            plot_text(view.plot, min(PLOT_SIZE[0], width - 8), PLOT_SIZE[1]),
+            plot_text(view.plot, min(PLOT_SIZE[0], max(8, width - 8)), PLOT_SIZE[1]),
         )
 
 

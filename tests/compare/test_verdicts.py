@@ -261,3 +261,8 @@ def test_an_arm_is_seldom_told_from_resamples_of_itself(command, arms):
     assert set(verdicts) <= {"no-clear-difference", "saving", "costlier"}
     # At a true rate of 5%, 150 trials stay under this 97 times in 100.
     assert trials - verdicts.count("no-clear-difference") <= 13
+
+
+def test_an_impossible_cost_is_refused_with_its_file(command):
+    path = transcript("runs", 1000, cost=-1)
+    assert f"{path.name} reports a figure that cannot be right" in command("compare", path, status=2).stderr
