@@ -29,7 +29,11 @@ def count_menu(definitions: list[Json], counter: Counter) -> Count:
 
 
 def listed_tools(page: Json) -> dict[str, Json]:
-    return {tool["name"]: tool for tool in page["tools"] if isinstance(tool, dict) and "name" in tool}
+    return {
+        tool["name"]: tool
+        for tool in page["tools"]
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str)
+    }
 
 
 def price_tool(tool: Json, counter: Counter) -> Tool:

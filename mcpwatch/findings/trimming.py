@@ -9,7 +9,8 @@ from mcpwatch.clients.events import Json
 Trim = Callable[[Json], Json]
 
 NO_SCHEMA = {"type": "object"}  # the least that a model's API accepts
-DEEPEST = 6
+DEEPEST_TYPE = 6
+DEEPEST_SCHEMA = 100
 _SENTENCE = re.compile(r".*?(?:[.!?。](?=\s|$)|\n|$)")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _VALUES = ("default", "const", "enum", "examples")
@@ -32,7 +33,7 @@ def _fields(schema: Any, depth: int) -> str:
 
 
 def _type(schema: Any, depth: int) -> str:
-    if not isinstance(schema, dict) or depth > DEEPEST:
+    if not isinstance(schema, dict) or depth > DEEPEST_TYPE:
         return "any"
     if isinstance(values := schema.get("enum"), list):
         return "|".join(map(str, values))
@@ -50,16 +51,16 @@ def without_descriptions(definition: Json) -> Json:
     return {"name": definition["name"], "input_schema": _undescribed(definition.get("input_schema"))}
 
 
-def _undescribed(schema: Any, holds_names: bool = False) -> Any:
+def _undescribed(schema: Any, depth: int = 0, holds_names: bool = False) -> Any:
     """An argument may itself be called "description", and so may a field of a default value."""
-    if isinstance(schema, list):
-        return [_undescribed(each) for each in schema]
-    if not isinstance(schema, dict):
+    if not isinstance(schema, dict | list) or depth > DEEPEST_SCHEMA:
         return schema
+    if isinstance(schema, list):
+        return [_undescribed(each, depth + 1) for each in schema]
     if holds_names:
-        return {name: _undescribed(each) for name, each in schema.items()}
+        return {name: _undescribed(each, depth + 1) for name, each in schema.items()}
     return {
-        key: each if key in _VALUES else _undescribed(each, key in _NAMED_SCHEMAS)
+        key: each if key in _VALUES else _undescribed(each, depth + 1, key in _NAMED_SCHEMAS)
         for key, each in schema.items()
         if key != "description"
     }

@@ -113,6 +113,18 @@ def test_without_a_menu_only_results_can_be_repriced(home):
     assert "needs the menu" in run("compare", *specs, "--what-if", "compact", status=2).stderr
 
 
+def test_odd_listings_can_be_repriced(data):
+    deep = json.loads('{"items":' * 600 + "{}" + "}" * 600)
+    menu = [
+        {"name": 5},
+        {"name": "a", "inputSchema": deep},
+        {"name": "b", "description": 7, "inputSchema": [1]},
+    ]
+    path = Traffic(menu, client="claude-code").call("a", {}).save(data)
+    arms = compared(f"base={path}", *(f"--what-if={name}" for name in SETUPS))
+    assert [arm["menu_tools"] for arm in arms.values()] == [2, 1, 2, 2, 2, 2, 2, 2]
+
+
 def test_a_snapshot_whose_files_are_gone_cannot_be_repriced(data):
     path = Traffic(MENU).call("t0", {}).save(data)
     run("compare", f"base={path}", "--what-if", "deferred", "-o", "saved.toml")
