@@ -61,10 +61,12 @@ def menu_figures(session: Session, moment: float, called: set[tuple[str, str]]) 
     if listings:
         menu.tools = sum(len(listing.tools) for listing in listings)
         menu.tokens = _total((listing.count for listing in listings), session.menu_overhead)
-        answering = {server.name for server in servers if server.protocol} | {server for server, _ in called}
-        menu.complete = all(listing.complete for listing in listings) and answering <= menu.listings.keys()
+        running = {server.name for server in servers if not any(each.time <= moment for each in server.exits)}
+        unlisted = (running | {server for server, _ in called}) - menu.listings.keys()
+        menu.complete = all(listing.complete for listing in listings) and not unlisted
         menu.wire_size = sum(listing.wire_size for listing in listings)
-        menu.instructions = _total(server.instructions for server in servers if server.instructions)
+        listed = (server for server in servers if server.name in menu.listings)
+        menu.instructions = _total(server.instructions for server in listed if server.instructions)
         menu.unused = [
             (name, tool)
             for name, listing in menu.listings.items()

@@ -15,7 +15,6 @@ _MARGIN = 0.1  # a smaller difference in likeness is a tie
 _READING_TIME = 0.25  # seconds; no model reads a result and answers faster
 
 _OK = Outcome.OK
-_INTERRUPTED = (Outcome.INFRASTRUCTURE, Outcome.CANCELLED, Outcome.UNKNOWN)
 _CAUSES = {
     Outcome.ERROR: "it failed",
     Outcome.INFRASTRUCTURE: "it met an infrastructure failure",
@@ -79,7 +78,7 @@ def _repeat(earlier: Call, index: int) -> Link | None:
     if polls or looks_at_a_new_state:
         return None
     reason = f"{_CAUSES[outcome]}, and the same arguments were sent again"
-    return Link(earlier.n, outcome in _INTERRUPTED, reason)
+    return Link(earlier.n, outcome is Outcome.INFRASTRUCTURE, reason)
 
 
 def _correction(earlier: Call, change: Change) -> Link:

@@ -51,7 +51,8 @@ def run(command: list[str], destination: Destination) -> None:
     from_server = Pump(replies, 1, format.SERVER, writer)
     from_log = Pump(log, 2, format.STDERR, writer)
     status = child.wait()
-    by = "client" if from_client.reached_end or child.was_told_to_stop else "server"
+    # The end of its input is no reason for a server to exit with an error.
+    by = "client" if child.was_told_to_stop or (from_client.reached_end and status <= 0) else "server"
     while not (from_server.drain(patience_seconds=0.2) or child.was_told_to_stop):
         pass
     from_log.drain(patience_seconds=2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 
 from mcpwatch.analysis.session import Session
 from mcpwatch.clients.claude_code.profile import ClaudeCode
@@ -11,6 +12,9 @@ from mcpwatch.findings.rules import find
 from mcpwatch.library.claude_settings import SettingsFiles
 from mcpwatch.library.library import Library
 from mcpwatch.library.payloads import Payloads
+
+WEEK = 7 * 24 * 3600
+MOST_LOOKED_AT = 20
 
 
 def findings_of(library: Library, sessions: Iterable[Session]) -> list[Finding]:
@@ -31,3 +35,15 @@ def findings_of(library: Library, sessions: Iterable[Session]) -> list[Finding]:
     if len({session.tokenizer_family for session in ordered}) > 1:  # Claude's families count differently
         return [replace(each, provenance=each.provenance and "estimated") for each in findings]
     return findings
+
+
+def predecessors(library: Library, session: Session) -> list[Session]:
+    """The same setup's last few sessions, since some findings only show across sessions."""
+    entries = [
+        entry for entry in library.entries() if session.started - WEEK < entry.active < session.started
+    ]
+    setup = (session.client, session.cwd, session.labels.arm)
+    recent = islice(library.sessions_in(entries[:MOST_LOOKED_AT]), MOST_LOOKED_AT)
+    return [
+        each for each in recent if (each.client, each.cwd, each.labels.arm) == setup and each.id != session.id
+    ]

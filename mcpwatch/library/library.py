@@ -79,7 +79,7 @@ class Library:
                 or f"There are no sessions in {self.folder}, and no agent transcripts. "
                 "Run `mcpwatch wrap` to record your client's servers, or `mcpwatch demo` to look around."
             )
-        return list(self._distinct(self.find(names)))
+        return list(self.sessions_in(self.find(names)))
 
     def session(self, name: str | Path | None = None) -> Session:
         """The one session that a name stands for."""
@@ -92,7 +92,7 @@ class Library:
     def recent(self, since: float = 0.0) -> Iterator[Session]:
         """Every stored session that was active since then, newest first, each loaded when it is reached."""
         entries = [entry for entry in self.entries() if entry.active >= since]
-        return self._distinct(entries, newest_first=True)
+        return self.sessions_in(entries, newest_first=True)
 
     def entries(self) -> list[Entry]:
         """Newest first. A transcript that belongs to a recorded process has an entry too."""
@@ -171,7 +171,8 @@ class Library:
             cached.store(sessions)
         return sessions
 
-    def _distinct(self, entries: list[Entry], newest_first: bool = False) -> Iterator[Session]:
+    def sessions_in(self, entries: list[Entry], newest_first: bool = False) -> Iterator[Session]:
+        """Each session once, however many of the entries lead to it."""
         seen_sessions: set[tuple[str, str]] = set()
         seen_files: set[str] = set()
         for entry in entries:

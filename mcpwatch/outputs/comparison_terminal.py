@@ -1,12 +1,14 @@
 """A comparison as tables for a terminal."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import cycle, groupby
+from string import ascii_uppercase
 
 from rich.cells import cell_len
 from rich.console import RenderableType
 from rich.text import Text
 
+from mcpwatch.outputs.charts import AXIS, scatter
 from mcpwatch.outputs.comparison_view import Plot, Sheet, View
 from mcpwatch.outputs.terminal import table
 
@@ -14,8 +16,7 @@ TOOLS_SHOWN = 10
 WIDEST_NAME = 36
 WIDEST_TITLE = 16  # an arm's name is folded past this
 GAP = 2
-PLOT_SIZE = (48, 6)
-MARKS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+PLOT_WIDTH, PLOT_HEIGHT = 60, 8
 VERDICT_STYLES = {"saving": "green", "costlier": "red", "regression": "red", "mixed": "yellow"}
 
 
@@ -41,11 +42,8 @@ def comparison_tables(view: View, width: int) -> Iterator[RenderableType]:
     if view.repeats.rows:
         yield from _tables(view.repeats, width)
     if len(view.plot.points) > 1:
-        yield from (
-            "",
-            Text(view.plot.title, "bold"),
-            plot_text(view.plot, min(PLOT_SIZE[0], max(8, width - 8)), PLOT_SIZE[1]),
-        )
+        yield from ("", Text(f"{view.plot.title}: {view.plot.cost_title}", "bold"))
+        yield _plot(view.plot, min(PLOT_WIDTH, width - 8))
 
 
 def _tables(sheet: Sheet, width: int) -> Iterator[RenderableType]:
@@ -82,22 +80,13 @@ def _tables(sheet: Sheet, width: int) -> Iterator[RenderableType]:
         yield made
 
 
-def plot_text(plot: Plot, width: int, height: int) -> Text:
-    """A letter for each arm on axes that start at zero, and a key. `width` and `height` are the plot area's."""
-    dearest = max(point.cost for point in plot.points) or 1
-    grid = [[" "] * width for _ in range(height)]
-    key = []
-    for index, point in enumerate(plot.points):
-        mark = MARKS[index % len(MARKS)]
-        row, column = (
-            grid[round((1 - point.completion) * (height - 1))],
-            round(point.cost / dearest * (width - 1)),
-        )
-        row[column] = mark if row[column] == " " else "*"
-        key.append(f"{mark} {point.arm}: {point.label}")
-    ticks = {0: "100%", height - 1: "0%"}
-    lines = [f"{ticks.get(index, ''):>4} │{''.join(row).rstrip()}" for index, row in enumerate(grid)]
-    end = plot.write_cost(dearest)
-    lines += [f"     └{'─' * width}", f"      0{plot.cost_title:^{max(0, width - 1 - len(end))}}{end}"]
-    key += ["* several arms"] * any("*" in row for row in grid)
-    return Text("\n".join([*lines, *(f"      {entry}" for entry in key)]))
+def _plot(plot: Plot, width: int) -> Text:
+    """A letter for each arm, and a key."""
+    marked = list(zip(cycle(ascii_uppercase), plot.points, strict=False))
+    points = [(point.cost, point.completion, (mark, ""), "") for mark, point in marked]
+    dearest = plot.write_cost(max(point.cost for point in plot.points))
+    chart = (
+        "".join(text for text, _ in line).rstrip() for line in scatter(points, dearest, width, PLOT_HEIGHT)
+    )
+    key = (f"{'':{AXIS}}{mark} {point.arm}: {point.label}" for mark, point in marked)
+    return Text("\n".join([*chart, *key]))

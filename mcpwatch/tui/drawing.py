@@ -8,15 +8,15 @@ from textual.content import Content
 from textual.strip import Strip
 
 from mcpwatch.analysis.calls import Call, Outcome
+from mcpwatch.outputs.charts import HEIGHTS
+from mcpwatch.outputs.charts import Line as Line
+from mcpwatch.outputs.charts import Span as Span
 from mcpwatch.outputs.text import one_line
 from mcpwatch.tui.themes import Look
 
-Span = tuple[str, str]  # text, and a style in the theme's colour names
-Line = list[Span]
 Cell = str | Span | Line
 
 EIGHTHS = " ▏▎▍▌▋▊▉"
-HEIGHTS = "▁▂▃▄▅▆▇█"
 ARM_MARKS = (("●", "primary"), ("▲", "warning"), ("■", "accent"), ("◆", "success"))
 OUTCOMES: dict[Outcome, Span] = {
     Outcome.OK: ("✓ ok", "success"),

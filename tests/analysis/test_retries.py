@@ -164,7 +164,8 @@ def test_each_failed_sibling_gets_its_own_retry():
 
 def test_the_same_arguments_after_an_outage_are_an_infrastructure_retry():
     assert session(step(TIMEOUT, a=1, b=2), step(b=2, a=1))[1].link.infrastructure
-    assert session(step(a=1, call={"sent": Result(1.0, Outcome.CANCELLED)}), step(a=1))[1].link.infrastructure
+    after_cancelling = session(step(a=1, call={"sent": Result(1.0, Outcome.CANCELLED)}), step(a=1))[1]
+    assert not after_cancelling.link.infrastructure
     assert not session(step(BROKE, a=1), step(a=1))[1].link.infrastructure
 
 

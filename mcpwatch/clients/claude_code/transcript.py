@@ -195,7 +195,8 @@ def _identify(name: str, arguments: Json) -> tuple[ToolKind, str, str]:
 def _show(content: Any) -> tuple[Shown, list[str]]:
     """A result's content, and the tools that it loads."""
     texts, images, found = [], [], []
-    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+    blocks: list[Json] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    for block in blocks:
         if block["type"] == "text":
             texts.append(block["text"])
         elif block["type"] == "image" and "data" in block["source"]:

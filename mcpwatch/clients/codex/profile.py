@@ -101,7 +101,7 @@ def _trim(schema: Any) -> Any:
         return [_trim(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    kept = {"type": "string", "enum": [schema["const"]]} if "const" in schema else {}
+    kept: Json = {"type": "string", "enum": [schema["const"]]} if "const" in schema else {}
     for keyword, value in schema.items():
         if keyword in KEPT_KEYWORDS:
             kept[keyword] = value

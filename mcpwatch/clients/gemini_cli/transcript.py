@@ -100,7 +100,8 @@ def _identify(call: Json) -> tuple[ToolKind, str, str]:
 
 
 def _show(parts: list[Json]) -> Shown:
-    texts, images = [], []
+    texts: list[str] = []
+    images: list[str] = []
     for part in parts:
         if response := part.get("functionResponse"):
             texts += map(str, response["response"].values())

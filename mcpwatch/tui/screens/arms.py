@@ -17,6 +17,7 @@ from mcpwatch.compare.alignment import differs
 from mcpwatch.compare.runs import Arm, Run, by_task, run_of
 from mcpwatch.library.arms import session_of
 from mcpwatch.library.follower import Follower
+from mcpwatch.outputs.charts import line_chart
 from mcpwatch.outputs.text import number
 from mcpwatch.tui.arm_cards import card_lines, describe_menus, describe_row, menu_basis
 from mcpwatch.tui.base import app_of
@@ -29,7 +30,6 @@ from mcpwatch.tui.sides import Sides
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.calls import status_of
 from mcpwatch.tui.widgets.canvas import Canvas
-from mcpwatch.tui.widgets.charts import line_chart
 from mcpwatch.tui.widgets.rows import Column, Rows
 
 MOST_COLUMNS = 4

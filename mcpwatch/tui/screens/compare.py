@@ -13,6 +13,7 @@ from mcpwatch.compare.comparison import compare
 from mcpwatch.compare.runs import Arm, Run
 from mcpwatch.library.arms import session_of
 from mcpwatch.library.follower import Follower
+from mcpwatch.outputs.charts import scatter
 from mcpwatch.outputs.comparison_view import Sheet, view_of
 from mcpwatch.tui.base import BackScreen, app_of
 from mcpwatch.tui.dialogs import save_runs
@@ -20,13 +21,12 @@ from mcpwatch.tui.drawing import Cell, Line, arm_mark, plain_title, spread
 from mcpwatch.tui.screens.arms import ArmsScreen
 from mcpwatch.tui.screens.replay import ReplayScreen
 from mcpwatch.tui.widgets.canvas import Canvas
-from mcpwatch.tui.widgets.charts import scatter
 from mcpwatch.tui.widgets.page import Block, Page, Prose
 from mcpwatch.tui.widgets.rows import Column, Rows
 from mcpwatch.tui.widgets.tabs import Tabs
 
-TABS = ("Arms", "Tasks", "Tools", "Runs", "Plot")
-ARMS, TASKS, TOOLS, RUNS, PLOT = range(len(TABS))
+TABS = ("Arms", "Tasks", "Tools", "Runs", "Repeats", "Plot")
+ARMS, TASKS, TOOLS, RUNS, REPEATS, PLOT = range(len(TABS))
 VERDICT_STYLES = {"saving": "success", "costlier": "error", "regression": "error", "mixed": "warning"}
 
 
@@ -46,7 +46,7 @@ class CompareScreen(BackScreen):
         comparison = compare(arms)
         self._view = view = view_of(comparison)
         self._runs = [run for arm in comparison.arms for run, _ in arm.every_run]
-        self._sheets = (view.arms, view.tasks, view.tools, view.runs)
+        self._sheets = (view.arms, view.tasks, view.tools, view.runs, view.repeats)
         self._marks = {name: arm_mark(index) for index, name in enumerate(view.arms.columns[1:])}
         self._tab = ARMS
         self._header = Canvas(id="header")
@@ -112,6 +112,7 @@ class CompareScreen(BackScreen):
             for place, (title, width) in enumerate(zip(titles, widths, strict=True))
         ]
         self._rows.border_title = plain_title(sheet.title)
+        self._rows.empty = "No call was repeated." if index == REPEATS else "Nothing to show."
         self._rows.show(len(sheet.rows), 0)
 
     def on_tabs_chosen(self, event: Tabs.Chosen) -> None:

@@ -89,10 +89,7 @@ class LiveScreen(SessionScreen):
     def _offer(self, new: list[Entry]) -> None:
         session = self.follower.session if self.follower else None
         has_recording = bool(session and session.has_recording)
-        # A new transcript that the session on screen may own is that session, not another.
-        new = [
-            entry for entry in new if entry.process or not (self.follower and self.follower.may_own(entry))
-        ]
+        new = [entry for entry in new if self._is_another_session(entry)]
         if not new:
             return
         is_active = session and session.state is State.LIVE and time.time() - session.ended < QUIET_SECONDS
@@ -102,6 +99,14 @@ class LiveScreen(SessionScreen):
         else:
             self._candidates = new + self._candidates
             self._open_next()
+
+    def _is_another_session(self, entry: Entry) -> bool:
+        """A transcript of the agent on screen is not one, and nor is a rerun."""
+        if self.follower is None:
+            return True
+        if entry.process:
+            return "counterfactual" not in entry.process.recordings[0].header.labels
+        return not self.follower.may_own(entry)
 
     def action_pick(self) -> None:
         from mcpwatch.tui.screens.picker import PickerScreen

@@ -6,7 +6,10 @@ import shlex
 from mcpwatch.analysis.calls import Call
 from mcpwatch.analysis.figures import figures_of
 from mcpwatch.analysis.session import Session
+from mcpwatch.clients.configs.servers import Remote
 from mcpwatch.errors import UserError
+from mcpwatch.experiment.teed import Target, describe, target_of
+from mcpwatch.experiment.workload import recorded_target
 from mcpwatch.tui.arm_cards import describe_row
 from mcpwatch.tui.base import BaseApp, in_thread
 from mcpwatch.tui.screens.form import FormScreen
@@ -18,12 +21,16 @@ CONSENT = "yes"
 
 def rerun_dialog(app: BaseApp, session: Session, call: Call) -> FormScreen:
     server = next((server for server in session.servers if server.name == call.server), None)
-    stored = (server.url or shlex.join(server.command or ())) if server else ""
+    try:
+        recorded = recorded_target(session, call.server)
+        stored = recorded.url if isinstance(recorded, Remote) else shlex.join(recorded.command)
+        told = f"The recording says:\n\n{describe(recorded)}"
+    except UserError as error:
+        recorded, stored, told = None, "", str(error)
     listed = [tool for listing in (server.listings[-1:] if server else ()) for tool in listing.tools]
     is_read_only = any(tool.name == call.tool and tool.read_only for tool in listed)
     # The field may be too narrow for the command, so all of it is shown above.
-    words = f"This starts the server below and sends it #{call.n} {call.name}."
-    words += f" The recording says:\n\n{stored or '(nothing)'}"
+    words = f"This starts the server below and sends it #{call.n} {call.name}. {told}"
     fields = {"server": stored}
     if not is_read_only:
         words += (
@@ -38,22 +45,20 @@ def rerun_dialog(app: BaseApp, session: Session, call: Call) -> FormScreen:
             command = shlex.split(values["server"], posix=os.name != "nt")
         except ValueError as error:
             raise UserError(f"The command cannot be read: {error}.") from error
+        target = recorded if recorded and values["server"] == stored else target_of(command)
         app.tell(f"Sending #{call.n} again…")
-        app.run_worker(_rerun(app, session, call, command, allow_writes=not is_read_only))
+        app.run_worker(_rerun(app, session, call, target, allow_writes=not is_read_only))
 
     return FormScreen("Rerun this call", words, fields, start, verb="run")
 
 
-async def _rerun(app: BaseApp, session: Session, call: Call, command: list[str], allow_writes: bool) -> None:
+async def _rerun(app: BaseApp, session: Session, call: Call, target: Target, allow_writes: bool) -> None:
     def send() -> tuple[Session, Call]:
         import anyio
 
         from mcpwatch.experiment.rerun import rerun_call  # loads the SDK, which takes most of a second
-        from mcpwatch.experiment.teed import target_of
 
-        return anyio.run(
-            rerun_call, app.library.with_tokenizer(), session, call, target_of(command), allow_writes
-        )
+        return anyio.run(rerun_call, app.library.with_tokenizer(), session, call, target, allow_writes)
 
     try:
         new_session, new_call = await in_thread(send)

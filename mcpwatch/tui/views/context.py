@@ -10,6 +10,7 @@ from mcpwatch.analysis.figures import Figures
 from mcpwatch.analysis.session import Request
 from mcpwatch.analysis.summary import OTHER_KINDS
 from mcpwatch.analysis.tally import call_tokens
+from mcpwatch.outputs.charts import column_chart
 from mcpwatch.outputs.notes import KIND_TITLES
 from mcpwatch.outputs.text import UNKNOWN, clock, counted, money, number, short_number
 from mcpwatch.tui.detail import heading
@@ -17,7 +18,6 @@ from mcpwatch.tui.drawing import Cell, Line
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.canvas import Canvas
-from mcpwatch.tui.widgets.charts import column_chart
 from mcpwatch.tui.widgets.page import Block
 from mcpwatch.tui.widgets.rows import Column
 

@@ -1,11 +1,15 @@
 """What to change in this session's setup, and what it would save."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from mcpwatch.analysis.figures import Figures
+from mcpwatch.analysis.session import Session
 from mcpwatch.analysis.tally import END
 from mcpwatch.findings.finding import Finding
-from mcpwatch.library.advice import findings_of
+from mcpwatch.library.advice import findings_of, predecessors
+from mcpwatch.library.library import Library
+from mcpwatch.outputs.findings_report import stake
 from mcpwatch.outputs.text import counted, number
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import heading
@@ -25,6 +29,7 @@ class FindingsView(View):
         self._found: list[Finding] | None = None
         self._findings: Sequence[Finding] = ()
         self._finder = Background(self, rest=4.0)
+        self._earlier: list[Session] | None = None
         self._basis: object = None
 
     def fill(self) -> None:
@@ -43,12 +48,27 @@ class FindingsView(View):
                 figures.menu.tokens,
             )
             if basis != self._basis:
-                self._basis, library = basis, app_of(self).library
-                self._finder.run(lambda: findings_of(library, [session]), self._on_found)
+                self._basis = basis
+                self._finder.run(
+                    partial(self._find, app_of(self).library.with_tokenizer(session.tokenizer)),
+                    self._on_found,
+                )
             self._findings = self._found or ()
             self.rows.empty = "Looking…" if self._found is None else "Nothing to change in this session."
         self.rows.show(len(self._findings))
-        self.set_subtitle("this session; `mcpwatch findings` reads them all")
+        earlier = f" and {len(self._earlier)} before it here" if self._earlier else ""
+        self.set_subtitle(f"from this session{earlier}")
+
+    def _find(self, library: Library) -> list[Finding]:
+        session = self.figures.session
+        if self._earlier is None:
+            self._earlier = predecessors(library, session)
+        return [
+            each for each in findings_of(library, [*self._earlier, session]) if session.id in each.sessions
+        ]
+
+    def _calls_of(self, finding: Finding) -> list[int]:
+        return [call.n for call in finding.calls if call.session == self.figures.session.id]
 
     def _on_found(self, findings: list[Finding]) -> None:
         self._found = findings
@@ -61,12 +81,9 @@ class FindingsView(View):
 
     def subject(self, row: int) -> Subject:
         finding = self._findings[row]
-        stake = "The tokens at stake are not known."
-        if finding.tokens is not None:
-            stake = f"{counted(finding.tokens, 'token')} at stake ({finding.provenance})."
-            stake += f" {finding.shared:,} more are counted under a finding above." * bool(finding.shared)
-        opens = f"enter lists its {counted(len(finding.calls), 'call')}" if finding.calls else ""
-        blocks: list[Block] = [Prose(finding.title, "bold"), Prose(stake, "muted")]
+        calls = self._calls_of(finding)
+        opens = f"enter lists its {counted(len(calls), 'call')} in this session" if calls else ""
+        blocks: list[Block] = [Prose(finding.title, "bold"), Prose(f"At stake: {stake(finding)}.", "muted")]
         blocks += [
             *heading("Fix"),
             Prose(finding.fix, "success"),
@@ -76,7 +93,7 @@ class FindingsView(View):
         return Subject(finding.kind, lambda _: blocks, finding)
 
     def open_row(self, row: int) -> None:
-        if calls := self._findings[row].calls:
-            self.post_message(self.WantsCalls(f"n:{','.join(str(call.n) for call in calls)}"))
+        if calls := self._calls_of(self._findings[row]):
+            self.post_message(self.WantsCalls(f"n:{','.join(map(str, calls))}"))
         else:
             super().open_row(row)

@@ -27,6 +27,12 @@ def _figure(width: int, value: int | None, *labels: str, style: str = "bold") ->
     return first_that_fits(width, *choices)
 
 
+def _counting(width: int, value: int, *labels: str, style: str = "bold") -> Line:
+    """A sum that the tokenizer is still adding to."""
+    amount = [(f"{write(value)}+" if value else "…", style) for write in (number, short_number)]
+    return first_that_fits(width, *([each, (f" {label}", "muted")] for each in amount for label in labels))
+
+
 def window_share(tokens: int | None, window: int) -> str:
     if tokens is None:
         return UNKNOWN
@@ -40,6 +46,8 @@ def menu_lines(figures: Figures, window: int | None, width: int, _height: int) -
     partial_labels = ("offered, incomplete", "offered so far", "offered+")
     offered = ("offered",) if menu.complete or menu.tokens is None else partial_labels
     lines: list[Cell] = []
+    if menu.listings and menu.tokens is None:
+        return [("…", "bold"), ("counting…", "muted")]
     if menu.shown and menu.in_context is not None:
         guessed = ("in context, estimated", "in context, est.", "in ctx, est.")
         lines.append(_figure(width, menu.in_context, *(guessed if menu.shown.estimated else ("in context",))))
@@ -83,13 +91,17 @@ def token_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
     recent = figures.session.calls[max(0, figures.sent - width) : figures.sent]
     finished = [call for call in recent if standing(call, moment)[0] is not Outcome.PENDING]
     total = counted(calls.calls, "call")
-    labels = (f"so far, {total}", "counting…") if calls.uncounted else (f"in {total}", total, "tokens")
+    headline = (_counting if calls.uncounted else _figure)(
+        width, calls.tokens, f"in {total}", total, "tokens"
+    )
+    if calls.uncounted > calls.calls:  # most texts are still to be counted
+        return [headline, "", ("counting…", "muted")]
     arguments, results = short_number(calls.argument_tokens), short_number(calls.result_tokens)
     estimated = f" ({calls.estimated:,} estimated)" if calls.estimated else ""
     about = "~" if calls.estimated else ""
     middle, high = (short_number(percentile(calls.sizes, share)) for share in (0.5, 0.95))
     return [
-        _figure(width, calls.tokens, *labels),
+        headline,
         (sparkline([call_tokens(call, moment) for call in finished]), "primary"),
         first_that_fits(
             width,
@@ -115,7 +127,7 @@ def retry_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
     return [
         _figure(width, calls.corrective, "corrective", style="bold warning" if calls.corrective else "bold"),
         _figure(width, calls.infrastructure, "infrastructure", "infra", style=""),
-        _figure(width, calls.waste, "tokens wasted", "wasted", style=""),
+        (_counting if calls.uncounted else _figure)(width, calls.waste, "tokens wasted", "wasted", style=""),
         first_that_fits(width, (", ".join(asides), "muted"), ("".join(asides[:1]), "muted")),
     ]
 

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from mcpwatch.outputs.text import short_number
-from mcpwatch.tui.drawing import HEIGHTS, Line, Span
 
+Span = tuple[str, str]  # text, and a style in the theme's colour names
+Line = list[Span]
+
+HEIGHTS = "▁▂▃▄▅▆▇█"
 AXIS = 7  # the width of the labels on the left
 _DOTS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # a braille cell's dots, from the bottom
 MARK_EVERY = 12

@@ -1,0 +1,309 @@
+import json
+import re
+import subprocess
+import sys
+import time
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import MCPWATCH
+from tests.support.reports import report
+from tests.support.screens import watching
+from tests.support.terminal import Terminal
+from tests.support.traffic import Traffic, run, tool
+from tests.support.transcripts import ClaudeCodeChat
+
+pytestmark = pytest.mark.anyio
+HAND_SERVER = [sys.executable, str(Path(__file__).parents[1] / "support/hand_server.py")]
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+
+
+def listed(screen):
+    return [int(number) for number in re.findall(r"^│.\s*(\d+) \d\d:\d\d:\d\d", screen.text, re.MULTILINE)]
+
+
+async def lists(screen, numbers):
+    await screen.until(lambda: listed(screen) == numbers, f"not {numbers}")
+
+
+def send(tee, id, name, **arguments):
+    request = {
+        "jsonrpc": "2.0",
+        "id": id,
+        "method": "tools/call",
+        "params": {"name": name, "arguments": arguments},
+    }
+    tee.stdin.write(json.dumps(request).encode() + b"\n")
+    tee.stdin.flush()
+
+
+def teed(*server):
+    return subprocess.Popen(
+        [MCPWATCH, "tee", "--name", "hand", "--", *server], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+
+
+@pytest.mark.parametrize("size", [(80, 24), (200, 50)])
+async def test_the_panes_show_what_the_report_does(shop, data, size):
+    session = report(shop.save(data))
+    spent = session["tokens"]["arguments"] + session["tokens"]["results"]
+    async with watching(size=size) as screen:
+        await screen.shows(
+            f"{session['menu']['tokens']} offered", "— in context", "3 tools, 1 unused", "o200k_base"
+        )
+        await screen.shows(
+            f"{spent:,} in 4 calls", "1 corrective", f"{session['tokens']['waste']} tokens wasted"
+        )
+        await screen.shows("67% 2 of 3", "✗✓✓", "worst: query 0%")
+
+
+async def test_it_says_how_to_attach_then_follows_a_real_tee():
+    async with watching() as screen:
+        await screen.shows("No sessions yet", "mcpwatch wrap")
+        with teed(*HAND_SERVER) as tee:
+            send(tee, 1, "lookup", key="a")
+            await screen.shows("● live", r"hand\.lookup.*✓ ok")
+            send(tee, 2, "wait", seconds=2)
+            await screen.shows(r"wait.*\d\dms … running", r"wait.*1\.\ds … running", "in 2 calls")
+            await screen.press("f")
+            send(tee, 3, "lookup", key="c")
+            await screen.shows("paused, 1 new", r"wait.*✓ ok", "#1 hand.wait")
+            await screen.press("f")
+            await screen.shows("#2 hand.lookup")
+            tee.kill()
+            await screen.shows("! incomplete", "the recording has no end")
+
+
+async def test_a_server_that_dies_at_start_shows_why():
+    async with watching() as screen:
+        teed(sys.executable, "-c", "import sys; sys.exit('DATABASE_URL is not set')").communicate()
+        await screen.shows("hand: the server exited with status 1: DATABASE_URL is not set")
+
+
+async def test_a_retry_sits_under_its_first_attempt_with_the_reason_and_the_diff(shop, data):
+    shop.save(data)
+    async with watching() as screen:
+        await lists(screen, [0, 2, 1, 3])
+        await screen.click("↳ db.query")
+        await screen.shows(
+            "Corrective retry of #0: it failed", r'-\s+"table": "user"', r'\+\s+"table": "users"', '"rows": 3'
+        )
+        await screen.press("c")
+        assert screen.app.clipboard == 'db.query {"table": "users"}\n{"rows": 3}'
+
+
+async def test_filters_and_sorting(shop, data):
+    shop.save(data)
+    async with watching() as screen:
+        await lists(screen, [0, 2, 1, 3])
+        for text, numbers in {
+            "tool:query status:error": [0],
+            "tokens:>1k": [3],
+            "giraffe": [1],
+            "-tool:sea* -status:retry": [0],
+            "refund -GIRAFFE": [3],
+            "content": [],
+            '"such table"': [0],
+        }.items():
+            await screen.press("/")
+            await screen.type(text)
+            await lists(screen, numbers)
+        await screen.press("/")
+        await screen.type("tool:query tokens:many")
+        await screen.shows("tokens: at 12 needs a number")
+        await screen.press("escape", "o")
+        await lists(screen, [3, 1, 2, 0])
+        await screen.click("▼result")
+        await screen.until(lambda: listed(screen)[-1] == 3, "not reversed")
+
+
+async def test_tools_menu_and_wire(shop, data):
+    shop.raw("s", "Listening!").raw("e", "slow query").list([tool("query", 50), tool("extra")]).save(data)
+    async with watching() as screen:
+        await screen.click("2 Tools")
+        await screen.shows(r"db\.query\s+2\s+0%\s+1\s+0\s+\d+\s+300ms\s+300ms\s+\d+", r"db\.extra\s+0\s+—")
+        await screen.shows(r"(?s)db\.search.*db\.query")
+        await screen.click("retries")
+        await screen.shows(r"(?s)db\.query.*db\.search", "Input schema")
+        await screen.press("enter")
+        await lists(screen, [0, 2])
+        await screen.press("3")
+        await screen.shows(r"db\.extra.*never called", r"\d\d db: added extra; removed search", "remainder")
+        await screen.press("4")
+        await screen.shows("stray\\s+Listening!", "stderr slow query", "→ sent tools/list")
+        await screen.press("e")
+        await screen.shows("2 stderr and stray lines")
+        await screen.lacks("→ sent")
+
+
+async def test_a_transcript_fills_in_the_context_when_it_appears(data, home):
+    start = time.time() - 20
+    wire = Traffic([tool("query", 500), tool("other")], client="claude-code", start=start)
+    chat = (
+        ClaudeCodeChat(start=start)
+        .defer("db", "query", "other")
+        .call("db", "query", {}, "what the model got")
+    )
+    wire.call(
+        "query", {}, "what the server sent to the client", meta={"claudecode/toolUseId": chat.use_ids[0]}
+    ).save(data)
+    async with watching() as screen:
+        await screen.shows("in context, estimated", r"Claude [\d,]+.*% of 200k")
+        chat.finish(cost=0.25).save(home)
+        await screen.lacks("in context, estimated")
+        await screen.shows("Result received  4 tokens", "Result sent  7 tokens", "in 1 call ")
+        await screen.press("6")
+        await screen.shows(r"cache read\s+3,000", r"\$0\.250", r"2,212\s+\+1,001 db\.query", "Context size")
+
+
+async def test_a_finding_opens_its_calls(data):
+    traffic = Traffic([tool("query")]).call("other", {})
+    for table in ("user", "order", "price", "stock", "label", "review"):
+        traffic.call("query", {"table": table}, "no such table", error=True).call(
+            "query", {"table": f"{table}s"}
+        )
+    traffic.save(data)
+    async with watching() as screen:
+        await screen.click("5 Findings")
+        await screen.shows("retry-prone", "Fix", "enter lists its")
+        await screen.press("enter")
+        await screen.until(lambda: listed(screen)[:1] == [1], "not its calls")
+
+
+async def test_recorded_text_stays_text_in_every_view(data):
+    nasty = "[/x] [b + \x1b[2J"
+    traffic = Traffic([tool(nasty, description=nasty)], server=nasty, client=nasty, arm=nasty).raw("e", nasty)
+    traffic.call(nasty, {nasty: nasty}, nasty, error=True).call(nasty, {nasty: "x"}, nasty).save(data)
+    async with watching() as screen:
+        for keys in (["1"], ["enter"], ["escape", "2"], ["3", "end", "up"], ["4"], ["p"], ["escape", "m"]):
+            await screen.press(*keys)
+            await screen.shows(re.escape(r"[/x] [b + \x1b[2J"))
+            assert "\x1b" not in screen.text
+
+
+async def test_secrets_are_masked_until_revealed_and_the_figures_stay(data):
+    Traffic().call("login", {"password": "hunter2hunter2"}, '{"api_key": "abcd1234efgh5678"}').save(data)
+    async with watching() as screen:
+        await screen.shows("api_key", r"\d in 1 call")
+        panes = screen.lines[1:7]
+        await screen.press("c", "4", "up", "up")
+        await screen.shows("password")
+        assert not re.search("hunter2|abcd1234", screen.text + screen.app.clipboard)
+        await screen.press("1")
+        assert not re.search("hunter2|abcd1234", screen.text)
+        await screen.press("v")
+        await screen.shows("hunter2hunter2", "abcd1234efgh5678", "secrets shown")
+        assert screen.lines[1:7] == panes
+
+
+async def test_a_snapshot_from_the_screen_equals_the_commands(shop, data, tmp_path):
+    shop.save(data)
+    async with watching() as screen:
+        await screen.shows("4 calls")
+        await screen.press("s")
+        await screen.shows("Saved")
+    run("snapshot", "-o", "command.toml")
+    assert next(tmp_path.glob("mcpwatch-*.toml")).read_text() == (tmp_path / "command.toml").read_text()
+
+
+async def test_marking_a_session(shop, data):
+    shop.save(data)
+    async with watching() as screen:
+        await screen.shows("4 calls")
+        await screen.press("m", *"new", "down", "down", "down")
+        await screen.type("maybe")
+        await screen.shows("The verdict is pass, fail, or empty")
+        await screen.type("Pass")
+        await screen.shows("new · pass")
+    assert report()["labels"] | {"arm": "new", "verdict": "pass"} == report()["labels"]
+
+
+async def test_the_picker_opens_an_older_session_and_sets_two_side_by_side(shop, data):
+    Traffic(arm="old").call("ancient", {}).save(data)
+    time.sleep(0.02)
+    shop.save(data)
+    async with watching() as screen:
+        await screen.shows("4 calls")
+        await screen.press("p")
+        await screen.shows(r"old · script.*\s1\s")
+        await screen.press("down", "enter")
+        await screen.shows("db.ancient")
+        Traffic().call("newest", {}).save(data)
+        await screen.shows("Another session has started", "db.ancient")
+        await screen.press("p")
+        await screen.lacks("reading…")
+        await screen.press("space", "space", "enter")
+        await screen.shows("side by side", "db.newest", "db.query")
+
+
+async def test_theme_tokenizer_and_window_are_kept_in_the_config(shop, data):
+    shop.save(data)
+    (data / "themes").mkdir()
+    (data / "themes/Paper.toml").write_bytes(
+        b'\xef\xbb\xbfdark = false\r\n[colors]\r\nbackground = "#FFF8E0"\r\n'
+    )
+    (data / "themes/broken.toml").write_text('[colors]\nbackground = "bright"')
+    (data / "config.toml").write_text("# mine\n")
+    async with watching() as screen:
+        await screen.shows("4 calls", "broken")
+        assert set(screen.app.available_themes) == {"dark", "light", "high-contrast", "colour-blind", "paper"}
+        await screen.press("t")
+        await screen.shows("tokens: cl100k_base")
+        for words, answer in (("Theme", "paper"), ("Context window", "10k")):
+            await screen.press("ctrl+p", *words[:5])
+            await screen.shows(words)
+            await screen.pilot.pause(0.5)
+            await screen.press("enter", *answer)
+            await screen.pilot.pause(0.5)
+            await screen.press("enter")
+        await screen.shows("% of 10.0k")
+    config = (data / "config.toml").read_text()
+    assert config.startswith("# mine")
+    assert tomllib.loads(config) == {"tokenizer": "cl100k_base", "theme": "paper", "context_window": 10_000}
+    async with watching() as screen:
+        await screen.shows("db.query")
+        assert screen.app.screen.get_style_at(5, 30).bgcolor.name == "#fff8e0"
+
+
+async def test_help_lists_the_keys_of_the_screen(shop, data):
+    shop.save(data)
+    async with watching(size=(120, 70)) as screen:
+        await screen.shows("db.query")
+        await screen.press("?")
+        await screen.shows(r"f  Follow new calls", r"s  Save the figures", "status:error", "Waste")
+
+
+async def test_a_call_is_rerun_only_after_its_server_is_confirmed(data, tmp_path, monkeypatch):
+    with teed(*HAND_SERVER) as tee:
+        send(tee, 1, "store", key="a")
+        tee.stdout.readline()
+    monkeypatch.setenv("CALL_LOG", str(log := tmp_path / "log"))
+    async with watching() as screen:
+        await screen.shows("hand.store")
+        await screen.press("x")
+        await screen.shows("hand_server.py|erver.py", "not marked read-only")
+        await screen.press("enter")
+        await screen.shows("Type yes beside allow")
+        assert not log.exists()
+        await screen.press("down")
+        await screen.type("yes")
+        await screen.shows("Rerun of #0", "The same.")
+        await screen.press("escape")
+        await screen.shows("First attempt.*\n.*100%")
+    assert log.read_text() == "start store a\nend store a\n"
+
+
+@posix
+def test_the_installed_command_draws_without_colour_and_quits(shop, data):
+    shop.save(data)
+    with Terminal(MCPWATCH, NO_COLOR="1") as terminal:
+        terminal.wait_for("✗ error")
+        colours = re.findall(rb"[34]8;2;(\d+);(\d+);(\d+)[;m]", terminal.raw)
+        assert all(red == green == blue for red, green, blue in colours)
+        assert terminal.quit() == 0
+
+
+def test_without_a_terminal_it_points_to_the_report(mcpwatch):
+    assert "mcpwatch report" in mcpwatch(status=2).stderr

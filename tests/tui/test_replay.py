@@ -1,0 +1,149 @@
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcpwatch.tui.filters import FIELDS, FilterError, parse_filter
+from tests.support.command import MCPWATCH
+from tests.support.screens import replaying
+from tests.support.terminal import Terminal
+from tests.support.traffic import Traffic, run, tool
+from tests.tui.test_monitor import HAND_SERVER, send, teed
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def lean():
+    traffic = Traffic([tool("query", 10), tool("search", 20), tool("fresh")], server="db")
+    return traffic.call("search", {"text": "refund"}, "Ticket about a Zebra").call(
+        "query", {"table": "users"}, '{"rows": 3}'
+    )
+
+
+async def test_stepping_shows_each_moment_and_a_later_retry_does_not_leak_back(data):
+    traffic = Traffic([tool("search")]).call("search", {"text": "refund policy"}, "No results found")
+    async with replaying(traffic.call("search", {"text": "refund"}, "A ticket").save(data)) as screen:
+        await screen.shows("step 5 of 5", "1 corrective", "0% 0 of 1", "↻ redone")
+        await screen.press("<")
+        await screen.shows("step 0 of 5", "— offered", "No tool calls yet")
+        await screen.press("right", "right")
+        await screen.shows(r"\d+ offered", "… running")
+        assert "No results found" not in screen.text
+        await screen.press("right")
+        await screen.shows("100% 1 of 1", "0 corrective", "0 tokens wasted", "✓ ok", "No results found")
+        await screen.press("n")
+        await screen.shows("step 4 of 5", "1 corrective", "↻ redone")
+        await screen.press("left")
+        await screen.shows("0 corrective")
+        await screen.pilot.click("#transport", offset=(9, 0))
+        await screen.shows("step 0 of 5")
+
+
+async def test_playing_skips_idle_gaps_unless_told_not_to(data):
+    traffic = Traffic().call("first", {})
+    traffic.time += 3600
+    async with replaying(traffic.call("second", {}).save(data)) as screen:
+        await screen.press("+", "+")
+        await screen.shows("4x", "db.second", "‖")
+        await screen.press("i", "space")
+        await screen.lacks("db.second")
+        await screen.shows("real time", "▶", "db.first.*ok")
+        await screen.pilot.pause(0.6)
+        assert "db.second" not in screen.text
+
+
+async def test_arms_share_rows_and_show_their_differences(shop, lean, data):
+    async with replaying(f"base={shop.save(data)}", f"lean={lean.save(data)}") as screen:
+        await screen.shows(
+            "● base", "▲ lean", r"menu offered.*menu offered\s+\d+ ▼\d+%", "100% ▲33pt", "Cumulative tokens"
+        )
+        await screen.shows(r"db\.query\s+\d+ ✗ error\s+≠\s+│", r"↳ db\.query.*✓ retry\s+│ db\.query")
+        await screen.press("d")
+        await screen.shows("step 1 of 4")
+        await screen.lacks("db.search")
+        await screen.press("d", "enter")
+        await screen.shows("- Ticket about a Giraffe", r"\+ Ticket about a Zebra")
+        await screen.press("escape", "m")
+        await screen.shows(r"- db\.idle", r"\+ db\.fresh", r"db\.query\s+\d+ → \d+ tokens")
+        await screen.press("escape", "a")
+        await screen.shows("align: time", r"│.\s+. db\.query")
+        await screen.press("c")
+        await screen.shows("lean: withheld", "First-attempt success\\s+67%\\s+100%")
+
+
+async def test_more_than_four_arms_scroll_beside_the_baseline(data):
+    specs = [f"arm{index}={Traffic().call('query', {}).save(data)}" for index in range(5)]
+    async with replaying(*specs, size=(80, 24)) as screen:
+        await screen.shows("arm0.*arm1.*arm2.*arm3")
+        await screen.press(".")
+        await screen.shows("arm0.*arm2.*arm3.*arm4")
+
+
+@pytest.fixture
+def study(data):
+    for arm in ("base", "new"):
+        for task in ("triage", "audit"):
+            for number in "12":
+                traffic = Traffic([tool("query")], arm=arm, task=task, run=number, verdict="pass")
+                traffic.call(f"{task}_{arm}_{number}", {}).save(data)
+    return data
+
+
+async def test_picking_the_task_and_the_run(study):
+    async with replaying(study) as screen:
+        await screen.shows("task: triage", "triage_base_1", "triage_new_1")
+        await screen.press("r")
+        await screen.shows("run 2 of 2", "triage_base_2", "triage_new_2")
+        await screen.press("t", "down", "enter")
+        await screen.shows("task: audit", "audit_new_1")
+
+
+async def test_a_snapshot_opens_as_a_comparison_whose_rows_open_their_runs(study, tmp_path):
+    run("snapshot", study, "-o", "saved.toml")
+    async with replaying("saved.toml") as screen:
+        await screen.shows(r"Completion\s+100%\s+100%", "Cost against completion", "base 100% at")
+        await screen.press("2")
+        await screen.click("triage ", times=2)
+        await screen.shows("side by side", "triage_new_1")
+        await screen.press("escape", "4", "enter")
+        await screen.shows("↺ replay")
+    [path.unlink() for path in study.glob("recordings/*")]
+    async with replaying("saved.toml") as screen:
+        await screen.shows("Completion")
+        await screen.press("4")
+        await screen.shows("not retained")
+
+
+async def test_an_arm_can_still_be_live(shop, data):
+    yesterday = shop.save(data)
+    with teed(*HAND_SERVER) as tee:
+        send(tee, 1, "lookup")
+        tee.stdout.readline()
+        (today,) = set(data.glob("recordings/*")) - {yesterday}
+        async with replaying(f"then={yesterday}", f"now={today}") as screen:
+            await screen.shows("● live", "hand.lookup")
+            send(tee, 2, "store")
+            await screen.shows("hand.store.*✓ ok")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_the_installed_command_replays_a_what_if_beside_its_original(shop, data):
+    with Terminal(MCPWATCH, "replay", shop.save(data), "--what-if", "used-tools") as terminal:
+        terminal.wait_for("(?s)side by side.*counterfactual")
+        assert terminal.quit() == 0
+
+
+@given(
+    st.lists(
+        st.text(max_size=6) | st.sampled_from([*(f"{key}:" for key in FIELDS), '"', "-", " ", ">", "1k"])
+    )
+)
+def test_any_filter_is_understood_or_refused_with_a_position(parts):
+    try:
+        parsed = parse_filter("".join(parts))
+    except FilterError as error:
+        assert " at " in str(error)
+    else:
+        assert all(text for text, _ in parsed.texts)
