@@ -68,6 +68,9 @@ class Ledger:
             block = self._blocks[index] = _Block(calls, END, stamp, settled_at)
         return block if block.settled_at <= moment else _Block(block.calls, moment, stamp)
 
+    def has_tallied(self, key: ToolKey) -> bool:
+        return key in self._tools
+
     def tally_tool(self, key: ToolKey, runs: list[list[Call]], moment: float) -> Tally:
         """Only the runs that changed since this tool was last tallied are added up again."""
         known, total = self._tools.get(key, ([], Tally()))
@@ -116,6 +119,13 @@ class Figures:
         return {
             key: self.ledger.tally_tool(key, runs, self.moment) for key, runs in self._runs_by_tool.items()
         }
+
+    def prepare_one_tool(self) -> None:
+        """Do a little of the work of `by_tool` ahead of time."""
+        for key, runs in self._runs_by_tool.items():
+            if len(runs) > _UNSETTLED_RUNS and not self.ledger.has_tallied(key):
+                self.ledger.tally_tool(key, runs, self.moment)
+                return
 
     @property
     def block_stamps(self) -> list[object]:

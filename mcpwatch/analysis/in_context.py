@@ -13,6 +13,7 @@ from mcpwatch.tokens.counter import Count, Counter
 
 # Each step recounts the whole menu, so only the first steps and the last are priced.
 MOST_STEPS = 100
+MOST_TOOLS_PRICED = 20_000  # over all the steps that are estimated
 
 
 class InContext:
@@ -90,11 +91,11 @@ class InContext:
         )
 
 
-def _kept(told: list[MenuShown]) -> list[MenuShown | float]:
+def _kept(told: list[MenuShown], most: int = MOST_STEPS) -> list[MenuShown | float]:
     """The steps to price. A bare time starts a stretch whose size is not known."""
-    if len(told) <= MOST_STEPS:
+    if len(told) <= most:
         return list(told)
-    return [*told[: MOST_STEPS - 1], told[MOST_STEPS - 1].time or 0.0, told[-1]]
+    return [*told[: most - 1], told[most - 1].time or 0.0, told[-1]]
 
 
 def _predicted(
@@ -104,7 +105,9 @@ def _predicted(
     if not listed_at:
         return
     moments = sorted({*listed_at, *(call.started for call in first_uses if call.started > min(listed_at))})
-    for step in _kept([MenuShown(moment) for moment in moments]):
+    size = sum(len(log.listed[-1][1]) for log in servers if log.listed)
+    most = min(MOST_STEPS, 2 + MOST_TOOLS_PRICED // max(1, size))
+    for step in _kept([MenuShown(moment) for moment in moments], most):
         if not isinstance(step, MenuShown):
             yield step
             continue

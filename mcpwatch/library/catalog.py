@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from mcpwatch.clients.registry import CLIENTS
@@ -13,26 +14,15 @@ from mcpwatch.recording.format import SUBFOLDER, SUFFIX
 from mcpwatch.recording.liveness import is_live
 
 
-@dataclass(eq=False)
 class Process:
     """The recordings of one agent process, oldest first."""
 
-    recordings: list[RecordingFile] = field(default_factory=list)
-    active: float = 0.0  # when one of them was last written
-    is_live: bool | None = None  # looked up when first needed
-
-    @property
-    def id(self) -> str:
-        return self.recordings[0].path.stem
-
-    @property
-    def started(self) -> float:
-        return self.recordings[0].header.started
-
-    def was_running(self, moment: float) -> bool:
-        if moment > self.active and self.is_live is None:
-            self.is_live = any(is_live(recording.path) for recording in self.recordings)
-        return moment <= self.active or bool(self.is_live)
+    def __init__(self, recordings: list[RecordingFile]) -> None:
+        self.recordings = recordings
+        self.id = recordings[0].path.stem
+        self.owner = recordings[0].owner
+        self.started = recordings[0].header.started
+        self.active = max(modified(recording.path) for recording in recordings)
 
     def works_in(self, cwd: str | None) -> bool:
         """A client starts its servers in its own folder, unless a config names another; a proxy has none."""
@@ -57,12 +47,10 @@ class Bundle:
 
 
 def group_recordings(recordings: Iterable[RecordingFile]) -> list[Process]:
-    processes: dict[object, Process] = {}
+    owned: dict[object, list[RecordingFile]] = {}
     for recording in sorted(recordings, key=lambda recording: recording.header.started):
-        process = processes.setdefault(recording.owner, Process())
-        process.recordings.append(recording)
-        process.active = max(process.active, modified(recording.path))
-    return list(processes.values())
+        owned.setdefault(recording.owner, []).append(recording)
+    return [*map(Process, owned.values())]
 
 
 class Catalog:
@@ -75,12 +63,17 @@ class Catalog:
         self._unsure: dict[Path, float] = {}  # files too young to judge, and when they were last looked at
         self._processes: list[Process] | None = None
         self._saved: dict[Path, float] | None = None
+        self._unopened: list[tuple[Path, float]] | None = None  # oldest first
+        self._opened: list[tuple[float, float, TranscriptFile]] = []  # when last written, and when started
+        self._ended_files: set[Path] = set()
+        self._ended: set[Process] = set()
 
     def forget_recordings(self) -> None:
         self._processes = None
+        self._ended.clear()
 
     def forget_transcripts(self) -> None:
-        self._saved = None
+        self._saved = self._unopened = None
 
     @property
     def folder_stamp(self) -> tuple[float, list[float]]:
@@ -120,25 +113,48 @@ class Catalog:
         file = self.identify(path)
         return file if isinstance(file, TranscriptFile) else None
 
-    def owners(self, transcript: TranscriptFile, among: list[Process]) -> list[Process]:
+    def owners(self, transcript: TranscriptFile, among: Iterable[Process]) -> list[Process]:
         """The processes that ran in this transcript's folder while it was being written."""
-        written = modified(transcript.path)
-        return [process for process in among if _could_own(process, transcript, written)]
+        written, started = modified(transcript.path), transcript.started or 0.0
+        return [
+            process
+            for process in among
+            if process.started <= written
+            and (started <= process.active or (process not in self._ended and self._is_live(process)))
+            and process.works_in(transcript.cwd)
+        ]
+
+    def _is_live(self, process: Process) -> bool:
+        """An idle server writes nothing, so its recording's age does not tell."""
+        for recording in process.recordings:
+            if recording.path not in self._ended_files:
+                if is_live(recording.path):
+                    return True
+                self._ended_files.add(recording.path)
+        self._ended.add(process)
+        return False
+
+    def _saved_during(self, process: Process) -> list[TranscriptFile]:
+        """Only the transcripts written since the process started are opened."""
+        if self._unopened is None:
+            self._unopened = sorted(self.saved_transcripts.items(), key=lambda pair: pair[1])
+            self._opened = []
+        while self._unopened and self._unopened[-1][1] >= process.started:
+            path, written = self._unopened.pop()
+            if file := self.transcript(path):
+                self._opened.append((written, file.started or 0.0, file))
+        start, end = process.started, math.inf if self._opened and self._is_live(process) else process.active
+        return [file for written, started, file in self._opened if started <= end and written >= start]
 
     def bundle_process(self, process: Process, given: list[TranscriptFile], peers: list[Process]) -> Bundle:
         """`given` and `peers` are transcripts and processes that were named along with this one."""
-        saved = (
-            self.transcript(path)
-            for path, written in self.saved_transcripts.items()
-            if written >= process.started
-        )
-        found = {file.path: file for file in (*filter(None, saved), *given)}
+        found = {file.path: file for file in (*self._saved_during(process), *given)}
         candidates = [file for file in found.values() if self.owners(file, [process])]
-        known = {other.id: other for other in (*self.processes, *peers)} if candidates else {}
-        rivals = [
-            other for other in known.values() if other.recordings[0].owner != process.recordings[0].owner
-        ]
-        presumed = frozenset(file.path for file in candidates if not self.owners(file, rivals))
+        presumed = frozenset(
+            file.path
+            for file in candidates
+            if all(other.owner == process.owner for other in self.owners(file, chain(self.processes, peers)))
+        )
         return Bundle(process.id, process.recordings, self._with_subagents(candidates), presumed)
 
     def bundle_transcripts(self, files: list[TranscriptFile]) -> Bundle:
@@ -158,11 +174,3 @@ class Catalog:
 def is_saved(file: TranscriptFile) -> bool:
     """Clients put the conversation's id, or its start, in the names of the files that they save."""
     return file.conversation[:8] in file.path.stem
-
-
-def _could_own(process: Process, transcript: TranscriptFile, written: float) -> bool:
-    return (
-        written >= process.started
-        and process.works_in(transcript.cwd)
-        and process.was_running(transcript.started or process.started)
-    )

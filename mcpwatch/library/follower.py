@@ -78,7 +78,8 @@ class Follower:
         if self.entry is None or self._bundle is None:
             return
         if self.entry.process:
-            known = (process for process in self.library.catalog.processes if process.id == self.entry.key)
+            name = self.entry.key
+            known = (process for process in reversed(self.library.catalog.processes) if process.id == name)
             self.entry.process = next(known, self.entry.process)
         bundle = self._best_bundle()
         if bundle is None or bundle.id != self._bundle.id:

@@ -1,5 +1,6 @@
 """Notice sessions as they start."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from mcpwatch.library.files import modified
 from mcpwatch.library.library import Entry, Library
 
 SOONEST_SEARCH = 0.5  # seconds between searches of the clients' folders
+LATEST_SEARCH = 10.0
 IDLE_SHARE = 0.004  # of a core, at most, however many sessions are stored
 
 
@@ -28,24 +30,29 @@ class Lookout:
         stamp = catalog.folder_stamp
         if stamp == self._stamp and started < self._next_search:
             return None
-        if stamp != self._stamp:
-            catalog.forget_recordings()
+        transcripts, has_new_recordings = catalog.saved_transcripts, stamp != self._stamp
         self._stamp = stamp
         catalog.forget_transcripts()
-        try:
-            self.entries = self._list()
-        except UserError:  # the named files are gone, and what was read stays on screen
-            self.entries = []
+        if has_new_recordings:
+            catalog.forget_recordings()
+        new = []
+        if has_new_recordings or self.paths or catalog.saved_transcripts.keys() != transcripts.keys():
+            with contextlib.suppress(
+                UserError
+            ):  # the named files are gone, and what was read stays on screen
+                self.entries = self._list()
+            new = [entry for entry in self.entries if entry.key not in self._known]
+            self._known.update(entry.key for entry in new)
         now = time.monotonic()
-        self._next_search = now + min(15.0, max(SOONEST_SEARCH, (now - started) / IDLE_SHARE))
-        new = [entry for entry in self.entries if entry.key not in self._known]
-        self._known.update(entry.key for entry in new)
+        self._next_search = now + min(LATEST_SEARCH, max(SOONEST_SEARCH, (now - started) / IDLE_SHARE))
         return new
 
     def fresh_entries(self) -> list[Entry]:
+        """The entries in the order of their activity now."""
         self.library.catalog.forget_recordings()
-        self._next_search = 0.0
-        return self._list() if self.entries else []
+        with contextlib.suppress(UserError):
+            self.entries = self._list()
+        return self.entries
 
     def _list(self) -> list[Entry]:
         if not self.paths:

@@ -1,7 +1,8 @@
-"""Find the calls whose arguments or result hold a text."""
+"""Find the calls whose name, arguments or result hold a text."""
 
 import contextlib
 import json
+from functools import cache
 
 from mcpwatch.analysis.calls import Call
 from mcpwatch.analysis.measures import MALFORMED, compact
@@ -42,6 +43,7 @@ class TextSearch:
             with contextlib.suppress(OSError):
                 self._scan(source)
         lines, nothing = self._lines, frozenset[int]()
+        is_named = cache(lambda server, tool: self._text in f"{server}.{tool}".lower())
         found = set()
         for call in list(self._session.calls):
             result = call.received or call.sent
@@ -50,7 +52,7 @@ class TextSearch:
             )
             # A bare wire line of an unknown client holds one call and little else.
             is_plain = self._is_distinctive and call.on_wire and call.turn is None and not call.item
-            if is_candidate and (is_plain or self._holds_text(call)):
+            if (is_candidate and (is_plain or self._holds_text(call))) or is_named(call.server, call.tool):
                 found.add(call.n)
         return found
 

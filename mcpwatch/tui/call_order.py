@@ -40,6 +40,9 @@ class CallOrder:
     def of(self, figures: Figures) -> Sequence[int]:
         """The `n` of each row. Unsorted, a retry comes under the attempts before it."""
         calls = figures.session.calls
+        if figures.sent < len(calls) and not (self._tests or self._key):
+            # This order is the same at every moment, so a seek only leaves the later calls out.
+            return array("i", filter(figures.sent.__gt__, self.of(figures.ledger.at(END))))
         # Nothing but a test or a sort key depends on the moment or on counts.
         versions = figures.block_versions if self._tests or self._key else figures.block_stamps
         changed = len(versions) != len(self._blocks)

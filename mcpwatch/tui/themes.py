@@ -53,7 +53,6 @@ class Look:
                 "border-blurred": colors["border"],
                 "scrollbar": colors["border"],
                 "scrollbar-background": colors["background"],
-                "footer-key-foreground": colors["primary"],
                 "block-cursor-background": colors["cursor"],
                 "block-cursor-foreground": colors["foreground"],
             },

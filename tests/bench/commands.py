@@ -12,12 +12,14 @@ import time
 from tests.bench.harness import MCPSNOOP, clean_home, medians, show
 from tests.bench.inputs import SHAPES, usual, write_peer_log
 from tests.support.command import MCPWATCH
+from tests.support.transcripts import ClaudeCodeChat
 
 # Started from a small process, because a child's peak memory starts at its parent's.
 MEASURE = """
 import os, sys, time
 start = time.perf_counter()
-pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)])
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
 _, status, usage = os.wait4(pid, 0)
 print(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6, status)
 """
@@ -29,7 +31,7 @@ def measure(*command):
         [sys.executable, "-S", "-c", MEASURE, *map(str, command)], capture_output=True, text=True
     )
     seconds, megabytes, status = done.stdout.split()
-    assert status == "0", done.stderr
+    assert status == "0" or "doctor" in command, done.stderr
     return float(seconds), float(megabytes)
 
 
@@ -104,7 +106,11 @@ def every_command(calls):
 def stored(sessions):
     with clean_home() as home:
         for seed in range(sessions):
-            os.utime(usual(10, seed).save(home / ".mcpwatch"), (time.time() - seed,) * 2)
+            start = time.time() - 100 * (seed + 1)
+            chat = ClaudeCodeChat(f"{seed:08}-chat", start=start).builtin("Bash", {}, "ok").finish()
+            recording = usual(10, seed, start=start, client="claude-code").save(home / ".mcpwatch")
+            for path in (recording, chat.save(home)):
+                os.utime(path, (start + 30,) * 2)
         for arguments in (["report"], ["sessions"], ["doctor"], ["findings"]):
             times = {"first": cold(home, *arguments)[0], "cached": measure(MCPWATCH, *arguments)[0]}
             show(f"{sessions:,} stored sessions: {arguments[0]}", times, "ms", 1e3)

@@ -54,11 +54,13 @@ def rows(chance, words, size):
     return json.dumps(made)
 
 
-def usual(calls, seed=0, server="db", **labels):
+def usual(calls, seed=0, server="db", start=None, **labels):
     """About 1.4 KB a call. One call in twenty fails and is corrected."""
     chance = random.Random(seed)
     words = vocabulary(chance)
-    traffic = Traffic([tool(name, 60) for name in TOOLS], server=server, start=1.79e9 + seed, **labels)
+    traffic = Traffic(
+        [tool(name, 60) for name in TOOLS], server=server, start=start or 1.79e9 + seed, **labels
+    )
     made = 0
     while made < calls:
         name, key = chance.choice(TOOLS), f"{chance.choice(words)}-{chance.randrange(10**5)}"

@@ -66,9 +66,10 @@ def live():
             for _ in range(5):
                 with Terminal(MCPWATCH) as terminal:
                     paints.append((terminal.wait_for("mcpwatch"), terminal.wait_for("lookup")))
+            frames, calls = zip(*paints, strict=True)
             show(
                 "first paint",
-                dict(zip(("frame", "calls"), map(statistics.median, zip(*paints)), strict=True)),
+                {"frame": statistics.median(frames), "calls": statistics.median(calls)},
                 "ms",
                 1e3,
             )
@@ -122,7 +123,7 @@ def large():
         path = traffic.save(home / ".mcpwatch")
         if MCPSNOOP:
             with Terminal(MCPSNOOP, "open", write_peer_log([traffic], home / "peer.jsonl")) as terminal:
-                opened = terminal.wait_for("100000|100,000|200003|200004", timeout=120)
+                opened = terminal.wait_for("1 session", timeout=120)
                 show("mcpsnoop opens it", {"s": opened, "MB": resident_megabytes(terminal.process.pid)}, "")
         with Terminal(MCPWATCH) as terminal:
             start, usable = terminal.since, terminal.wait_for("✓ ok")

@@ -8,9 +8,7 @@ from tests.support.soak import Soak
 with clean_home() as home:
     started = time.monotonic()
     soak = Soak(home / ".mcpwatch", seed=7).run(calls=500_000, checkpoints=8)
-    print(
-        f"{soak.sent * 2:,} messages in {time.monotonic() - started:.0f} s: {dict(soak.outcomes)}, {soak.retries:,} retries"
-    )
+    print(f"{soak.sent * 2:,} messages in {time.monotonic() - started:.0f} s: {dict(soak.outcomes)}")
     for calls, size in soak.memory:
         print(f"{calls:>9,} calls agree; the monitor holds {size / 1e6:,.0f} MB")
     (first_calls, first_size), (last_calls, last_size) = soak.memory[1], soak.memory[-1]

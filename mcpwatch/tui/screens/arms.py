@@ -7,7 +7,6 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
-from textual.widgets import Footer
 
 from mcpwatch.analysis.calls import Call
 from mcpwatch.analysis.figures import Figures, figures_of
@@ -30,6 +29,7 @@ from mcpwatch.tui.sides import Sides
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.calls import status_of
 from mcpwatch.tui.widgets.canvas import Canvas
+from mcpwatch.tui.widgets.keys import Keys
 from mcpwatch.tui.widgets.rows import Column, Rows
 
 MOST_COLUMNS = 4
@@ -89,7 +89,7 @@ class ArmsScreen(PlaybackScreen):
             self._rows,
             self._chart,
         )
-        yield Footer(compact=True, show_command_palette=False)
+        yield Keys()
 
     def on_mount(self) -> None:
         self._load()

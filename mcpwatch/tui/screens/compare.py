@@ -7,7 +7,6 @@ from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Vertical
-from textual.widgets import Footer
 
 from mcpwatch.compare.comparison import compare
 from mcpwatch.compare.runs import Arm, Run
@@ -21,6 +20,7 @@ from mcpwatch.tui.drawing import Cell, Line, arm_mark, plain_title, spread
 from mcpwatch.tui.screens.arms import ArmsScreen
 from mcpwatch.tui.screens.replay import ReplayScreen
 from mcpwatch.tui.widgets.canvas import Canvas
+from mcpwatch.tui.widgets.keys import Keys
 from mcpwatch.tui.widgets.page import Block, Page, Prose
 from mcpwatch.tui.widgets.rows import Column, Rows
 from mcpwatch.tui.widgets.tabs import Tabs
@@ -59,7 +59,7 @@ class CompareScreen(BackScreen):
     def compose(self) -> ComposeResult:
         yield from (self._header, self._tabs)
         yield Container(self._rows, Vertical(self._page, self._plot, id="aside"), classes="split")
-        yield Footer(compact=True, show_command_palette=False)
+        yield Keys()
 
     def on_mount(self) -> None:
         view, plot = self._view, self._view.plot

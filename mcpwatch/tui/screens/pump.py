@@ -29,6 +29,9 @@ class PumpScreen(BackScreen):
     def tick(self, seconds: float, changed: bool) -> None:
         """Called between slices, with the time since the last call. It may set `is_stale`."""
 
+    def at_leisure(self) -> None:
+        """Called when there is nothing to read or draw, and no key was pressed lately."""
+
     def draw(self) -> None:
         raise NotImplementedError
 
@@ -74,6 +77,11 @@ class PumpScreen(BackScreen):
             if self.is_stale and self.is_current and self.seconds_since_drawn() >= wait:
                 self.draw_now()
             is_busy = any(follower.is_busy for follower in self.followers)
+            if (
+                not is_busy
+                and min(self.seconds_since_drawn(), time.monotonic() - app.last_key_time) > SLOWEST_REDRAW
+            ):
+                self.at_leisure()
             await asyncio.sleep(
                 BUSY_PAUSE
                 if is_busy

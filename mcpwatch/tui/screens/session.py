@@ -8,9 +8,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.widget import Widget
-from textual.widgets import Footer
 
 from mcpwatch.analysis.figures import Figures
+from mcpwatch.analysis.session import BLOCK
 from mcpwatch.analysis.tally import END
 from mcpwatch.library.follower import Follower
 from mcpwatch.outputs.notes import cautions, labels_of, project_of, tokenizer_of
@@ -22,11 +22,13 @@ from mcpwatch.tui.screens.pump import PumpScreen
 from mcpwatch.tui.views.calls import CallsView
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.canvas import Canvas
+from mcpwatch.tui.widgets.keys import Keys
 from mcpwatch.tui.widgets.panes import Panes
 from mcpwatch.tui.widgets.tabs import Tabs
 
 VIEWS = ("Calls", "Tools", "Menu", "Wire", "Findings", "Context")
 MOST_NOTES = 3
+PREPARING_SECONDS = 5
 
 
 class SessionScreen(PumpScreen):
@@ -76,7 +78,7 @@ class SessionScreen(PumpScreen):
         yield self._header
         yield from self.under_header()
         yield from (self._notes, self._panes, self._tabs, self._holder)
-        yield Footer(compact=True, show_command_palette=False)
+        yield Keys()
 
     def follow(self, follower: Follower) -> None:
         if self.follower:
@@ -100,17 +102,25 @@ class SessionScreen(PumpScreen):
         self._notes.show(lambda _width, _height: notes)
         if figures:
             self._panes.show(figures)
-            self._current_view(figures).show(figures)
-
-    def _current_view(self, figures: Figures) -> View:
-        if self._chosen not in self._views:
-            # Imported when first shown, to keep the first paint quick.
-            title = VIEWS[self._chosen]
-            kind = getattr(importlib.import_module(f"mcpwatch.tui.views.{title.lower()}"), f"{title}View")
-            view = self._views[self._chosen] = kind(figures)
-            self._holder.mount(view)
             self._tabs.select(self._chosen)
-        return self._views[self._chosen]
+            self._view(self._chosen, figures).show(figures)
+
+    def _view(self, index: int, figures: Figures) -> View:
+        if index not in self._views:
+            # Imported only now, to keep the first paint quick.
+            title = VIEWS[index]
+            kind = getattr(importlib.import_module(f"mcpwatch.tui.views.{title.lower()}"), f"{title}View")
+            view = self._views[index] = kind(figures)
+            view.display = index == self._chosen
+            self._holder.mount(view)
+        return self._views[index]
+
+    def at_leisure(self) -> None:
+        """Get the other views ready ahead of their keys."""
+        if self.figures and len(self._views) < len(VIEWS):
+            self._view(next(index for index in range(len(VIEWS)) if index not in self._views), self.figures)
+        elif self.figures and self.figures.sent > BLOCK and self.seconds_since_drawn() < PREPARING_SECONDS:
+            self.figures.prepare_one_tool()
 
     def _header_line(self, width: int) -> Line:
         app = app_of(self)
@@ -143,7 +153,6 @@ class SessionScreen(PumpScreen):
         if self.figures is None:
             return
         self._chosen = index
-        self._tabs.select(index)
         for position, view in self._views.items():
             view.display = position == index
         if index in self._views:

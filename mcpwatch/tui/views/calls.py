@@ -177,7 +177,7 @@ class CallsView(SortedView):
     def reorder(self) -> None:
         tests = [*self._filter.tests]
         for text, wanted in self._filter.texts:
-            tests.append(_text_test(self._found.get(text), text.lower(), wanted))
+            tests.append(_text_test(self._found.get(text), wanted))
         self._order = CallOrder(tests, self.sort, self.descending)
         self.show(self.figures)
 
@@ -226,6 +226,6 @@ class CallsView(SortedView):
             )
 
 
-def _text_test(found: set[int] | None, text: str, wanted: bool) -> Test:
+def _text_test(found: set[int] | None, wanted: bool) -> Test:
     """Nothing passes until the search has answered."""
-    return lambda call, _: found is not None and (call.n in found or text in call.name.lower()) == wanted
+    return lambda call, _: found is not None and (call.n in found) == wanted

@@ -50,8 +50,8 @@ class View(Vertical):
 
     def on_mount(self) -> None:
         self.rows.border_title = self.TITLE
-        self.show(self.figures)
         if self.display:
+            self.show(self.figures)
             self.rows.focus()
 
     def show(self, figures: Figures) -> None:

@@ -1,0 +1,48 @@
+"""The bottom line: the keys that work now. Textual's footer mounts a widget per key, which is slow to change."""
+
+from textual import events
+
+from mcpwatch.tui.drawing import Line, width_of
+from mcpwatch.tui.widgets.canvas import Canvas
+
+ALWAYS_KEPT = 2  # help and quit come last, and never give way
+
+
+class Keys(Canvas):
+    background = "surface"
+
+    def __init__(self) -> None:
+        super().__init__(id="keys")
+        self._edges: list[tuple[int, str]] = []
+
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(
+            self, lambda _: self.show(self._draw_keys), immediate=True
+        )
+        self.show(self._draw_keys)
+
+    def _draw_keys(self, width: int, _height: int) -> list[Line]:
+        gap = " " * (3 if width >= 120 else 1)
+        shown: list[tuple[str, Line]] = [
+            (
+                binding.key,
+                [
+                    (f" {self.app.get_key_display(binding)}", "bold primary"),
+                    (f" {binding.description}{gap}", ""),
+                ],
+            )
+            for _, binding, enabled, _ in self.screen.active_bindings.values()
+            if binding.show and enabled
+        ]
+        while len(shown) > ALWAYS_KEPT and sum(width_of(label) for _, label in shown) > width:
+            del shown[-ALWAYS_KEPT - 1]
+        line: Line = []
+        self._edges = []
+        for key, label in shown:
+            line += label
+            self._edges.append((width_of(line), key))
+        return [line]
+
+    def on_click(self, event: events.Click) -> None:
+        if key := next((key for edge, key in self._edges if event.x < edge), None):
+            self.app.simulate_key(key)
