@@ -3,13 +3,13 @@
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcpwatch.clients.registry import CLIENTS
 from mcpwatch.errors import UserError
 from mcpwatch.library.files import RecordingFile, TranscriptFile, identify, modified
+from mcpwatch.library.timeline import Timeline
 from mcpwatch.recording.format import SUBFOLDER, SUFFIX
 from mcpwatch.recording.liveness import is_live
 
@@ -46,6 +46,18 @@ class Bundle:
         return [*self.recordings, *self.transcripts]
 
 
+@dataclass(frozen=True)
+class Named:
+    """The files that were named together, so they may belong to each other."""
+
+    transcripts: Timeline[TranscriptFile] = field(default_factory=Timeline)
+    processes: Timeline[Process] = field(default_factory=Timeline)
+
+
+def _period(transcript: TranscriptFile) -> tuple[float, float]:
+    return transcript.started or 0.0, modified(transcript.path)
+
+
 def group_recordings(recordings: Iterable[RecordingFile]) -> list[Process]:
     owned: dict[object, list[RecordingFile]] = {}
     for recording in sorted(recordings, key=lambda recording: recording.header.started):
@@ -64,13 +76,12 @@ class Catalog:
         self._processes: list[Process] | None = None
         self._saved: dict[Path, float] | None = None
         self._unopened: list[tuple[Path, float]] | None = None  # oldest first
-        self._opened: list[tuple[float, float, TranscriptFile]] = []  # when last written, and when started
+        self._opened: Timeline[TranscriptFile] = Timeline()
+        self._running: Timeline[Process] | None = None
         self._ended_files: set[Path] = set()
-        self._ended: set[Process] = set()
 
     def forget_recordings(self) -> None:
-        self._processes = None
-        self._ended.clear()
+        self._processes = self._running = None
 
     def forget_transcripts(self) -> None:
         self._saved = self._unopened = None
@@ -113,47 +124,60 @@ class Catalog:
         file = self.identify(path)
         return file if isinstance(file, TranscriptFile) else None
 
-    def owners(self, transcript: TranscriptFile, among: Iterable[Process]) -> list[Process]:
-        """The processes that ran in this transcript's folder while it was being written."""
-        written, started = modified(transcript.path), transcript.started or 0.0
+    def named(self, transcripts: list[TranscriptFile], processes: list[Process]) -> Named:
+        return Named(Timeline((*_period(file), file) for file in transcripts), self._timeline(processes))
+
+    def _timeline(self, processes: list[Process]) -> Timeline[Process]:
+        return Timeline((process.started, self._end(process), process) for process in processes)
+
+    def owners(self, transcript: TranscriptFile, among: Timeline[Process] | None = None) -> list[Process]:
+        """The processes that ran in this transcript's folder while it was being written. By default, stored ones."""
+        if among is None:
+            among = self._running = self._running or self._timeline(self.processes)
+        started, written = _period(transcript)
         return [
             process
-            for process in among
-            if process.started <= written
-            and (started <= process.active or (process not in self._ended and self._is_live(process)))
-            and process.works_in(transcript.cwd)
+            for process in among.during(started, written)
+            if process.works_in(transcript.cwd) and started <= self._end(process)
         ]
 
-    def _is_live(self, process: Process) -> bool:
+    def _end(self, process: Process) -> float:
         """An idle server writes nothing, so its recording's age does not tell."""
         for recording in process.recordings:
             if recording.path not in self._ended_files:
                 if is_live(recording.path):
-                    return True
+                    return math.inf
                 self._ended_files.add(recording.path)
-        self._ended.add(process)
-        return False
+        return process.active
 
-    def _saved_during(self, process: Process) -> list[TranscriptFile]:
-        """Only the transcripts written since the process started are opened."""
+    def _saved_during(self, start: float, end: float) -> list[TranscriptFile]:
+        """Only the transcripts written since the start are opened."""
         if self._unopened is None:
             self._unopened = sorted(self.saved_transcripts.items(), key=lambda pair: pair[1])
-            self._opened = []
-        while self._unopened and self._unopened[-1][1] >= process.started:
+            self._opened = Timeline()
+        while self._unopened and self._unopened[-1][1] >= start:
             path, written = self._unopened.pop()
             if file := self.transcript(path):
-                self._opened.append((written, file.started or 0.0, file))
-        start, end = process.started, math.inf if self._opened and self._is_live(process) else process.active
-        return [file for written, started, file in self._opened if started <= end and written >= start]
+                self._opened.add(file.started or 0.0, written, file)
+        return self._opened.during(start, end)
 
-    def bundle_process(self, process: Process, given: list[TranscriptFile], peers: list[Process]) -> Bundle:
-        """`given` and `peers` are transcripts and processes that were named along with this one."""
-        found = {file.path: file for file in (*self._saved_during(process), *given)}
-        candidates = [file for file in found.values() if self.owners(file, [process])]
+    def bundle_process(self, process: Process, named: Named, wanted: Iterable[TranscriptFile] = ()) -> Bundle:
+        """`wanted` are transcripts to consider, wherever they lie."""
+        start, end = process.started, self._end(process)
+        # A live process may yet take up a transcript that was last written before it started.
+        given = named.transcripts.during(0.0 if end == math.inf else start, end)
+        found = {file.path: file for file in (*self._saved_during(start, end), *wanted, *given)}
+        alone = self._timeline([process])
+        candidates = [
+            file for file in found.values() if process.works_in(file.cwd) and self.owners(file, alone)
+        ]
         presumed = frozenset(
             file.path
             for file in candidates
-            if all(other.owner == process.owner for other in self.owners(file, chain(self.processes, peers)))
+            if all(
+                other.owner == process.owner
+                for other in (*self.owners(file), *self.owners(file, named.processes))
+            )
         )
         return Bundle(process.id, process.recordings, self._with_subagents(candidates), presumed)
 

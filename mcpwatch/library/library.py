@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcpwatch.analysis.measures import Measurer
 from mcpwatch.analysis.session import Session
 from mcpwatch.errors import UserError
 from mcpwatch.library.cache import CacheEntry
-from mcpwatch.library.catalog import Bundle, Catalog, Process, group_recordings, is_saved
+from mcpwatch.library.catalog import Bundle, Catalog, Named, Process, group_recordings, is_saved
 from mcpwatch.library.feed import Feed
 from mcpwatch.library.files import RecordingFile, TranscriptFile
 from mcpwatch.library.labels import apply_labels
@@ -31,8 +31,7 @@ class Entry:
     active: float
     process: Process | None = None
     transcripts: Sequence[Path] = ()
-    given: Sequence[TranscriptFile] = ()  # named along with it, so they may belong to it
-    peers: Sequence[Process] = ()
+    named: Named = field(default_factory=Named)
     session_id: str | None = None  # set when only one of its sessions was asked for
 
     @property
@@ -113,25 +112,24 @@ class Library:
                 entries.append(self._by_id(str(name)))
         transcripts = [file for file in files.values() if isinstance(file, TranscriptFile)]
         processes = group_recordings(file for file in files.values() if isinstance(file, RecordingFile))
+        named = self.catalog.named(transcripts, processes)
+        entries += [Entry(process.active, process, named=named) for process in processes]
         entries += [
-            Entry(process.active, process, given=transcripts, peers=processes) for process in processes
-        ]
-        entries += [
-            Entry(0.0, transcripts=[file.path for file in group], given=transcripts, peers=processes)
+            Entry(0.0, transcripts=[file.path for file in group], named=named)
             for group in _conversations(transcripts)
         ]
         return entries
 
     def bundles(self, entry: Entry) -> Iterator[Bundle]:
         """The ways to read an entry, best first: a transcript with the recordings that may be its own, then alone."""
-        catalog, peers = self.catalog, list(entry.peers)
+        catalog, named = self.catalog, entry.named
         if entry.process:
-            yield catalog.bundle_process(entry.process, list(entry.given), peers)
+            yield catalog.bundle_process(entry.process, named)
             return
         files = [file for path in entry.transcripts if (file := catalog.transcript(path))]
         if files:
-            for process in catalog.owners(files[0], peers or catalog.processes):
-                yield catalog.bundle_process(process, [*files, *entry.given], peers)
+            for process in catalog.owners(files[0], named.processes or None):
+                yield catalog.bundle_process(process, named, files)
             yield catalog.bundle_transcripts(files)
 
     def load(self, entry: Entry) -> list[Session]:
