@@ -3,8 +3,9 @@
 import contextlib
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from mcpwatch.analysis.arguments import describe
 from mcpwatch.analysis.calls import Call, Result
@@ -17,7 +18,9 @@ from mcpwatch.clients.base import Client
 from mcpwatch.clients.events import Json, MenuShown, Shown, ToolResult, ToolUse
 from mcpwatch.clients.registry import client_of
 from mcpwatch.errors import UserError
-from mcpwatch.recording.reader import Record, Tail, line_at, parse_record
+from mcpwatch.recording.reader import Record, Tail, parse_record
+
+MOST_KEPT_OPEN = 64
 
 
 class NotRetained(UserError):
@@ -61,12 +64,36 @@ class Payloads:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._transcripts: dict[int, _TranscriptPayloads] = {}
+        self._kept: dict[str, BinaryIO] | None = None
+
+    @contextlib.contextmanager
+    def kept_open(self) -> Iterator["Payloads"]:
+        """For one thread that reads many payloads."""
+        self._kept = kept = {}
+        try:
+            yield self
+        finally:
+            self._kept = None
+            for file in kept.values():
+                file.close()
+
+    def _line(self, path: str, offset: int, most: int) -> bytes:
+        if self._kept is None:
+            with open(path, "rb") as file:
+                file.seek(offset)
+                return file.readline(most)
+        if path not in self._kept:
+            if len(self._kept) == MOST_KEPT_OPEN:
+                self._kept.pop(next(iter(self._kept))).close()
+            self._kept[path] = open(path, "rb")  # noqa: SIM115
+        self._kept[path].seek(offset)
+        return self._kept[path].readline(most)
 
     def record(self, place: Place, most: int = -1) -> Record:
         """With `most`, only that many bytes of the line are read."""
         path = self._session.files[place.source].path
         try:
-            return parse_record(line_at(path, place.offset, most))
+            return parse_record(self._line(path, place.offset, most))
         except (OSError, ValueError) as error:
             raise NotRetained(path) from error
 

@@ -57,12 +57,6 @@ def parse_record(line: bytes) -> Record:
     return Record(seconds, kind, stream, body)
 
 
-def line_at(path: str, offset: int, most: int = -1) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(offset)
-        return file.readline(most)
-
-
 class Tail:
     """The whole lines of a file that may still be growing. It stays open, so deleting the file is harmless."""
 
