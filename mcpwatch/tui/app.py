@@ -36,11 +36,12 @@ class McpWatchApp(BaseApp):
         ),
         Binding("question_mark", "help", "Help", tooltip="Show the keys and the terms"),
         Binding("q", "quit", "Quit", tooltip="Quit; recording goes on"),
-        Binding("ctrl+c", "quit", "Quit", show=False, system=True),
+        Binding("ctrl+c,ctrl+q", "quit", "Quit", show=False, system=True, priority=True),
     ]
 
     def __init__(self, library: Library, first_screen: Callable[[], Screen[None]]) -> None:
         super().__init__()
+        library.counter()  # a tokenizer that cannot be had is reported before the screen is taken over
         self.library = library
         self.animation_level = "none"
         self._first_screen = first_screen

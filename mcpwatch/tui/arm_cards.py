@@ -19,9 +19,10 @@ NamedFigures = Sequence[tuple[str, Figures]]
 def menu_basis(everyone: Sequence[Figures]) -> tuple[str, list[int | None]]:
     """One kind of menu size for all the arms, so that like is set against like."""
     in_context = [figures.menu.in_context for figures in everyone]
-    if None not in in_context:
+    offered = [figures.menu.tokens for figures in everyone]
+    if in_context.count(None) < len(everyone) and in_context.count(None) <= offered.count(None):
         return "in context", in_context
-    return "offered", [figures.menu.tokens for figures in everyone]
+    return "offered", offered
 
 
 def _change(base: float | None, value: float | None, write: Callable[[float, float], str], good: int) -> Span:
@@ -35,6 +36,8 @@ def _change(base: float | None, value: float | None, write: Callable[[float, flo
 
 
 def _relative(base: float, value: float) -> str:
+    if base and value > 10 * base:
+        return f"×{value / base:,.0f}"
     return percent(abs(value - base) / base) if base else number(value)
 
 

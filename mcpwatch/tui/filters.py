@@ -68,10 +68,10 @@ def _milliseconds(call: Call, moment: float) -> float | None:
 FIELDS: dict[str, tuple[Callable[[str], Test], str]] = {
     "tool": (
         lambda text: _name_test(operator.attrgetter("name" if "." in text else "tool"), text),
-        "tool:query   part of the name, a pattern with *, or =exact",
+        "tool:query   in the name; or a pattern with *, or =exact",
     ),
     "server": (lambda text: _name_test(operator.attrgetter("server"), text), "server:db"),
-    "status": (_status_test, "status:error   an outcome, or running, failed, retry, retried, unsent"),
+    "status": (_status_test, "status:error   an outcome, running, failed, retry, retried, unsent"),
     "tokens": (lambda text: _number_test(call_tokens, text), "tokens:>1000   arguments and result together"),
     "ms": (lambda text: _number_test(_milliseconds, text), "ms:>=2k   latency"),
     "n": (_calls_test, "n:3,14   these calls"),

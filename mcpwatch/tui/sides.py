@@ -22,17 +22,15 @@ class Sides:
         self.by_time = by_time
         self._calls = [list(session.calls) for session in sessions]
         self.aligned = align(self._calls) if sessions else []
-        self._aligned_at = [[0] * len(calls) for calls in self._calls]  # per session, each call's aligned row
-        for index, row in enumerate(self.aligned):
-            for side, call in enumerate(row):
-                if call:
-                    self._aligned_at[side][call.n] = index
-        # The position at which each call appears, which never goes back within a session.
+        # By identity, because a live session may number its calls again.
+        self._aligned_at = {
+            (side, id(call)): index
+            for index, row in enumerate(self.aligned)
+            for side, call in enumerate(row)
+            if call
+        }
         self._appears = [
-            [call.started - session.started for call in calls]
-            if by_time
-            else [(row + 1) * ROW_SECONDS for row in rows]
-            for session, calls, rows in zip(sessions, self._calls, self._aligned_at, strict=True)
+            [self._appearance(side, call) for call in calls] for side, calls in enumerate(self._calls)
         ]
         self._spent = [[0, *accumulate(map(call_tokens, calls))] for calls in self._calls]
         self.rows: list[Row] = self.aligned
@@ -40,6 +38,12 @@ class Sides:
         self.stops = [0.0, *self._row_positions]
         if by_time:
             self._lay_out_by_time()
+
+    def _appearance(self, side: int, call: Call) -> float:
+        """The position at which a call appears. It never goes back within a session."""
+        if self.by_time:
+            return call.started - self.sessions[side].started
+        return (self._aligned_at[side, id(call)] + 1) * ROW_SECONDS
 
     def _lay_out_by_time(self) -> None:
         sides = range(len(self.sessions))
@@ -64,27 +68,28 @@ class Sides:
         return math.nextafter(calls[sent].started, 0) if sent < len(calls) else END
 
     def spent(self, side: int, position: float) -> int:
-        """The tokens of the calls that have appeared by then."""
+        """The tokens of the calls that have appeared by then. A row's tokens span its whole width."""
+        position = position if self.by_time else math.ceil(position / ROW_SECONDS) * ROW_SECONDS
         return self._spent[side][bisect_right(self._appears[side], position)]
 
     def partners(self, row: int) -> Row:
         """The aligned row that a shown row belongs to."""
         side, call = next((side, call) for side, call in enumerate(self.rows[row]) if call)
-        return self.aligned[self._aligned_at[side][call.n]]
+        return self.aligned[self._aligned_at[side, id(call)]]
 
     def differences(self) -> list[float]:
         return sorted(self._position_of(row) for row in self.aligned if differs(row))
 
     def troubles(self) -> list[float]:
         return sorted(
-            self._appears[side][call.n]
+            self._appearance(side, call)
             for side, calls in enumerate(self._calls)
             for call in calls
             if _is_trouble(call)
         )
 
     def _position_of(self, row: Row) -> float:
-        return max(self._appears[side][call.n] for side, call in enumerate(row) if call)
+        return max(self._appearance(side, call) for side, call in enumerate(row) if call)
 
 
 def _is_trouble(call: Call) -> bool:

@@ -107,7 +107,7 @@ async def test_a_snapshot_opens_as_a_comparison_whose_rows_open_their_runs(study
         await screen.press("2")
         await screen.click("triage ", times=2)
         await screen.shows("side by side", "triage_new_1")
-        await screen.press("escape", "4", "enter")
+        await screen.press("escape", "6", "4", "enter")
         await screen.shows("↺ replay")
     [path.unlink() for path in study.glob("recordings/*")]
     async with replaying("saved.toml") as screen:

@@ -27,6 +27,7 @@ from mcpwatch.tui.widgets.tabs import Tabs
 
 TABS = ("Arms", "Tasks", "Tools", "Runs", "Repeats", "Plot")
 ARMS, TASKS, TOOLS, RUNS, REPEATS, PLOT = range(len(TABS))
+SOURCE = 4  # a column of the table of runs
 VERDICT_STYLES = {"saving": "success", "costlier": "error", "regression": "error", "mixed": "warning"}
 
 
@@ -100,6 +101,9 @@ class CompareScreen(BackScreen):
         self._tab = index
         self._tabs.select(index)
         self.set_class(index == PLOT, "plot-only")
+        self.set_class(index not in (ARMS, PLOT), "table-only")
+        if index != PLOT:
+            self._rows.focus()
         sheet = self._sheet
         titles = [*map(self._heading, sheet.columns)]
         widths = [
@@ -120,6 +124,11 @@ class CompareScreen(BackScreen):
 
     def _cells(self, row: int) -> Sequence[Cell]:
         cells, _, is_headline = self._sheet.rows[row]
+        if self._tab == RUNS:
+            cells = [*cells]
+            room = self._rows.width_of("source")
+            if len(cells[SOURCE]) > room > 1:  # the end of a path says most
+                cells[SOURCE] = f"…{cells[SOURCE][1 - room :]}"
         style = "bold" if is_headline else "muted" if cells[0].startswith(" ") else ""
         return [(cell, f"{style} {VERDICT_STYLES.get(cell, '') if is_headline else ''}") for cell in cells]
 

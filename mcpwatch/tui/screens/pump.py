@@ -29,6 +29,10 @@ class PumpScreen(BackScreen):
     def tick(self, seconds: float, changed: bool) -> None:
         """Called between slices, with the time since the last call. It may set `is_stale`."""
 
+    def is_out_of_step(self) -> bool:
+        """Whether what was drawn points at calls that are gone, as when a late transcript splits a session."""
+        return False
+
     def at_leisure(self) -> None:
         """Called when there is nothing to read or draw, and no key was pressed lately."""
 
@@ -64,10 +68,12 @@ class PumpScreen(BackScreen):
                 if time.monotonic() - app.last_key_time > KEY_GRACE or not self._is_loading:
                     changed = any([follower.advance(SLICE) for follower in self.followers])  # noqa: C419
                 self.is_stale |= changed
+                if changed and self.is_out_of_step():
+                    self.draw_now()
                 now = time.monotonic()
                 self.tick(now - last, changed)
                 last = now
-            except UserError as error:
+            except (UserError, OSError) as error:
                 app.complain(error)
             wait = (
                 SLOWEST_REDRAW

@@ -115,6 +115,9 @@ class SessionScreen(PumpScreen):
             self._holder.mount(view)
         return self._views[index]
 
+    def is_out_of_step(self) -> bool:
+        return self.figures is not None and len(self.figures.session.calls) < self.figures.sent
+
     def at_leisure(self) -> None:
         """Get the other views ready ahead of their keys."""
         if self.figures and len(self._views) < len(VIEWS):

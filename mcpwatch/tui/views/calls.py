@@ -106,9 +106,10 @@ class CallsView(SortedView):
         rows.empty = (
             "Searching…" if searching else "No call matches." if figures.sent else "No tool calls yet."
         )
+        new = figures.sent - self._paused_at
         state = [
             f"{len(numbers):,} of {figures.sent:,}" if self._input.value and not searching else "",
-            "following" if self.follows else f"paused, {max(0, figures.sent - self._paused_at):,} new",
+            "following" if self.follows else f"paused, {new:,} new" if new > 0 else "paused",
         ]
         self.set_subtitle(self._problem or " · ".join(filter(None, state)))
 

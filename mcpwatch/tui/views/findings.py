@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.session import Session
+from mcpwatch.analysis.session import Session, State
 from mcpwatch.analysis.tally import END
 from mcpwatch.findings.finding import Finding
 from mcpwatch.library.advice import findings_of, predecessors
@@ -18,6 +20,14 @@ from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.page import Block, Prose
 from mcpwatch.tui.widgets.rows import Column
+
+
+def _as_it_stands(session: Session) -> Session:
+    """A copy for another thread to read while a live session goes on changing."""
+    if session.state is not State.LIVE:
+        return session
+    calls, others = [*map(replace, session.calls)], [*map(replace, session.others)]
+    return replace(session, calls=calls, others=others, stamps=[*session.stamps])
 
 
 class FindingsView(View):
@@ -49,18 +59,15 @@ class FindingsView(View):
             )
             if basis != self._basis:
                 self._basis = basis
-                self._finder.run(
-                    partial(self._find, app_of(self).library.with_tokenizer(session.tokenizer)),
-                    self._on_found,
-                )
+                library = app_of(self).library.with_tokenizer(session.tokenizer)
+                self._finder.run(partial(self._find, library, _as_it_stands(session)), self._on_found)
             self._findings = self._found or ()
             self.rows.empty = "Looking…" if self._found is None else "Nothing to change in this session."
         self.rows.show(len(self._findings))
         earlier = f" and {len(self._earlier)} before it here" if self._earlier else ""
         self.set_subtitle(f"from this session{earlier}")
 
-    def _find(self, library: Library) -> list[Finding]:
-        session = self.figures.session
+    def _find(self, library: Library, session: Session) -> list[Finding]:
         if self._earlier is None:
             self._earlier = predecessors(library, session)
         return [

@@ -30,7 +30,7 @@ class Prose(NamedTuple):
 
 
 class Code(NamedTuple):
-    """Wrapped at the edge, with its spacing kept. The style may be JSON."""
+    """Wrapped with its spacing kept. The style may be JSON."""
 
     text: str
     style: str = ""
@@ -60,6 +60,16 @@ def _highlighted(piece: _Piece) -> Line:
     return [*drawn, (line[start:end], "muted")]
 
 
+def _chopped(line: str, width: int) -> list[str]:
+    """After a space, where there is one near the edge."""
+    parts, start = [], 0
+    while len(line) - start > width:
+        end = line.rfind(" ", start + width * 2 // 3, start + width) + 1 or start + width
+        parts.append(line[start:end])
+        start = end
+    return [*parts, line[start:]]
+
+
 def _wrapped(block: Block, width: int) -> Iterator[Cell | _Piece]:
     if isinstance(block, list):
         yield block
@@ -68,10 +78,7 @@ def _wrapped(block: Block, width: int) -> Iterator[Cell | _Piece]:
         if isinstance(block, Prose):
             yield from ((part, block.style) for part in textwrap.wrap(line, width) or [""])
             continue
-        if line.isascii():
-            parts = [line[start : start + width] for start in range(0, len(line), width)]
-        else:
-            parts = chop_cells(line, width)
+        parts = _chopped(line, width) if line.isascii() else chop_cells(line, width)
         start = 0
         for part in parts or [""]:
             if block.style != JSON:

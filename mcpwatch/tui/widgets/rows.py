@@ -24,7 +24,7 @@ class Column:
     share: int = 1
 
 
-class Rows(ScrollView, can_focus=True):
+class Rows(ScrollView, can_focus=True, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)", "Move up", show=False, system=True),
         Binding("down,j", "move(1)", "Move down", show=False, system=True),
