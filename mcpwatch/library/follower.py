@@ -1,18 +1,16 @@
-"""Keep one session current for a screen: from the cache if it can, and from its files as they grow."""
+"""Keep one session current for a screen.
 
-import threading
+A transcript may belong to a recorded process, and the proof can come at any time. So each way to read it
+is followed, and the best that holds it now gives the session.
+"""
+
 from dataclasses import replace
 
 from mcpwatch.analysis.figures import Figures, Ledger
 from mcpwatch.analysis.session import Session, State
 from mcpwatch.analysis.tally import END
-from mcpwatch.library.cache import CacheEntry, files_stamp
-from mcpwatch.library.catalog import Bundle
-from mcpwatch.library.feed import Feed
-from mcpwatch.library.labels import apply_labels
 from mcpwatch.library.library import Entry, Library
-
-LARGE = 2 << 20  # bytes left to read before it is worth a progress bar
+from mcpwatch.library.reading import Reading
 
 
 class Follower:
@@ -21,15 +19,10 @@ class Follower:
         self.library = library
         self.entry = entry
         self.session = session
-        self.is_exhausted = False  # the entry turned out to hold no session
         self._ledger: Ledger | None = None
-        self._rejected: set[str] = set()  # bundles that turned out not to hold the entry's transcript
-        self._bundle: Bundle | None = None
-        self._feed: Feed | None = None
-        self._cached: list[Session] = []
-        self._cached_stamp = b""
-        self._unstored: CacheEntry | None = None
-        self._labelled_as: object = None
+        self._readings: list[Reading] = []  # best first
+        self._current: Reading | None = None
+        self._has_looked = entry is None
 
     @classmethod
     def of(cls, library: Library, session: Session) -> "Follower":
@@ -39,56 +32,65 @@ class Follower:
 
     @property
     def is_busy(self) -> bool:
-        return (
-            self._feed.is_busy if self._feed else bool(self.entry and not (self._bundle or self.is_exhausted))
-        )
+        return not self._has_looked or bool(self._current and self._current.is_busy)
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether the entry turned out to hold no session."""
+        return self.session is None and not self.is_busy
 
     @property
     def progress(self) -> float | None:
-        """The share read so far, while there is much to go."""
-        read, size = self._feed.progress if self._feed and self._feed.is_busy else (0, 0)
-        return read / size if size - read > LARGE else None
+        return self._current.progress if self._current else None
 
     def figures(self, moment: float = END) -> Figures | None:
         if self.session and (self._ledger is None or self._ledger.session is not self.session):
             self._ledger = Ledger(self.session)
         return self._ledger.at(moment) if self._ledger else None
 
-    def advance(self, seconds: float) -> bool:
+    def advance(self, seconds: float | None) -> bool:
         """Work for about this long. Returns whether anything changed."""
-        if self.entry is None or self.is_exhausted:
-            return False
-        if self._bundle is None:
-            self._open()
-            changed = True
-        else:
-            changed = bool(self._feed and self._feed.advance(seconds))
-        if changed:
-            self._select(self.entry)
+        if not self._has_looked:
+            self.look_for_files()
+        changed = False
+        for reading in self._readings:
+            self._current = reading
+            changed |= reading.advance(seconds)
+            wanted = [session for session in reading.sessions if self.entry and self.entry.selects(session)]
+            newest = max(wanted, key=lambda session: session.started, default=None)
+            # A session that is on screen already stays until a new reading has caught up with it.
+            if newest and (reading.has_caught_up or self.session is None or self.session is newest):
+                changed |= newest is not self.session
+                self.session = newest
+                reading.label(newest)
+            if newest or not reading.has_caught_up:
+                break
         return changed
 
     def catch_up(self) -> None:
         """Wait until all that is in the files now is read and counted."""
-        if self._feed and self.entry:
-            self._feed.finish()
-            self._select(self.entry)
+        self.advance(None)
 
     def look_for_files(self) -> None:
         """Take in new recordings and transcripts. The catalog must have looked again first."""
-        if self.entry is None or self._bundle is None:
+        entry, self._has_looked = self.entry, True
+        if entry is None:
             return
-        if self.entry.process:
-            name = self.entry.key
+        if entry.process and self._readings:
+            name = entry.key
             known = (process for process in reversed(self.library.catalog.processes) if process.id == name)
-            self.entry.process = next(known, self.entry.process)
-        bundle = self._best_bundle()
-        if bundle is None or bundle.id != self._bundle.id:
-            return
-        self._bundle = bundle
-        if self._feed:
-            self._feed.include(bundle)
-        elif files_stamp(bundle) != self._cached_stamp and all(file.path.exists() for file in bundle.files):
-            self._feed = self.library.feed(bundle)
+            entry.process = next(known, entry.process)
+        earlier = {reading.bundle.files[0].path: reading for reading in self._readings}
+        self._readings = []
+        for bundle in self.library.bundles(entry):
+            self._readings.append(earlier.pop(bundle.files[0].path, None) or Reading(self.library, bundle))
+            self._readings[-1].include(bundle)
+        # Its files were deleted, or look otherwise now; what was read from them stays.
+        if self._current in earlier.values() and self._current and not self._readings:
+            self._readings = [self._current]
+        for reading in earlier.values():
+            if reading not in self._readings:
+                reading.close()
 
     def recounted(self, library: Library) -> "Follower":
         """The same session, read again for another library's tokenizer."""
@@ -98,56 +100,13 @@ class Follower:
 
     def may_own(self, entry: Entry) -> bool:
         """Whether that transcript could be a conversation of the process being followed."""
-        files = self._bundle.transcripts if self._bundle and self._bundle.recordings else []
-        return any(file.path == entry.transcripts[0] for file in files)
+        if not (self.entry and self.entry.process and self._readings):
+            return False
+        return any(file.path == entry.transcripts[0] for file in self._readings[0].bundle.transcripts)
 
     def close(self) -> None:
-        if self._feed:
-            self._feed.close()
-
-    def _best_bundle(self) -> Bundle | None:
-        bundles = self.library.bundles(self.entry) if self.entry else ()
-        return next((bundle for bundle in bundles if bundle.id not in self._rejected), None)
-
-    def _open(self) -> None:
-        self._bundle = self._best_bundle()
-        self.is_exhausted = self._bundle is None
-        if self._bundle:
-            self._cached_stamp = files_stamp(self._bundle)
-            cache = self.library.cache_entry(self._bundle)
-            self._cached = cache.load() or []
-            if not self._cached:
-                self._feed, self._unstored = self.library.feed(self._bundle), cache
-                self._feed.advance(0)
-
-    def _select(self, entry: Entry) -> None:
-        sessions = self._feed.sessions if self._feed else self._cached
-        wanted = [session for session in sessions if entry.selects(session)]
-        # A session that is on screen already stays until the new reading has caught up with it.
-        if wanted and not (
-            self._feed
-            and self._feed.is_busy
-            and self.session
-            and not any(each is self.session for each in sessions)
-        ):
-            self.session = max(wanted, key=lambda session: session.started)
-            self._label(self.session)
-        if self._bundle is None or (self._feed and self._feed.is_busy):
-            return
-        if self._unstored and files_stamp(self._bundle) == self._cached_stamp:
-            threading.Thread(target=self._unstored.store, args=(sessions,), daemon=True).start()
-        self._unstored = None
-        if not wanted:
-            self._rejected.add(self._bundle.id)
-            self.close()
-            self._bundle = self._feed = None
-
-    def _label(self, session: Session) -> None:
-        """The fold replaces the labels when the recorded ones change, and a first call can bring marks into reach."""
-        key = (id(session.labels), len(session.used), bool(session.calls))
-        if key != self._labelled_as:
-            self._labelled_as = key
-            apply_labels(session, self.library.folder)
+        for reading in self._readings:
+            reading.close()
 
 
 def _entry_of(library: Library, session: Session) -> Entry:

@@ -10,6 +10,7 @@ from mcpwatch.library.library import Entry, Library
 
 SOONEST_SEARCH = 0.5  # seconds between searches of the clients' folders
 LATEST_SEARCH = 10.0
+PLACING_SECONDS = 5
 IDLE_SHARE = 0.004  # of a core, at most, however many sessions are stored
 
 
@@ -23,6 +24,7 @@ class Lookout:
         self._next_search = 0.0
         self.entries = self._list()
         self._known = {entry.key for entry in self.entries}
+        self._newcomers: list[Entry] = []
 
     def look(self) -> list[Entry] | None:
         """The entries that are new, newest first; None if it was not yet time to look."""
@@ -35,14 +37,12 @@ class Lookout:
         catalog.forget_transcripts()
         if has_new_recordings:
             catalog.forget_recordings()
-        new = []
         if has_new_recordings or self.paths or catalog.saved_transcripts.keys() != transcripts.keys():
-            with contextlib.suppress(
-                UserError
-            ):  # the named files are gone, and what was read stays on screen
-                self.entries = self._list()
-            new = [entry for entry in self.entries if entry.key not in self._known]
-            self._known.update(entry.key for entry in new)
+            self._list_again()
+            self._newcomers += [entry for entry in self.entries if entry.key not in self._known]
+            self._known.update(entry.key for entry in self._newcomers)
+        new = sorted(filter(self._is_placed, self._newcomers), key=lambda entry: -entry.active)
+        self._newcomers = [entry for entry in self._newcomers if entry not in new]
         now = time.monotonic()
         self._next_search = now + min(LATEST_SEARCH, max(SOONEST_SEARCH, (now - started) / IDLE_SHARE))
         return new
@@ -50,9 +50,17 @@ class Lookout:
     def fresh_entries(self) -> list[Entry]:
         """The entries in the order of their activity now."""
         self.library.catalog.forget_recordings()
-        with contextlib.suppress(UserError):
-            self.entries = self._list()
+        self._list_again()
         return self.entries
+
+    def _is_placed(self, entry: Entry) -> bool:
+        """A transcript's first rows may not yet say where it runs, and so whose it is."""
+        file = None if entry.process else self.library.catalog.transcript(entry.transcripts[0])
+        return bool(entry.process or (file and file.cwd)) or time.time() - entry.active > PLACING_SECONDS
+
+    def _list_again(self) -> None:
+        with contextlib.suppress(UserError):  # the named files are gone, and what was read stays on screen
+            self.entries = self._list()
 
     def _list(self) -> list[Entry]:
         if not self.paths:

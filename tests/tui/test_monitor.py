@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from mcpwatch.recording import liveness
 from tests.support.command import MCPWATCH
 from tests.support.reports import report
 from tests.support.screens import watching
@@ -156,6 +158,21 @@ async def test_a_transcript_fills_in_the_context_when_it_appears(data, home):
         await screen.shows("Result received  4 tokens", "Result sent  7 tokens", "in 1 call ")
         await screen.press("6")
         await screen.shows(r"cache read\s+3,000", r"\$0\.250", r"2,212\s+\+1,001 db\.query", "Context size")
+
+
+async def test_a_transcript_on_screen_is_joined_when_its_recording_proves_to_be_its_own(data, home):
+    start = time.time() - 20
+    wires = [Traffic([tool("query")], client="claude-code", start=start) for _ in range(2)]
+    chat = ClaudeCodeChat(start=start).call("db", "query", {}, "a row").finish()
+    with open(wires[0].save(data, ended=False), "a") as own:
+        liveness.hold(own.fileno())
+        os.utime(wires[1].save(data), (start + 5,) * 2)
+        os.utime(chat.save(home), (time.time() + 5,) * 2)
+        async with watching() as screen:
+            await screen.shows("transcript only", "in 1 call")
+            wires[0].call("query", {}, "a row", meta={"claudecode/toolUseId": chat.use_ids[0]})
+            print(*wires[0].lines[-2:], sep="\n", file=own, flush=True)
+            await screen.shows("1 server", r"\d+ offered", r"db\.query.*300ms", "in 1 call")
 
 
 async def test_a_finding_opens_its_calls(data):

@@ -97,7 +97,8 @@ class LiveScreen(SessionScreen):
             self._candidates = new
             app_of(self).tell("Another session has started. Press p to open it.")
         else:
-            self._candidates = new + self._candidates
+            # A process is the better one to follow: it goes on through /clear.
+            self._candidates = sorted(new, key=lambda entry: entry.process is None) + self._candidates
             self._open_next()
 
     def _is_another_session(self, entry: Entry) -> bool:
