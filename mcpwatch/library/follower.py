@@ -83,10 +83,11 @@ class Follower:
         earlier = {reading.bundle.files[0].path: reading for reading in self._readings}
         self._readings = []
         for bundle in self.library.bundles(entry):
-            self._readings.append(earlier.pop(bundle.files[0].path, None) or Reading(self.library, bundle))
+            known_reading = earlier.get(bundle.files[0].path)
+            self._readings.append(known_reading or Reading(self.library, bundle))
             self._readings[-1].include(bundle)
         # Its files were deleted, or look otherwise now; what was read from them stays.
-        if self._current in earlier.values() and self._current and not self._readings:
+        if self._current and not self._readings:
             self._readings = [self._current]
         for reading in earlier.values():
             if reading not in self._readings:

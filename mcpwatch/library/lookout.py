@@ -12,6 +12,7 @@ SOONEST_SEARCH = 0.5  # seconds between searches of the clients' folders
 LATEST_SEARCH = 10.0
 PLACING_SECONDS = 5
 IDLE_SHARE = 0.004  # of a core, at most, however many sessions are stored
+EAGER_SHARE = 0.05  # while a session is active, and its transcript may be about to appear
 
 
 class Lookout:
@@ -21,17 +22,19 @@ class Lookout:
         self.paths = paths
         self._recordings_only = recordings_only
         self._stamp = library.catalog.folder_stamp
-        self._next_search = 0.0
+        self._searched_at = self._cost = 0.0
         self.entries = self._list()
         self._known = {entry.key for entry in self.entries}
         self._newcomers: list[Entry] = []
 
-    def look(self) -> list[Entry] | None:
+    def look(self, is_eager: bool) -> list[Entry] | None:
         """The entries that are new, newest first; None if it was not yet time to look."""
-        catalog, started = self.library.catalog, time.monotonic()
+        catalog, now = self.library.catalog, time.monotonic()
         stamp = catalog.folder_stamp
-        if stamp == self._stamp and started < self._next_search:
+        rest = self._cost / (EAGER_SHARE if is_eager else IDLE_SHARE)
+        if stamp == self._stamp and now < self._searched_at + min(LATEST_SEARCH, max(SOONEST_SEARCH, rest)):
             return None
+        started = time.thread_time()
         transcripts, has_new_recordings = catalog.saved_transcripts, stamp != self._stamp
         self._stamp = stamp
         catalog.forget_transcripts()
@@ -43,8 +46,9 @@ class Lookout:
             self._known.update(entry.key for entry in self._newcomers)
         new = sorted(filter(self._is_placed, self._newcomers), key=lambda entry: -entry.active)
         self._newcomers = [entry for entry in self._newcomers if entry not in new]
-        now = time.monotonic()
-        self._next_search = now + min(LATEST_SEARCH, max(SOONEST_SEARCH, (now - started) / IDLE_SHARE))
+        self._searched_at = now
+        if not (has_new_recordings or new):  # what it costs to find nothing
+            self._cost = time.thread_time() - started
         return new
 
     def fresh_entries(self) -> list[Entry]:

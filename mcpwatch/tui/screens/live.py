@@ -70,6 +70,11 @@ class LiveScreen(SessionScreen):
         ]
         return [demo] * self._is_demo + super().notes()
 
+    @property
+    def _is_active(self) -> bool:
+        session = self.follower.session if self.follower else None
+        return session is not None and time.time() - session.ended < QUIET_SECONDS
+
     def _open_next(self) -> None:
         if self._candidates:
             self.follow(Follower(self._lookout.library, self._candidates.pop(0)))
@@ -78,7 +83,7 @@ class LiveScreen(SessionScreen):
         self._lookout.library = app_of(self).library
         if self.follower and self.follower.is_exhausted:
             self._open_next()
-        new = self._lookout.look()
+        new = self._lookout.look(is_eager=self._is_active)
         if new is not None and self.follower:
             self.follower.look_for_files()
         if new:
@@ -92,8 +97,7 @@ class LiveScreen(SessionScreen):
         new = [entry for entry in new if self._is_another_session(entry)]
         if not new:
             return
-        is_active = session and session.state is State.LIVE and time.time() - session.ended < QUIET_SECONDS
-        if self._is_pinned or (is_active and has_recording):
+        if self._is_pinned or (self._is_active and has_recording and session and session.state is State.LIVE):
             self._candidates = new
             app_of(self).tell("Another session has started. Press p to open it.")
         else:

@@ -87,7 +87,7 @@ class SessionScreen(PumpScreen):
 
     def draw(self) -> None:
         figures = self.follower.figures(self.moment) if self.follower else None
-        if figures is None and self.figures:
+        if (figures is None and self.figures) or not self._holder.is_attached:
             return
         if figures and (self.figures is None or figures.session is not self.figures.session):
             self._holder.remove_children()
@@ -120,7 +120,7 @@ class SessionScreen(PumpScreen):
 
     def at_leisure(self) -> None:
         """Get the other views ready ahead of their keys."""
-        if self.figures and len(self._views) < len(VIEWS):
+        if self.figures and len(self._views) < len(VIEWS) and self._holder.is_attached:
             self._view(next(index for index in range(len(VIEWS)) if index not in self._views), self.figures)
         elif self.figures and self.figures.sent > BLOCK and self.seconds_since_drawn() < PREPARING_SECONDS:
             self.figures.prepare_one_tool()

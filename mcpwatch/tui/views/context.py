@@ -59,8 +59,12 @@ class ContextView(View):
     )
     _steps: Sequence[_Step] = ()
 
+    def __init__(self, figures: Figures) -> None:
+        super().__init__(figures)
+        self._chart = Canvas(classes="chart", title="Context size, as the provider reported it")
+
     def compose(self) -> ComposeResult:
-        yield Canvas(classes="chart", title="Context size, as the provider reported it")
+        yield self._chart
         yield from super().compose()
 
     def fill(self) -> None:
@@ -78,9 +82,8 @@ class ContextView(View):
         values = [
             (float(step.request.usage.context), style(row, step)) for row, step in enumerate(self._steps)
         ]
-        chart = self.query_one(Canvas)
-        chart.display = bool(values)
-        chart.show(lambda width, height: column_chart(values, width, height))
+        self._chart.display = bool(values)
+        self._chart.show(lambda width, height: column_chart(values, width, height))
 
     def cells(self, row: int) -> Sequence[Cell]:
         request, jump, calls = self._steps[row]

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from mcpwatch.analysis.calls import Outcome
@@ -165,9 +164,10 @@ def first_attempt_lines(figures: Figures, width: int, _height: int) -> list[Cell
 
 
 class Panes(Horizontal):
-    def compose(self) -> ComposeResult:
-        for title in ("Menu", "Call tokens", "Retries", "First attempt"):
-            yield Canvas(classes="pane", title=title)
+    def __init__(self) -> None:
+        titles = ("Menu", "Call tokens", "Retries", "First attempt")
+        self._panes = [Canvas(classes="pane", title=title) for title in titles]
+        super().__init__(*self._panes)
 
     def show(self, figures: Figures) -> None:
         window = app_of(self).library.config.context_window
@@ -177,5 +177,5 @@ class Panes(Horizontal):
             partial(retry_lines, figures),
             partial(first_attempt_lines, figures),
         )
-        for pane, draw in zip(self.query(Canvas), drawers, strict=True):
+        for pane, draw in zip(self._panes, drawers, strict=True):
             pane.show(draw)
