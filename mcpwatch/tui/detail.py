@@ -51,7 +51,9 @@ def heading(title: str, note: str = "") -> list[Block]:
 
 
 def diff(before: str, after: str, mask: Mask, context: int = 2) -> list[Block]:
-    old, new = (mask(text[:LARGEST_TO_INDENT]).split("\n")[:MOST_DIFF_LINES] for text in (before, after))
+    # Without the commas at line ends, or adding a key would also mark the one before it.
+    texts = (mask(text[:LARGEST_TO_INDENT]).replace(",\n", "\n") for text in (before, after))
+    old, new = (text.split("\n")[:MOST_DIFF_LINES] for text in texts)
     lines = list(difflib.unified_diff(old, new, n=context, lineterm=""))[3:]
     styles = {"-": "error", "+": "success"}
     blocks: list[Block] = [
@@ -63,7 +65,10 @@ def diff(before: str, after: str, mask: Mask, context: int = 2) -> list[Block]:
     if max(len(before), len(after)) > LARGEST_TO_INDENT or MOST_DIFF_LINES in (len(old), len(new)):
         blocks.append(Prose("Only the start of each was compared.", "muted"))
     return blocks or [
-        Prose("The same." if before == after else "They differ only in masked values.", "muted")
+        Prose(
+            "The same." if before == after else "No difference shows: it is in masked values, or in commas.",
+            "muted",
+        )
     ]
 
 

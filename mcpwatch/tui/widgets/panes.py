@@ -9,7 +9,7 @@ from mcpwatch.analysis.figures import Figures
 from mcpwatch.analysis.tally import call_tokens, first_attempt_mark, percentile, standing
 from mcpwatch.outputs.text import UNKNOWN, counted, number, percent, short_number
 from mcpwatch.tui.base import app_of
-from mcpwatch.tui.drawing import Cell, Line, first_that_fits, gauge, sparkline
+from mcpwatch.tui.drawing import Cell, Line, first_that_fits, fit, gauge, sparkline, width_of
 from mcpwatch.tui.widgets.canvas import Canvas
 
 USUAL_WINDOW = 200_000
@@ -151,15 +151,13 @@ def first_attempt_lines(figures: Figures, width: int, _height: int) -> list[Cell
     ]
     if worst := figures.worst_tool:
         (_, tool), rate = worst
-        room = width - len(percent(rate)) - 1
-        name = (
-            f"worst: {tool}"
-            if len(tool) + 7 <= room
-            else tool
-            if len(tool) <= room
-            else f"{tool[: room - 1]}…"
+        rate_words: Line = [(f" {percent(rate)}", "error")]
+        lines[2] = first_that_fits(
+            width,
+            [("most misses: ", "muted"), (tool, ""), *rate_words],
+            [(tool, ""), *rate_words],
+            [*fit(tool, max(0, width - width_of(rate_words))), *rate_words],
         )
-        lines[2] = [(f"{name} ", ""), (percent(rate), "error")]
     return lines
 
 
