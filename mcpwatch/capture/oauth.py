@@ -1,31 +1,72 @@
 """OAuth sign-ins for the stdio front, kept privately under the data folder.
 
-The mcp SDK signs in and refreshes. It takes most of a second to import, which is longer than some clients
-wait for a server, so the current access token is also kept where the front can read it without the SDK.
+The mcp SDK signs in. Importing it takes longer than some clients wait for a server, and a front often
+starts with an expired token, so tokens are refreshed here.
 """
 
 import hashlib
-import json
 import math
 import shutil
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from urllib.parse import quote
 
+import anyio
+import httpx2
+import msgspec
+from msgspec import Struct
+
+from mcpwatch.capture.remote import CONNECT_SECONDS, explain
 from mcpwatch.errors import UserError
+from mcpwatch.recording import liveness
 from mcpwatch.settings.files import write_atomically
 from mcpwatch.settings.folders import make_private_folder
 
-if TYPE_CHECKING:
-    from mcp.client.oauth import UserAuth
-
 SUBFOLDER = "logins"
 EXPIRY_MARGIN_SECONDS = 10
+LOCK_POLL_SECONDS = 0.02
 KNOCK = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
 
 
 class SignInNeeded(Exception):
     """The stored sign-in gives no token."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the sign-in no longer works ({cause}); run `mcpwatch login URL`")
+
+
+class Issuer(Struct):
+    token_endpoint: str
+    revocation_endpoint: str | None = None
+
+
+class Registration(Struct):
+    client_id: str
+    client_secret: str | None = None
+    token_endpoint_auth_method: str | None = None
+
+
+class Grant(Struct):
+    """What is kept of the SDK's `Tokens`, under the same names."""
+
+    access_token: str
+    authorization_server: Issuer
+    client: Registration
+    refresh_token: str | None = None
+    expires_at: float | None = None
+    resource: str | None = None
+
+    def is_usable(self, rejected: str | None) -> bool:
+        margin = EXPIRY_MARGIN_SECONDS if self.refresh_token else 0
+        return self.access_token != rejected and (self.expires_at or math.inf) > time.time() + margin
+
+
+class Renewal(Struct):
+    access_token: str
+    refresh_token: str | None = None
+    expires_in: float | None = None
 
 
 def has_login(folder: Path, url: str) -> bool:
@@ -36,44 +77,32 @@ class Login:
     def __init__(self, folder: Path, url: str) -> None:
         self._url = url
         self._folder = folder / SUBFOLDER / hashlib.sha256(url.encode()).hexdigest()[:24]
-        self._current = self._folder / "access.json"
+        self._file = self._folder / "tokens.json"
 
     def exists(self) -> bool:
-        return self._current.exists()
+        return self._file.exists()
 
     async def token(self, rejected: str | None = None) -> str | None:
         """A token other than `rejected`, or None if there is no sign-in."""
         try:
-            current = json.loads(self._current.read_bytes())
-            seconds_left = (current["expires_at"] or math.inf) - time.time()
-            if current["access_token"] != rejected and seconds_left > EXPIRY_MARGIN_SECONDS:
-                return str(current["access_token"])
+            if not (grant := self._read()).is_usable(rejected):
+                async with self._locked():
+                    if not (grant := self._read()).is_usable(rejected):
+                        with anyio.CancelScope(shield=True):  # the old refresh token may be spent
+                            await _refresh(grant)
+                            self._write(grant)
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, LookupError, TypeError):
-            pass  # the SDK's store still has it
-        return await self._refresh(rejected)
-
-    async def _refresh(self, rejected: str | None) -> str:
-        from mcp.client.oauth import OAuthError
-
-        auth = self._auth()
-        try:
-            token = await auth.get_access_token(rejected_token=rejected)
-            await self._keep_current(auth)
-        except (OAuthError, UserError) as error:
-            raise SignInNeeded(f"the sign-in no longer works; run `mcpwatch login URL` ({error})") from error
-        return token
+        except (OSError, UserError, msgspec.DecodeError) as error:
+            raise SignInNeeded(f"{self._file} cannot be used") from error
+        return grant.access_token
 
     async def sign_in(self) -> None:
-        import httpx2
-        from mcp.client.oauth import Challenge, OAuthError, authorize_in_browser
+        from mcp.client.oauth import BrowserAuth, Challenge, OAuthError, authorize_in_browser
 
         from mcpwatch.capture.front.http import POST_HEADERS
-        from mcpwatch.capture.remote import CONNECT_SECONDS, explain
 
-        make_private_folder(self._folder)
-        auth = self._auth()
+        auth = BrowserAuth("mcpwatch").for_server(self._url)
         try:
             # The server's refusal says where to sign in, and with which scopes.
             async with (
@@ -82,31 +111,73 @@ class Login:
             ):
                 challenge = Challenge.from_response(response, self._url)
             await authorize_in_browser(auth, challenge)
-            await self._keep_current(auth)
+            grant = msgspec.convert(await auth.get_tokens(), Grant, from_attributes=True)
         except httpx2.HTTPError as error:
             raise UserError(f"Cannot reach the server: {explain(error)}.") from error
         except OAuthError as error:
             raise UserError(f"Cannot sign in: {error}") from error
+        make_private_folder(self._folder)
+        async with self._locked():
+            self._write(grant)
 
     async def forget(self) -> bool:
         """Delete the tokens, and say whether the issuer revoked them too."""
-        from mcp.client.oauth import OAuthError
-
         try:
-            return await self._auth().delete_tokens()
-        except OAuthError:
+            grant = self._read()
+            endpoint = grant.authorization_server.revocation_endpoint
+            form = {"token": grant.refresh_token or grant.access_token}
+            return endpoint is not None and (await _post(endpoint, form, grant.client)).is_success
+        except (httpx2.HTTPError, msgspec.DecodeError):
             return False
         finally:
             shutil.rmtree(self._folder)
 
-    def _auth(self) -> "UserAuth":
-        from mcp.client.oauth import BrowserAuth, FileOAuthStore
+    def _read(self) -> Grant:
+        return msgspec.json.decode(self._file.read_bytes(), type=Grant)
 
-        # A key kept beside the store would protect nothing; the folder's permissions do.
-        store = FileOAuthStore(self._folder, encryption_key=None)
-        return BrowserAuth("mcpwatch", store=store).for_server(self._url)
+    def _write(self, grant: Grant) -> None:
+        write_atomically(self._file, msgspec.json.encode(grant), new_mode=0o600)
 
-    async def _keep_current(self, auth: "UserAuth") -> None:
-        if tokens := await auth.get_tokens():
-            current = {"access_token": tokens.access_token, "expires_at": tokens.expires_at}
-            write_atomically(self._current, json.dumps(current).encode(), new_mode=0o600)
+    @asynccontextmanager
+    async def _locked(self) -> AsyncIterator[None]:
+        """Several fronts share one sign-in, and an issuer may end it if a refresh token is used twice."""
+        (path := self._folder / "lock").touch(0o600)
+        with path.open("ab") as lock:
+            while True:
+                with suppress(BlockingIOError, PermissionError):
+                    liveness.hold(lock.fileno())
+                    break
+                await anyio.sleep(LOCK_POLL_SECONDS)
+            yield
+
+
+async def _refresh(grant: Grant) -> None:
+    if not grant.refresh_token:
+        raise SignInNeeded("it cannot be refreshed")
+    form = {"grant_type": "refresh_token", "refresh_token": grant.refresh_token}
+    form |= {"resource": grant.resource} if grant.resource else {}
+    try:
+        response = await _post(grant.authorization_server.token_endpoint, form, grant.client)
+        renewal = msgspec.json.decode(response.content, type=Renewal, strict=False)
+    except httpx2.HTTPError as error:
+        raise SignInNeeded(f"no answer from its issuer: {explain(error)}") from error
+    except msgspec.DecodeError as error:
+        raise SignInNeeded(f"its issuer answered HTTP {response.status_code} with no token") from error
+    grant.access_token = renewal.access_token
+    grant.refresh_token = renewal.refresh_token or grant.refresh_token
+    grant.expires_at = time.time() + renewal.expires_in if renewal.expires_in else None
+
+
+async def _post(endpoint: str, form: dict[str, str], client: Registration) -> httpx2.Response:
+    """The client proves itself in the way that the issuer accepted at sign-in."""
+    named = form | {"client_id": client.client_id}
+    headers = {"accept": "application/json"}
+    async with httpx2.AsyncClient(timeout=CONNECT_SECONDS, headers=headers) as http:
+        if not client.client_secret or client.token_endpoint_auth_method == "none":
+            return await http.post(endpoint, data=named)
+        if client.token_endpoint_auth_method == "client_secret_post":
+            return await http.post(endpoint, data=named | {"client_secret": client.client_secret})
+        basic = quote(client.client_id, safe=""), quote(client.client_secret, safe="")
+        response = await http.post(endpoint, data=form, auth=basic)
+        # Issuers disagree on whether the form should name the client too.
+        return await http.post(endpoint, data=named, auth=basic) if response.is_client_error else response

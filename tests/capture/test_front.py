@@ -6,6 +6,7 @@ import queue
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE
 
 import anyio
@@ -203,12 +204,14 @@ def test_a_signal_ends_the_recording_cleanly(remote, data):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the stand-in browser is a script")
-def test_login_refresh_and_forget(remote, mcpwatch, exchange, data, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post", "none"])
+def test_login_refresh_and_forget(method, remote, mcpwatch, exchange, data, tmp_path, monkeypatch):
     browser = tmp_path / "browser"
     browser.write_text(f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])")
     browser.chmod(0o700)
     monkeypatch.setenv("BROWSER", str(browser))
     url = f"{remote}/private"
+    httpx2.post(f"{remote}/demand?method={method}")
 
     def call():
         return exchange(["--url", url], ECHO)[1]
@@ -219,12 +222,18 @@ def test_login_refresh_and_forget(remote, mcpwatch, exchange, data, tmp_path, mo
     assert has_login(data, url)
     assert "result" in call()
     httpx2.post(f"{remote}/expire")
-    assert "result" in call()
+    with ThreadPoolExecutor() as pool:  # a refresh token works once, so the fronts must take turns
+        assert all("result" in reply for reply in pool.map(lambda _: call(), range(3)))
+    httpx2.post(f"{remote}/expire")
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+        done = mcpwatch("tee", "--url", url, input=HANDSHAKE[0].decode())
+    assert '"result"' in done.stdout and "mcp.client" not in done.stderr  # too slow for a client to wait
     assert {stat.S_IMODE(path.stat().st_mode) for path in data.rglob("*")} == {0o600, 0o700}
     assert not any(b"hunter2" in recording.raw for recording in all_written(data))
     httpx2.post(f"{remote}/revoke")
     assert "no longer works" in call()["error"]["message"]
-    mcpwatch("login", url, "--forget")
+    assert "Revoked" in mcpwatch("login", url, "--forget").stdout
     assert not list(data.glob("logins/*"))
 
 

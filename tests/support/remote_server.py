@@ -107,7 +107,7 @@ class Events(EventStore):
         return stream
 
 
-challenges, access_tokens, refresh_tokens = {}, set(), set()
+challenges, registration, access_tokens, refresh_tokens = {}, {}, set(), set()
 
 
 async def resource_metadata(request):
@@ -134,7 +134,23 @@ async def issuer_metadata(request):
 
 
 async def register(request):
-    return JSONResponse({**await request.json(), "client_id": "client"}, 201)
+    return JSONResponse({**await request.json(), "client_id": "client", **registration}, 201)
+
+
+async def demand(request):
+    """Set how clients must prove themselves from now on."""
+    method = request.query_params["method"]
+    registration.update(
+        token_endpoint_auth_method=method, client_secret=None if method == "none" else "hunter2"
+    )
+    return Response()
+
+
+def is_known_client(request, form):
+    basic = "Basic " + base64.b64encode(b"client:hunter2").decode()
+    if registration.get("token_endpoint_auth_method") == "client_secret_basic":
+        return request.headers.get("authorization") == basic
+    return (form.get("client_id"), form.get("client_secret")) == ("client", registration.get("client_secret"))
 
 
 async def authorize(request):
@@ -147,6 +163,8 @@ async def authorize(request):
 
 async def token(request):
     form = await request.form()
+    if not is_known_client(request, form) or form.get("resource") != f"{ORIGIN}/private":
+        return JSONResponse({"error": "invalid_client"}, 401)
     proof = base64.urlsafe_b64encode(hashlib.sha256(form.get("code_verifier", "").encode()).digest())
     if form.get("refresh_token") in refresh_tokens:
         refresh_tokens.remove(form["refresh_token"])
@@ -198,7 +216,10 @@ rest = Starlette(
         Route("/.well-known/oauth-authorization-server", issuer_metadata),
         Route("/authorize", authorize),
         Route("/naps", count_naps),
-        *(Route(f"/{page.__name__}", page, methods=["POST"]) for page in (register, token, expire, revoke)),
+        *(
+            Route(f"/{page.__name__}", page, methods=["POST"])
+            for page in (register, demand, token, expire, revoke)
+        ),
     ],
     lifespan=lifespan,
 )
