@@ -1,5 +1,6 @@
 """Play the demo's script against its servers, through the tee, once for each arm."""
 
+import json
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -7,13 +8,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import anyio
-from mcp.types import CallToolResult
+from mcp.types import CallToolResult, TextContent
 
 from mcpwatch.clients.configs.servers import Local
-from mcpwatch.demo.script import STEPS, TASK, Step
+from mcpwatch.demo.script import CAUSES, STEPS, TASK, TRUE_CAUSE, Step
 from mcpwatch.errors import UserError, innermost
 from mcpwatch.experiment.client import Connection, connect
-from mcpwatch.experiment.teed import PYTHON_MODULE, new_group, teed
+from mcpwatch.experiment.teed import PYTHON_MODULE, new_group, sessions_of_group, teed
+from mcpwatch.library.labels import save_labels
+from mcpwatch.library.library import Library
 
 # One server for each era of the protocol.
 SERVERS: dict[str, Literal["auto", "legacy"]] = {"db": "auto", "tracker": "legacy"}
@@ -38,13 +41,17 @@ async def _play(folder: Path, pause: float) -> str:
             tasks.start_soon(compact.play, baseline.ended.wait)
     except ExceptionGroup as errors:
         raise UserError(f"The demo could not play. {innermost(errors)}") from errors
+    library, verdicts = Library(folder), {arm.name: arm.verdict for arm in (baseline, compact)}
+    for session in sessions_of_group(library, group):
+        save_labels(session, folder, {"verdict": verdicts.get(session.labels.arm or "", "")})
     return group
 
 
 class _Arm:
     def __init__(self, name: str, folder: Path, group: str, pause: float) -> None:
         self.ended = anyio.Event()
-        self._name, self._folder, self._group, self._pause = name, folder, group, pause
+        self.verdict = ""
+        self.name, self._folder, self._group, self._pause = name, folder, group, pause
         self._servers: dict[str, Connection] = {}
         self._connected, self._played = anyio.Event(), anyio.Event()
 
@@ -56,37 +63,46 @@ class _Arm:
             await its_turn()
             await self._servers["db"].client.read_resource("db://schema")
             for step in STEPS:
-                await self._take(step)
+                result = await self._take(step)
+                if step is CAUSES:
+                    self.verdict = "pass" if _commonest_reason(result) == TRUE_CAUSE else "fail"
             self._played.set()
         self.ended.set()
 
     async def _hold_open(self, name: str) -> None:
-        command = [*PYTHON_MODULE, f"mcpwatch.demo.{name}"] + ["--compact"] * (self._name == "compact")
+        command = [*PYTHON_MODULE, f"mcpwatch.demo.{name}"] + ["--compact"] * (self.name == "compact")
         env = {"DEMO_SECONDS_PER_COUNTRY": str(max(1.3 * self._pause, SHORTEST_SLOW_STEP))}
         server = teed(
-            Local(command, env, None), self._folder, name=name, group=self._group, arm=self._name, task=TASK
+            Local(command, env, None), self._folder, name=name, group=self._group, arm=self.name, task=TASK
         )
         async with connect(server, "mcpwatch-demo", START_SECONDS, SERVERS[name]) as self._servers[name]:
             if len(self._servers) == len(SERVERS):
                 self._connected.set()
             await self._played.wait()
 
-    async def _take(self, step: Step) -> None:
+    async def _take(self, step: Step) -> CallToolResult:
         server, guess = self._servers[step.server], step.guess
         if step.tool not in server.tools:
             await server.list_tools()
         if guess and guess.unless_told not in server.tools[step.tool].model_dump_json():
             result = await self._call(step, step.arguments | guess.arguments)
             if not result.is_error:
-                return
+                return result
         result = await self._call(step, step.arguments)
         if result.is_error and "rate limit" in result.model_dump_json():
-            await self._call(step, step.arguments)
+            result = await self._call(step, step.arguments)
+        return result
 
     async def _call(self, step: Step, arguments: dict[str, Any]) -> CallToolResult:
         await anyio.sleep(self._pause)
         client = self._servers[step.server].client
         return await client.call_tool(step.tool, arguments, progress_callback=_accept_progress)
+
+
+def _commonest_reason(result: CallToolResult) -> str | None:
+    if result.is_error or not isinstance(block := result.content[0], TextContent):
+        return None
+    return str(max(json.loads(block.text), key=lambda row: row["refunds"])["reason"])
 
 
 async def _accept_progress(progress: float, total: float | None, message: str | None) -> None:

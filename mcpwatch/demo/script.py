@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 TASK = "refund-spike"
+TRUE_CAUSE = "charged twice"  # the database is made with twice as many of these
 
 
 class Guess(NamedTuple):
@@ -24,7 +25,15 @@ BY_PRODUCT = (
     "SELECT name, count(*) AS refunds FROM orders JOIN products ON products.id = {} "
     "WHERE status = 'refunded' GROUP BY name"
 )
+IN_FULL = "SELECT * FROM refunds JOIN orders ON orders.id = {} JOIN products ON products.id = product_id"
 
+# The client's answer is the commonest reason in this step's result, and is scored against TRUE_CAUSE.
+CAUSES = Step(
+    "db",
+    "query",
+    {"sql": BY_REASON.format("amount_cents")},
+    Guess({"sql": BY_REASON.format("amount")}, "amount_cents"),
+)
 STEPS = [
     Step(
         "tracker",
@@ -35,12 +44,7 @@ STEPS = [
     Step("tracker", "get_issue", {"key": "SHOP-102"}, Guess({"key": "102"}, "SHOP-")),
     Step("db", "describe_table", {"table": "refunds"}, Guess({"table": "refund"}, "plural")),
     Step("db", "count_rows", {"table": "orders", "where": "status = 'refunded'"}),
-    Step(
-        "db",
-        "query",
-        {"sql": BY_REASON.format("amount_cents")},
-        Guess({"sql": BY_REASON.format("amount")}, "amount_cents"),
-    ),
+    CAUSES,
     Step("tracker", "search_issues", {"text": "charges twice"}),
     Step("tracker", "get_issue", {"key": "SHOP-101"}),
     # No menu names this column, so both arms get it wrong.
@@ -55,7 +59,13 @@ STEPS = [
     Step("tracker", "search_issues", {"text": "timeout"}),
     Step("tracker", "enable_release_tools", {}),
     Step("tracker", "get_release", {"version": "4.2"}, Guess({"version": "v4.2"}, "leading v")),
-    Step("db", "query", {"sql": "SELECT * FROM refunds"}),
+    Step("db", "query", {"sql": "SELECT * FROM refunds LIMIT 5"}),
+    Step(
+        "db",
+        "query",
+        {"sql": IN_FULL.format("order_id")},
+        Guess({"sql": IN_FULL.format("order_no")}, "order_id"),
+    ),
     Step("tracker", "get_issue", {"key": "SHOP-106"}),
     Step("tracker", "add_comment", {"key": "SHOP-101", "body": "Double charges lead the refunds in March."}),
 ]

@@ -3,6 +3,7 @@ import json
 import psutil
 
 from mcpwatch.demo.background import playing
+from mcpwatch.demo.play import play
 from tests.support.records import all_written, eventually
 
 
@@ -12,14 +13,29 @@ def test_the_demo_records_both_arms_and_says_that_it_is_scripted(mcpwatch, tmp_p
     baseline, compact = json.loads(done.stdout)["sessions"]
     assert (baseline["labels"]["arm"], compact["labels"]["arm"]) == ("baseline", "compact")
     assert compact["menu"]["tokens"] < baseline["menu"]["tokens"] / 2
-    assert baseline["retries"] == {"corrective": 1, "infrastructure": 1}
-    assert compact["retries"] == {"corrective": 6, "infrastructure": 1}
+    assert baseline["retries"] == {"corrective": 2, "infrastructure": 1}
+    assert compact["retries"] == {"corrective": 7, "infrastructure": 1}
     assert len({server["protocol"] for server in baseline["servers"]}) == 2
     assert baseline["menu"]["unused"] and baseline["resources"]["calls"] == 1
     recordings = all_written(tmp_path / "kept")
     assert len(recordings) == 4 and all(each.bodies("e") for each in recordings)
     traffic = b"".join(each.raw for each in recordings)
     assert b"notifications/progress" in traffic and b"notifications/tools/list_changed" in traffic
+    assert baseline["labels"]["verdict"] == compact["labels"]["verdict"] == "pass"
+    for session in (baseline, compact):
+        findings = json.loads(mcpwatch("findings", session["id"], "--dir", "kept", "--json").stdout)[
+            "findings"
+        ]
+        assert {"oversize-results", "retry-prone"} <= {each["kind"] for each in findings}
+
+
+def test_a_wrong_answer_fails(mcpwatch, data, monkeypatch):
+    monkeypatch.setattr("mcpwatch.demo.play.TRUE_CAUSE", "damaged")
+    play(data)
+    assert [arm["completion_rate"] for arm in json.loads(mcpwatch("compare", "--json").stdout)["arms"]] == [
+        0,
+        0,
+    ]
 
 
 def test_quitting_midway_stops_the_player_and_its_servers(data):
