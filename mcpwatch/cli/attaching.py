@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from mcpwatch.cli.dialogue import confirm, count, say, short_path
+from mcpwatch.cli.dialogue import confirm, say
 from mcpwatch.cli.options import folder_option, yes_option
 from mcpwatch.clients.configs import Config, Server, read_config
 from mcpwatch.clients.configs.catalog import DIALECTS, Dialect
 from mcpwatch.errors import UserError
+from mcpwatch.settings.files import short_path
+from mcpwatch.words import counted
 
 if TYPE_CHECKING:
     from mcpwatch.clients.configs.plans import Plan
@@ -93,8 +95,8 @@ class Attachment:
         for plan in plans:
             _show(plan)
         plans = [plan for plan in plans if plan.changes]
-        servers = count(sum(len(plan.changes) for plan in plans), "server")
-        question = f"{self.verb.capitalize()} {servers} in {count(len(plans), 'file')}?"
+        servers = counted(sum(len(plan.changes) for plan in plans), "server")
+        question = f"{self.verb.capitalize()} {servers} in {counted(len(plans), 'file')}?"
         if not plans:
             if not self.failures:
                 say(f"Nothing to {self.verb}.")
@@ -118,7 +120,7 @@ class Attachment:
                 continue
             clients.append(plan.config.client.title)
             where = short_path(plan.config.path)
-            say(f"{self.verb.capitalize()}ped {count(len(plan.changes), 'server')} in {where}.", "green")
+            say(f"{self.verb.capitalize()}ped {counted(len(plan.changes), 'server')} in {where}.", "green")
             if plan.was_overtaken:
                 say("  The file had changed meanwhile; those changes were kept.")
             say(f"  Backup: {short_path(backup)}", "dim")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def _known_formats(
     _context: click.Context, _parameter: click.Parameter, paths: Sequence[Path]
 ) -> Sequence[Path]:
-    """Checked before any work is done, which for an experiment may take hours."""
+    """Checked before any work is done."""
     for path in paths:
         from mcpwatch.outputs.comparison_files import check_suffix
 

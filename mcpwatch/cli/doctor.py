@@ -12,14 +12,17 @@ import click
 
 from mcpwatch import __version__
 from mcpwatch.cli.attaching import server_label
-from mcpwatch.cli.dialogue import count, say, short_path, size
+from mcpwatch.cli.dialogue import say
 from mcpwatch.cli.options import folder_option
 from mcpwatch.clients.configs import Config, Local, Server, read_config
 from mcpwatch.clients.configs.catalog import DIALECTS
 from mcpwatch.clients.configs.launcher import HOW_TO_INSTALL, find_launcher, why_broken, why_short_lived
 from mcpwatch.errors import UserError
+from mcpwatch.outputs.text import size
 from mcpwatch.recording import format
 from mcpwatch.recording.liveness import is_live
+from mcpwatch.settings.files import short_path
+from mcpwatch.words import counted
 
 LARGE_FOLDER = 2_000_000_000
 LITTLE_ROOM = 100_000_000
@@ -40,7 +43,7 @@ def doctor(folder: Path) -> None:
     say(f"mcpwatch {__version__}, Python {sys.version.split()[0]}, at {short_path(find_launcher())}")
     problems = list(dict.fromkeys([*_check_clients(folder), *_check_folder(folder)]))
     say()
-    say(count(len(problems), "problem") if problems else "No problems.", "bold")
+    say(counted(len(problems), "problem") if problems else "No problems.", "bold")
     for problem in problems:
         say(f"  ✗ {problem.what}", "red")
         say(f"    Fix: {problem.fix}")
@@ -118,7 +121,7 @@ def _check_folder(folder: Path) -> Iterator[Problem]:
 
     recordings = list(folder.glob(f"{format.SUBFOLDER}/*{format.SUFFIX}"))
     total = sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
-    say(f"  {size(total)}, {count(len(recordings), 'recording')}, {sum(map(is_live, recordings))} live")
+    say(f"  {size(total)}, {counted(len(recordings), 'recording')}, {sum(map(is_live, recordings))} live")
     prune = "Run `mcpwatch prune --older-than 30d`."
     if total > LARGE_FOLDER:
         yield Problem(f"The data folder holds {size(total)}.", prune)

@@ -1,12 +1,15 @@
 """The command group. A command's module is imported only when that command runs."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
 
 from mcpwatch import __version__
 from mcpwatch.errors import UserError
+from mcpwatch.words import printable
 
 SECTIONS = {
     "Watch": {
@@ -49,6 +52,9 @@ class Failure(click.ClickException):
     # 1 is kept for "check found a breach".
     exit_code = 2
 
+    def format_message(self) -> str:
+        return printable(self.message)  # it may quote someone else's file
+
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -73,12 +79,16 @@ class Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # on Windows a pipe is not UTF-8
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except UserError as error:
             raise Failure(str(error)) from error
+        except UnicodeEncodeError as error:
+            raise Failure(f"{error.object[:80]!a} is not valid UTF-8 text.") from error
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
             raise Failure(cause) from error

@@ -8,6 +8,7 @@ import click
 from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option
 from mcpwatch.cli.report import print_report
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
+from mcpwatch.cli.snapshot import save_snapshot
 from mcpwatch.cli.targets import given_target, target_options
 from mcpwatch.errors import UserError
 
@@ -68,11 +69,7 @@ def probe(
         sessions = probing.sessions()
         print_report(sessions, as_json)
         if output and not failures:
-            from mcpwatch.analysis.figures import figures_of
-            from mcpwatch.compare.runs import run_of
-            from mcpwatch.snapshots.snapshot import write_snapshot
-
-            write_snapshot(output, [run_of(figures_of(session)) for session in sessions])
+            save_snapshot(sessions, output)
     if failures:
         raise UserError("\n".join(failures + ["No snapshot was saved."] * bool(output)))
 

@@ -6,12 +6,17 @@ from pathlib import Path
 
 import click
 
-from mcpwatch.cli.dialogue import confirm, count, say, short_path, size
+from mcpwatch.cli.dialogue import confirm, say
 from mcpwatch.cli.options import age_in_seconds, folder_option, yes_option
+from mcpwatch.outputs.text import date_and_time, size
 from mcpwatch.recording import format
 from mcpwatch.recording.liveness import is_live
+from mcpwatch.settings.files import short_path
+from mcpwatch.words import counted
 
 LISTED = 10
+# By name, since --dir may be a folder whose `cache` belongs to something else.
+CACHE_FILES = ("cache/*.sessions", "cache/claude-*.counts")
 
 
 @click.command()
@@ -34,15 +39,15 @@ def prune(age: float, dry_run: bool, yes: bool, folder: Path) -> None:
     cutoff = time.time() - age
     old = _older(folder, f"{format.SUBFOLDER}/*{format.SUFFIX}", cutoff)
     recordings = [path for path in old if not is_live(path)]
-    cached = _older(folder, "cache/**/*", cutoff)
+    cached = [path for pattern in CACHE_FILES for path in _older(folder, pattern, cutoff)]
     if len(old) > len(recordings):
-        say(f"Keeping {count(len(old) - len(recordings), 'live recording')}.")
+        say(f"Keeping {counted(len(old) - len(recordings), 'live recording')}.")
     if not (recordings or cached):
         say(f"Nothing to delete in {short_path(folder)}.")
         return
 
     for path in recordings if dry_run else recordings[:LISTED]:
-        written = time.strftime("%Y-%m-%d %H:%M", time.localtime(path.stat().st_mtime))
+        written = date_and_time(path.stat().st_mtime)
         say(f"  {written}  {size(path.stat().st_size):>8}  {path.name}")
     if not dry_run and len(recordings) > LISTED:
         say(f"  and {len(recordings) - LISTED:,} more; --dry-run lists them all", "dim")
@@ -73,5 +78,5 @@ def _summary(recordings: list[Path], cached: list[Path]) -> str:
     for path in (*recordings, *cached):
         with contextlib.suppress(FileNotFoundError):
             total += path.lstat().st_size
-    cache = f" and {count(len(cached), 'cache file')}" if cached else ""
-    return f"{count(len(recordings), 'recording')}{cache} ({size(total)})"
+    cache = f" and {counted(len(cached), 'cache file')}" if cached else ""
+    return f"{counted(len(recordings), 'recording')}{cache} ({size(total)})"

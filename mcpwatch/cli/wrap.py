@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from mcpwatch.cli.attaching import Attachment, selection_options
-from mcpwatch.clients.configs import find_configs
+from mcpwatch.cli.dialogue import say
+from mcpwatch.clients.configs import Remote, find_configs
 from mcpwatch.errors import UserError
 
 
@@ -27,5 +28,19 @@ def wrap(arm: str | None, **selection: Any) -> None:
         where = ", ".join(str(config.path) for config in configs) or "your configs or this project's"
         hint = "" if run.files else " Name another file with --config."
         raise UserError(f"There are no MCP servers in {where}.{hint}")
-    request = WrapRequest(find_launcher(), run.folder, arm, run.names, is_file_named=bool(run.files))
-    run.carry_out([plan_wrap(config, request) for config in configs])
+    request = WrapRequest(
+        find_launcher(),
+        run.folder,
+        arm,
+        run.names,
+        is_file_named=bool(run.files),
+        may_ask_servers=not run.dry_run,
+    )
+    plans = [plan_wrap(config, request) for config in configs]
+    new = [server for plan in plans for server, _ in plan.changes if not server.tee]
+    if run.dry_run and any(isinstance(server.target(), Remote) for server in new):
+        say(
+            "A dry run contacts no server. A real one leaves alone a remote server that may need OAuth.",
+            "dim",
+        )
+    run.carry_out(plans)

@@ -1,12 +1,13 @@
 """Compare arms with the first. Everything is derived from the runs, every time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mcpwatch.compare.accounting import Accounting, accounting_for
 from mcpwatch.compare.runs import Arm, Run, by_task, tokenizer_of, tool_names
 from mcpwatch.compare.totals import ToolTotals, Totals, change, tool_totals, totals_of
 from mcpwatch.compare.verdicts import Judgement, Verdict, judge
+from mcpwatch.words import counted
 
 PARTIAL = "partial"
 REPEATED = "listed twice"
@@ -63,13 +64,26 @@ def compare(arms: Sequence[Arm]) -> Comparison:
             _change(totals[0], totals[index], kept[0].is_counterfactual or arm.is_counterfactual)
             if index
             else None,
-            judge(kept[0], arm, accounting)
+            _doubting_partial_runs(judge(kept[0], arm, accounting), arms[0], arms[index])
             if index
             else Judgement(Verdict.BASELINE, "The other arms are compared with this one."),
         )
         for index, (arm, left_out) in enumerate(sifted)
     ]
     return Comparison(results, accounting, tokenizer)
+
+
+def _doubting_partial_runs(judgement: Judgement, baseline: Arm, arm: Arm) -> Judgement:
+    """A run that times out or crashes is likely one of an arm's worst."""
+    before, after = (sum(not run.complete for run in each.runs) for each in (baseline, arm))
+    if judgement.p is None or before == after:
+        return judgement
+    name = arm.name if after > before else baseline.name
+    doubt = (
+        f"Leaving out {counted(max(before, after), 'partial run')} of {name}, against {min(before, after)} "
+        f"in the other arm, may flatter {name}."
+    )
+    return replace(judgement, reason=f"{judgement.reason} {doubt}")
 
 
 def _change(before: Totals, after: Totals, is_counterfactual: bool) -> float | None:

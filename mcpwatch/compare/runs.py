@@ -15,7 +15,7 @@ from mcpwatch.compare.repeats import Depth, add_depths, depths_of
 from mcpwatch.errors import UserError
 
 # Runs are also read from snapshots, which people can edit.
-Whole = Annotated[int, Meta(ge=0)]
+Whole = Annotated[int, Meta(ge=0, le=10**15)]
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 RunVerdict = Literal["pass", "fail"]

@@ -155,17 +155,17 @@ def _moving_against(old: list[Run], new: list[Run], accounting: Accounting, move
         return f"reported cost per completed task {'rose' if cost > 0 else 'fell'} {abs(cost):.1%}"
     menu, calls = _shifts(old, new, accounting)
     if not accounting.provider and menu and calls and menu * calls < 0:
-        return f"the menu ({menu:+,.0f} tokens) and the calls ({calls:+,.0f} a run) move against each other"
+        return f"the menu ({menu:+,} tokens) and the calls ({calls:+,} a run) move against each other"
     return None
 
 
-def _shifts(old: list[Run], new: list[Run], accounting: Accounting) -> list[float | None]:
+def _shifts(old: list[Run], new: list[Run], accounting: Accounting) -> list[int | None]:
     """By how many tokens a run's menu and its calls grew."""
     pairs = [
         (mean(old, reading), mean(new, reading))
         for reading in (accounting.menu_tokens, lambda run: run.call_tokens)
     ]
-    return [None if before is None or after is None else after - before for before, after in pairs]
+    return [None if before is None or after is None else round(after - before) for before, after in pairs]
 
 
 def _counterfactual_reason(baseline: Arm, arm: Arm, accounting: Accounting) -> str:
@@ -175,7 +175,7 @@ def _counterfactual_reason(baseline: Arm, arm: Arm, accounting: Accounting) -> s
     if moved is None:
         return reason
     menu, calls = _shifts(baseline.runs, arm.runs, accounting)
-    parts = f"menu {'unknown' if menu is None else f'{menu:+,.0f}'}, arguments and results {calls or 0:+,.0f}"
+    parts = f"menu {'unknown' if menu is None else f'{menu:+,}'}, arguments and results {calls or 0:+,}"
     return f"{_more_or_fewer(moved)} {accounting.mcp_unit} per run: {parts}. {reason}"
 
 

@@ -24,7 +24,7 @@ from mcpwatch.experiment import credentials, home
 from mcpwatch.experiment.placeholders import filled, fixed_values
 from mcpwatch.experiment.plan import Cell, Experiment
 from mcpwatch.experiment.presets import PRESETS, Launch, preset_named, write_json
-from mcpwatch.experiment.results import FORMAT_VERSION, Record
+from mcpwatch.experiment.results import FORMAT_VERSION, INTERRUPTED, Record
 from mcpwatch.experiment.teed import PYTHON_MODULE, Target, new_group, teed
 from mcpwatch.experiment.workspace import Fixture
 from mcpwatch.library.labels import save_labels
@@ -32,7 +32,6 @@ from mcpwatch.library.library import Library
 from mcpwatch.recording.redact import redact_command, redact_url
 from mcpwatch.recording.secrets import mask
 
-INTERRUPTED = "interrupted"
 TIMED_OUT = "timed out"
 # As for git bisect: 125 is "cannot tell", 126 and 127 are "could not start", and the rest are signals.
 NO_VERDICT_STATUSES = range(125, 193)

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import IO, Literal
+from typing import IO, Literal, TextIO, cast
 
 import anyio
 from mcp import Client, StdioServerParameters
@@ -71,7 +71,7 @@ async def connect(
     )
     with tempfile.TemporaryFile("w+") as stderr:
         client = Client(
-            stdio_client(parameters, stderr),
+            stdio_client(parameters, cast(TextIO, stderr)),
             mode=mode,
             client_info=Implementation(name=client_name, version=f"mcpwatch-{__version__}"),
             validate_tool_results=False,

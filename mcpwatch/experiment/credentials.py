@@ -10,17 +10,16 @@ from mcpwatch.settings.files import write_atomically
 SHORTEST = 8
 LARGEST_SIGN_IN_FILE = 1 << 20
 ASSIGNMENT = re.compile(r"""([\w-]+)["']?[ \t]*[:=][ \t]*["']?([^\s"',{}\[\]]+)""")  # in JSON, TOML or .env
+URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
 
 
 def in_variables(*environments: Mapping[str, str]) -> set[str]:
-    """The last word, since a header's value may start with its scheme."""
-    return {
-        word
-        for environment in environments
-        for name, value in environment.items()
-        if is_secret_variable(name)
-        for word in value.split()[-1:]
-    }
+    found: set[str] = set()
+    for name, value in (pair for environment in environments for pair in environment.items()):
+        found.update(URL_PASSWORD.findall(value))
+        if is_secret_variable(name):
+            found.update(value.split()[-1:])  # a header's value may start with its scheme
+    return found
 
 
 def in_files(paths: Iterable[Path]) -> set[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mcpwatch.errors import UserError
 from mcpwatch.experiment.presets import Preset
 from mcpwatch.settings.files import write_atomically
 
@@ -49,8 +50,10 @@ def lending(paths: dict[str, Path], home: Path) -> Iterator[None]:
     """Links, not copies: a sign-in that the agent renews must stay valid for the user."""
     for name, path in sorted(paths.items()):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
-        if not (home / name).exists():  # it may lie within a folder that is lent
+        if not (home / name).exists():
             (home / name).symlink_to(path)
+        elif (home / name).resolve().is_relative_to(home.resolve()):  # not within a folder that is lent
+            raise UserError(f"agent.keep cannot take {name}, where the cell has its own settings")
     try:
         yield
     finally:

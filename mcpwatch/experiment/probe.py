@@ -1,5 +1,6 @@
 """List servers' tools through the tee, and call none."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,5 +58,5 @@ def configured_target(server: Server) -> Target:
     if target is None:
         raise UserError("Its entry has neither a command nor a URL.")
     if isinstance(target, Local):
-        return replace(target, cwd=str((server.project or Path.cwd()) / Path(target.cwd or "").expanduser()))
+        return replace(target, cwd=str((server.project or Path.cwd()) / os.path.expanduser(target.cwd or "")))
     return target

@@ -1,4 +1,4 @@
-"""An experiment's results folder: ARM/TASK/run-N for each cell, and runs.csv for those that are complete."""
+"""An experiment's results folder: ARM/TASK/run-N for each cell, and runs.csv, which lists them."""
 
 import csv
 import io
@@ -14,8 +14,8 @@ import tomli_w
 from msgspec import Struct
 
 from mcpwatch.errors import UserError
-from mcpwatch.experiment.plan import Cell
-from mcpwatch.library.runs_csv import COLUMNS
+from mcpwatch.experiment.plan import Cell, Experiment
+from mcpwatch.library import runs_csv
 from mcpwatch.recording import format, liveness
 from mcpwatch.settings.files import read_toml, write_atomically
 from mcpwatch.settings.folders import make_private_folder
@@ -24,6 +24,7 @@ FORMAT_VERSION = 1
 RECORD = "cell.toml"
 LOCK = ".mcpwatch-experiment"
 PARTIAL = ".partial"
+INTERRUPTED = "interrupted"
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
@@ -42,6 +43,10 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     definition: str = ""  # a digest of the agent, the arm and the task
     versions: dict[str, Any] = {}
     commands: dict[str, Any] = {}
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.arm, self.task, self.run)
 
 
 class Results:
@@ -74,7 +79,7 @@ class Results:
             yield
 
     def save(self, record: Record) -> None:
-        cell = Cell(record.arm, record.task, record.run)
+        cell = record.cell
         write_atomically(self.folder_of(cell) / RECORD, tomli_w.dumps(msgspec.to_builtins(record)).encode())
         if record.state == "partial":
             self.set_aside(cell)
@@ -88,14 +93,21 @@ class Results:
         names = (f"{folder}{PARTIAL}-{number}" for number in itertools.count(1))
         folder.rename(next(name for name in names if not os.path.exists(name)))
 
-    def list_runs(self, arms: list[str], complete: dict[Cell, Record]) -> None:
-        """The baseline comes first."""
+    def list_runs(self, experiment: Experiment, complete: dict[Cell, Record]) -> None:
+        """The baseline comes first. Attempts that broke off by themselves are listed, to be counted as partial."""
+        arms, cells = list(experiment.arms), set(experiment.cells)
+        listed: list[tuple[Cell, Path, str]] = [
+            (cell, self.folder_of(cell), record.verdict or "") for cell, record in complete.items()
+        ]
+        for path in self.folder.glob(f"*/*/run-*{PARTIAL}-*/{RECORD}"):
+            if (record := _read(path)).cell in cells and record.note != INTERRUPTED:
+                listed.append((record.cell, path.parent, runs_csv.PARTIAL))
+        listed.sort(key=lambda row: (arms.index(row[0].arm), row[2] == runs_csv.PARTIAL, row))
         text = io.StringIO()
         rows = csv.writer(text, lineterminator="\n")
-        rows.writerow(COLUMNS)
-        for cell in sorted(complete, key=lambda cell: (arms.index(cell.arm), cell)):
-            path = self.folder_of(cell).relative_to(self.folder).as_posix()
-            rows.writerow([path, *cell, complete[cell].verdict or ""])
+        rows.writerow(runs_csv.COLUMNS)
+        for cell, folder, verdict in listed:
+            rows.writerow([folder.relative_to(self.folder).as_posix(), *cell, verdict])
         write_atomically(self.runs_csv, text.getvalue().encode())
 
 

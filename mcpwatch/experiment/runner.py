@@ -9,10 +9,10 @@ from pathlib import Path
 import anyio
 
 from mcpwatch.errors import UserError, innermost
-from mcpwatch.experiment.attempt import INTERRUPTED, TIMED_OUT, Attempt, definition_of
+from mcpwatch.experiment.attempt import TIMED_OUT, Attempt, definition_of
 from mcpwatch.experiment.caps import Cap
 from mcpwatch.experiment.plan import Cell, Experiment
-from mcpwatch.experiment.results import Record, Results
+from mcpwatch.experiment.results import INTERRUPTED, Record, Results
 from mcpwatch.experiment.workspace import fixture_of
 from mcpwatch.library.library import Library
 from mcpwatch.settings.folders import make_private_folder
@@ -42,7 +42,7 @@ class Runner:
         with self.results.locked():
             self._read_results()
             self._tidy_after_kill()
-            self.results.list_runs(list(self.experiment.arms), self.complete)
+            self.results.list_runs(self.experiment, self.complete)
             try:
                 anyio.run(self._run_cells, jobs, caps, on_change)
             except BaseExceptionGroup as errors:
@@ -113,10 +113,10 @@ class Runner:
             if record.state == "complete":
                 self._failures_in_a_row = 0
                 self.complete[cell] = record
-                self.results.list_runs(list(self.experiment.arms), self.complete)
             else:
                 self._failures_in_a_row += not (record.note or "").startswith((TIMED_OUT, INTERRUPTED))
                 self.partial[cell] = record
+            self.results.list_runs(self.experiment, self.complete)
             on_change(cell)
 
     def _save(self, record: Record) -> None:

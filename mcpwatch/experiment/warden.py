@@ -21,6 +21,10 @@ PR_SET_CHILD_SUBREAPER = 36
 def main(command: list[str]) -> int:
     if sys.platform == "linux":  # orphans become this process's children, so none can slip away
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    elif sys.platform == "win32":
+        import shutil
+
+        command[0] = shutil.which(command[0]) or command[0]  # npm installs agents as .cmd files
     try:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from mcpwatch.analysis.figures import figures_of
-from mcpwatch.analysis.session import Session
-from mcpwatch.compare.runs import Arm, Run, run_of, tokenizer_of
+from mcpwatch.analysis.session import Session, State
+from mcpwatch.compare.runs import Arm, Run, Tokens, run_of, tokenizer_of
 from mcpwatch.errors import UserError
 from mcpwatch.library import runs_csv
 from mcpwatch.library.labels import transcript_labels
@@ -166,12 +166,32 @@ def _listed(library: Library, path: Path) -> list[Run]:
         same_run.setdefault(tuple(row.labels.items()) if "run" in row.labels else row.line, []).append(row)
     runs = []
     for rows in same_run.values():
+        if rows[0].labels.get("verdict") == runs_csv.PARTIAL:
+            runs += [_broken_off(row, library.tokenizer) for row in rows]
+            continue
         try:
             sessions = library.sessions([row.path for row in rows])
         except UserError as error:
             raise UserError(f"{path}, line {' or '.join(str(row.line) for row in rows)}: {error}") from error
         runs += [replace(run, **rows[0].labels) for run in runs_of(sessions)]
     return runs
+
+
+def _broken_off(row: runs_csv.Listed, tokenizer: str) -> Run:
+    """A run with nothing measured, which a comparison leaves out and counts."""
+    return Run(
+        arm=row.labels["arm"],
+        task=row.labels.get("task"),
+        run=row.labels.get("run"),
+        id=os.path.basename(row.path),
+        sources=[row.path],
+        tokenizer=tokenizer,
+        state=State.INCOMPLETE,
+        call_count=0,
+        failed=0,
+        result_bytes=0,
+        tokens=Tokens(0, 0),
+    )
 
 
 def _labelled(library: Library) -> list[Run]:

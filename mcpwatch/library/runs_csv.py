@@ -13,7 +13,9 @@ from mcpwatch.settings.files import read_text
 
 SUFFIXES = (".csv", ".tsv")
 COLUMNS = ("path", "arm", "task", "run", "verdict")
+PARTIAL = "partial"  # in place of a verdict: the run broke off, so its files are not read
 VERDICTS = {
+    PARTIAL: PARTIAL,
     **dict.fromkeys(("pass", "passed", "true", "yes", "y", "1"), "pass"),
     **dict.fromkeys(("fail", "failed", "false", "no", "n", "0"), "fail"),
     **dict.fromkeys(("", "-", "—", "n/a", "na", "none", "null"), ""),

@@ -10,7 +10,7 @@ from mcpwatch.compare.runs import Run
 from mcpwatch.compare.totals import Totals, change, ratio
 from mcpwatch.compare.verdicts import p_words
 from mcpwatch.outputs.comparison_notes import limits_of, warnings_of
-from mcpwatch.outputs.text import UNKNOWN, duration, money, number, one_line, percent
+from mcpwatch.outputs.text import UNKNOWN, duration, money, number, one_line, percent, signed
 from mcpwatch.snapshots.snapshot import portable
 
 NO_TASK = "(no task)"
@@ -102,10 +102,6 @@ def basis_of(comparison: Comparison) -> str:
     if accounting.menu:
         return f"MCP tokens are the menu {accounting.menu}, once, plus arguments and results, in {tokenizer}."
     return f"MCP call tokens are arguments and results, in {tokenizer}. No menu size is known for every run."
-
-
-def signed(share: float | None) -> str:
-    return UNKNOWN if share is None else f"{share:+.1%}" if share else "0%"
 
 
 def _capital(words: str) -> str:

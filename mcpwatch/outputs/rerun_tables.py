@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from mcpwatch.compare.totals import change
 from mcpwatch.experiment.rerun_figures import PERCENTILES, RerunFigures
 from mcpwatch.outputs.terminal import table
-from mcpwatch.outputs.text import UNKNOWN, duration, number
+from mcpwatch.outputs.text import duration, number, signed
 from mcpwatch.words import counted, one_line
 
 
@@ -29,9 +30,7 @@ def rerun_tables(figures: RerunFigures) -> Iterator[RenderableType]:
 
 
 def _change(before: float | None, after: float | None) -> str:
-    if not before or after is None:
-        return UNKNOWN
-    return "same" if before == after else f"{after / before - 1:+.1%}"
+    return signed(change(before, after))
 
 
 def _sides(figures: RerunFigures) -> Iterator[RenderableType]:

@@ -7,6 +7,7 @@ from mcpwatch.words import one_line as one_line
 from mcpwatch.words import printable as printable
 
 UNKNOWN = "—"
+SIZE_UNITS = ("B", "kB", "MB", "GB")
 
 
 def number(value: float | None) -> str:
@@ -29,6 +30,16 @@ def percent(share: float | None) -> str:
     if 0 < share < 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def signed(share: float | None) -> str:
+    """A change. One too small to show has no sign."""
+    return UNKNOWN if share is None else f"{share:+.1%}" if round(share, 3) else "0%"
+
+
+def size(total: int) -> str:
+    power = min((len(str(total)) - 1) // 3, len(SIZE_UNITS) - 1)
+    return f"{total / 1000**power:.{min(power, 1)}f} {SIZE_UNITS[power]}"
 
 
 def money(dollars: float | None) -> str:

@@ -1,8 +1,9 @@
 """Read the files that people edit, and replace files without ever leaving half of one."""
 
 import os
-import tempfile
+import sys
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +22,36 @@ def read_text(path: Path) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from error
+    except RecursionError as error:
+        raise UserError(f"{path} is nested too deeply to read.") from error
 
 
-def write_atomically(path: Path, content: bytes, new_mode: int = 0o644) -> None:
-    """Replace the file that `path` leads to, keeping its permissions; a new file gets `new_mode`."""
-    target = path.resolve()
+def write_atomically(path: Path, content: bytes, new_mode: int = 0o666) -> None:
+    """Replace the file that `path` leads to, keeping owner and mode. A new one gets `new_mode`, less the umask."""
+    target = Path(os.path.realpath(path))
+    temporary = target.parent / f".mcpwatch-{os.urandom(6).hex()}"
     try:
-        mode = target.stat().st_mode if target.exists() else new_mode
-        descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+        old = target.stat() if target.exists() else None
+        mode = 0o600 if old else new_mode
         try:
-            with open(descriptor, "wb") as file:
+            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(content)
-            os.chmod(temporary, mode)
+                file.flush()
+                os.fsync(file.fileno())  # or a power cut could leave an empty file under the name
+            if old:
+                if sys.platform != "win32":
+                    with suppress(OSError):  # only root may give a file away
+                        os.chown(temporary, old.st_uid, old.st_gid)
+                os.chmod(temporary, old.st_mode)
             os.replace(temporary, target)
         finally:
-            Path(temporary).unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def short_path(path: Path) -> str:
+    """With ~ for the home folder."""
+    return f"~/{path.relative_to(Path.home()).as_posix()}" if path.is_relative_to(Path.home()) else str(path)

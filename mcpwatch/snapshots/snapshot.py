@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mcpwatch.compare.runs import Run, tokenizer_of
 from mcpwatch.errors import UserError
-from mcpwatch.settings.files import read_toml, write_atomically
+from mcpwatch.settings.files import read_toml, short_path, write_atomically
 
 FORMAT_VERSION = 1
 SUFFIX = ".toml"
@@ -43,9 +43,7 @@ def portable(source: str, folder: Path | None = None) -> str:
     path = Path(source)
     if folder and path.is_relative_to(base := os.path.abspath(folder)):
         return path.relative_to(base).as_posix()
-    if path.is_relative_to(Path.home()):
-        return f"~/{path.relative_to(Path.home()).as_posix()}"
-    return source
+    return short_path(path)
 
 
 def read_snapshot(path: Path) -> list[Run]:

@@ -88,3 +88,11 @@ def test_an_optional_codex_header_does_not_become_a_needed_one(tmp_path, monkeyp
     assert "KEY is not set" in plan(path).notes[0][1]
     monkeypatch.setenv("KEY", "k")
     assert plan(path).changes[0][1]["env_vars"] == ["KEY"]
+
+
+def test_a_dry_run_contacts_no_server(mcpwatch, tmp_path):
+    with answering(ASKS_AT_ONCE) as (url, requests):
+        configure(tmp_path, url=url)
+        shown = mcpwatch("wrap", "--dry-run").stdout
+    assert not requests
+    assert "contacts no server" in shown and '"--url"' in shown

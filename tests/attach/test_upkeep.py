@@ -63,11 +63,18 @@ def test_doctor_notices_an_open_data_folder(mcpwatch, data):
 
 
 def test_prune_deletes_only_what_is_old_and_only_after_a_yes(mcpwatch, data):
-    old = [aged(write(data / name, "x"), 31) for name in ("recordings/a.b.mcpwatch", "cache/x/entry")]
+    old = [aged(write(data / name, "x"), 31) for name in ("recordings/a.b.mcpwatch", "cache/a.sessions")]
     old.append(write(data / "recordings/a.b.labels.json", "{}"))
-    others = ("config.toml", "themes/mine.toml", "labels/t.json", "backups/c/1.json", "recordings/notes.txt")
+    others = (
+        "config.toml",
+        "themes/mine.toml",
+        "labels/t.json",
+        "backups/c/1.json",
+        "recordings/notes.txt",
+        "cache/not-ours.db",
+    )
     kept = [aged(write(data / name, "x"), 99) for name in others]
-    kept += [aged(write(data / name, "x"), 29) for name in ("recordings/new.mcpwatch", "cache/new")]
+    kept += [aged(write(data / name, "x"), 29) for name in ("recordings/new.mcpwatch", "cache/new.sessions")]
 
     mcpwatch("prune", "--older-than", "30d", input="n\n")
     assert "--yes" in mcpwatch("prune", "--older-than", "30d", status=2).stderr

@@ -266,3 +266,13 @@ def test_an_arm_is_seldom_told_from_resamples_of_itself(command, arms):
 def test_an_impossible_cost_is_refused_with_its_file(command):
     path = transcript("runs", 1000, cost=-1)
     assert f"{path.name} reports a figure that cannot be right" in command("compare", path, status=2).stderr
+
+
+def test_a_shift_of_under_one_token_is_no_shift(arms):
+    recordings("base", DEAR, menu={"query": 50})
+    recordings("lean", CHEAP[:3], menu={"query": 50})
+    recordings("lean", CHEAP[3:], menu={"query": 51})
+    recordings("guess", [999, *DEAR[1:]], counterfactual="repriced")
+    _, lean, guess = arms("runs")
+    assert lean["verdict"] == "saving"
+    assert "results +0." in guess["reason"]

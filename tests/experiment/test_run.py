@@ -144,12 +144,33 @@ def test_a_run_that_is_stopped_midway_leaves_no_process_and_resumes(invoke, data
 def test_a_timeout_ends_the_whole_tree_and_is_not_counted(invoke):
     file = experiment('sleep 600 & echo $! >"$1/pid"; wait', task="timeout = 0.5")
     assert "timed out after 0.5 s" in invoke("run", file, "--yes", status=2).output
-    assert is_gone(int(Path("pid").read_text())) and listed() == []
+    assert is_gone(int(Path("pid").read_text()))
+    assert [row["verdict"] for row in listed()] == ["partial"]
+
+
+def test_an_attempt_that_broke_off_is_still_counted_after_a_second_try(invoke):
+    file = experiment('test -e "$1/tried" || { touch "$1/tried"; exit 1; }', runs=4, arms="ab")
+    invoke("run", file, "--yes", "--jobs", 1, status=2)
+    first, second = json.loads(invoke("run", file, "--yes", "--json").stdout)["arms"]
+    assert (first["runs"], first["runs_left_out"], second["runs_left_out"]) == (4, 1, 0)
+    assert "1 partial run of a, against 0 in the other arm, may flatter a" in second["reason"]
+    invoke("compare", RESULTS / "runs.csv", "--what-if", "diffs", "-o", "kept.toml")
+    assert "may flatter" in invoke("compare", "kept.toml", "--json").stdout
+
+
+def test_keep_never_puts_a_cells_settings_in_place_of_the_users(invoke, home):
+    (home / ".claude.json").write_text('{"mine": 1}')
+    agent = 'preset = "claude-code"\ncommand = "true"\nkeep = [".claude.json"]'
+    Path("x.toml").write_text(f"runs = 1\n[agent]\n{agent}\n[arms.a]\n[tasks.t]\nprompt = 'go'")
+    output = invoke("run", "x.toml", "--yes", status=2).output
+    assert (home / ".claude.json").read_text() == '{"mine": 1}'
+    assert "agent.keep cannot take .claude.json" in output
 
 
 def test_an_agent_that_keeps_failing_stops_the_experiment(invoke):
     output = invoke("run", experiment("echo not signed in >&2; exit 1", runs=9), "--yes", status=2).output
-    assert output.count("status 1: not signed in") == 3 and listed() == []
+    assert output.count("status 1: not signed in") == 3
+    assert [row["verdict"] for row in listed()] == ["partial"] * 3
 
 
 def test_a_cap_holds_across_jobs_and_sittings(invoke):
@@ -226,6 +247,7 @@ def test_a_preset_has_the_users_sign_in_and_nothing_else_and_keeps_no_credential
     (home / ".claude.json").write_text('{"mcpServers": {"planted": {"command": "x"}}}')
     monkeypatch.setenv("CODEX_HOME", str(home / ".codex"))
     monkeypatch.setenv("SHOP", "dummy-shop-key")
+    monkeypatch.setenv("DATABASE_URL", "postgres://shop:dummy-password@localhost/shop")
     Path("x.toml").write_text(
         f'runs = 2\n[agent]\npreset = "{kind}"\nmodel = "m1"\n'
         f"command = {json.dumps([sys.executable, str(STAND_IN), kind])}\n"

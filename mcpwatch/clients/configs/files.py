@@ -61,7 +61,7 @@ class Config:
 
 def read_config(path: Path, client: Dialect | None = None) -> Config:
     """With no `client`, the file's place decides, and failing that its shape."""
-    path = Path(os.path.abspath(path.expanduser()))
+    path = Path(os.path.abspath(os.path.expanduser(path)))
     try:
         content = path.read_bytes()
     except OSError as error:

@@ -21,8 +21,10 @@ METADATA_PATH = "/.well-known/oauth-protected-resource"
 SECONDS_TO_ANSWER = 4
 
 
-def why_sign_in_breaks(server: Server, remote: Remote, folder: Path, is_named: bool) -> str | None:
-    """Naming a server settles a doubt, but not a certainty."""
+def why_sign_in_breaks(
+    server: Server, remote: Remote, folder: Path, is_named: bool, may_ask: bool
+) -> str | None:
+    """Naming a server settles a doubt, but not a certainty. One that may not be asked is taken to need none."""
     from mcpwatch.capture.oauth import has_login
 
     title = server.client.title
@@ -45,7 +47,7 @@ def why_sign_in_breaks(server: Server, remote: Remote, folder: Path, is_named: b
         return None
     # Variables stay unexpanded: a project's config could otherwise have secrets sent anywhere, unasked.
     has_variable = server.client.variables and server.client.variables.search(remote.url)
-    answer = None if has_variable else asks_for_sign_in(parts, remote.is_sse)
+    answer = None if has_variable else may_ask and asks_for_sign_in(parts, remote.is_sse)
     if answer is None and not is_named and (has_variable or parts.hostname not in LOOPBACK_HOSTS):
         doubt = "its URL has a variable" if has_variable else "it did not answer"
         return f"{doubt}, so it may need OAuth; if it does not, wrap it with --server {server.name}"

@@ -33,6 +33,7 @@ class WrapRequest:
     arm: str | None
     names: Collection[str]
     is_file_named: bool
+    may_ask_servers: bool = True
 
 
 def plan_wrap(config: Config, request: WrapRequest) -> Plan:
@@ -122,7 +123,7 @@ def _wrapped(server: Server, request: WrapRequest) -> Entry | str:
         tee = Tee(program, options, target.command)
         return _why_not_local(server, target) or entries.with_command(server.raw, tee.words, {})
     if isinstance(target, Remote):
-        if reason := _why_not_remote(server, target, request.folder, is_named):
+        if reason := _why_not_remote(server, target, request, is_named):
             return reason
         # What a variable holds is unknown, so it is treated as a secret.
         has_variable = server.client.variables and server.client.variables.search(target.url)
@@ -142,7 +143,7 @@ def _why_not_local(server: Server, local: Local) -> str | None:
     return None
 
 
-def _why_not_remote(server: Server, remote: Remote, folder: Path, is_named: bool) -> str | None:
+def _why_not_remote(server: Server, remote: Remote, request: WrapRequest, is_named: bool) -> str | None:
     if "command" in server.raw or server.raw.get("args"):
         return "it has both a command and a URL"
     if server.raw.get("type") == "ws" or not re.match(r"(?i)https?://|[${]", remote.url):
@@ -158,6 +159,6 @@ def _why_not_remote(server: Server, remote: Remote, folder: Path, is_named: bool
         if variable not in os.environ and not is_named:
             return f"{variable} is not set here; if Codex always has it, wrap it with --server {server.name}"
     try:
-        return why_sign_in_breaks(server, remote, folder, is_named)
+        return why_sign_in_breaks(server, remote, request.folder, is_named, request.may_ask_servers)
     except ValueError:
         return "its URL is not valid"
