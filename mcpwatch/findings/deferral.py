@@ -30,7 +30,7 @@ SWITCH_ON = f'add "{SWITCH}": "true" to "env" in ~/.claude/settings.json'
 
 
 def deferral_findings(evidence: Evidence) -> Iterator[Draft]:
-    sessions = [seen for seen in evidence.sessions if seen.is_claude_code and seen.has_agent]
+    sessions = [seen for seen in evidence.with_agent if seen.is_claude_code]
     up_front = [seen for seen in sessions if _is_up_front(seen)]
     yield from _defer_threshold(evidence, [seen for seen in up_front if _is_auto(evidence, seen)])
     off = [seen for seen in up_front if not _is_auto(evidence, seen)]

@@ -152,9 +152,14 @@ class Evidence:
     count_tokens: CountTokens
 
     @cached_property
+    def with_agent(self) -> list[Seen]:
+        return [seen for seen in self.sessions if seen.has_agent]
+
+    @cached_property
     def calls_by_tool(self) -> dict[ToolKey, list[Sighting]]:
+        """What agents called. A rerun repeats their calls, and no model gets its results."""
         grouped: dict[ToolKey, list[Sighting]] = defaultdict(list)
-        for seen in self.sessions:
+        for seen in self.with_agent:
             for key, calls in seen.calls_by_tool.items():
                 grouped[key] += [(seen, call) for call in calls]
         return dict(grouped)

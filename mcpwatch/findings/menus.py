@@ -27,7 +27,7 @@ HOW_TO_DROP = {
 
 
 def unused_tools(evidence: Evidence) -> Iterator[Draft]:
-    sessions = [seen for seen in evidence.sessions if seen.has_agent]
+    sessions = evidence.with_agent
     called = {
         (seen.client.tool_name(server), seen.client.tool_name(tool))
         for seen in sessions
@@ -78,8 +78,8 @@ def heavy_definitions(evidence: Evidence) -> Iterator[Draft]:
     }
     for key, (last, size) in heavy.items():
         sizes = {
-            seen: own for seen in evidence.sessions if (own := seen.carried.get(key) or 0) >= HEAVY_TOKENS
-        }
+            seen: own for seen in evidence.with_agent if (own := seen.carried.get(key) or 0) >= HEAVY_TOKENS
+        } or {last: size}  # probes and idle starts put nothing in context, so they stand for one session
         parts, advice = _heaviest_part(last, key)
         finding = Finding(
             "heavy-definition",
@@ -149,9 +149,7 @@ def _change(seen: Seen, before: _Version, after: _Version) -> _Change:
 def menu_churn(evidence: Evidence) -> Iterator[Draft]:
     changes: dict[str, list[_Change]] = defaultdict(list)
     previous: dict[object, tuple[Seen, _Version]] = {}
-    for seen in evidence.sessions:
-        if not seen.has_agent:
-            continue
+    for seen in evidence.with_agent:
         # A change costs only between two requests to the model.
         moments = [request.time for request in seen.session.requests] or [call.started for call in seen.calls]
         for server, versions in _versions(seen).items():

@@ -37,6 +37,6 @@ def reprice(seen: Seen, setup: str, counter: Counter, used: Collection[ToolKey] 
         defer(seen, copy, counter)
     else:
         rewritten = minified(seen) if setup == "minified" else diffed(seen, counter.count_now)
-        rewrite_results(copy, rewritten, counter.count_now)
+        rewrite_results(copy, rewritten, counter)
     counter.finish()
     return copy

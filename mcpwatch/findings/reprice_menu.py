@@ -97,12 +97,15 @@ def defer(seen: Seen, copy: Session, counter: Counter) -> None:
         counter.count("\n".join(full_name(*key) for key in definitions)),
     ]
     loaded: list[ToolKey] = []
+    tools: list[LoadedTool] = []
 
     def step(time: float) -> MenuInContext:
-        tools = [LoadedTool(*key, count_menu([definitions[key]], counter)) for key in loaded]
+        tools.extend(
+            LoadedTool(*key, count_menu([definitions[key]], counter)) for key in loaded[len(tools) :]
+        )
         counts = [count_menu([definitions[key] for key in loaded], counter), *spent]
         return MenuInContext(
-            time, counts, tools, len(definitions) - len(loaded), deferral=True, estimated=True
+            time, counts, list(tools), len(definitions) - len(loaded), deferral=True, estimated=True
         )
 
     steps = [step(copy.started)]

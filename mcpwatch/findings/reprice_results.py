@@ -6,51 +6,55 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from mcpwatch.analysis.calls import Call, Outcome
 from mcpwatch.analysis.measures import MALFORMED, digest_of
 from mcpwatch.analysis.session import Session
+from mcpwatch.clients.events import Shown
 from mcpwatch.findings.diffs import apply_diff, make_diff
 from mcpwatch.findings.evidence import CountTokens, Seen
+from mcpwatch.tokens.counter import Counter
+from mcpwatch.tokens.images import image_tokens
 
 DIFFS_BETWEEN_FULL = 5
 
-_STRING_OR_SPACE = re.compile(r'("(?:[^"\\]++|\\.)*+")|[ \t\r\n]++')
+_NEXT = re.compile(r"\S")
+_value_at = json.JSONDecoder().raw_decode
 
 
 class Rewritten(NamedTuple):
     call: Call
-    text: str  # as the model got it
+    shown: Shown  # as the model got it
     new: str
 
 
-def _texts(seen: Seen, calls: Iterable[Call]) -> Iterator[tuple[Call, str]]:
+def _results(seen: Seen, calls: Iterable[Call]) -> Iterator[tuple[Call, Shown]]:
     """Errors and withheld results pass through as they are."""
     for call in calls:
         if call.outcome is Outcome.OK and (shown := seen.payloads.received(call)):
-            yield call, shown.text
+            yield call, shown
 
 
 def minify(text: str) -> str:
     """Numbers and escapes stay as they were written. Text that is not JSON is left alone."""
-    decoder, rest, values = json.JSONDecoder(), text.strip(), []
-    while rest:  # several blocks of content come one after another
-        try:
-            end = decoder.raw_decode(rest)[1] if rest.startswith(("{", "[")) else 0
-        except MALFORMED:
-            end = 0
-        if not end:
+    values, start = [], 0
+    while following := _NEXT.search(text, start):  # several blocks of content come one after another
+        if following[0] not in "{[":
             return text
-        values.append(_STRING_OR_SPACE.sub(r"\1", rest[:end]))
-        rest = rest[end:].lstrip()
-    return "\n".join(values)
+        try:
+            start = _value_at(text, following.start())[1]
+            values.append(msgspec.json.format(text[following.start() : start], indent=-1))
+        except (msgspec.DecodeError, *MALFORMED):
+            return text
+    return "\n".join(values) or text
 
 
 def minified(seen: Seen) -> Iterator[Rewritten]:
-    return (
-        Rewritten(call, text, new) for call, text in _texts(seen, seen.calls) if (new := minify(text)) != text
-    )
+    for call, shown in _results(seen, seen.calls):
+        if (new := minify(shown.text)) != shown.text:
+            yield Rewritten(call, shown, new)
 
 
 @dataclass
@@ -70,7 +74,8 @@ def diffed(seen: Seen, count_tokens: CountTokens) -> Iterator[Rewritten]:
         sizes[chain_of(call)] = sizes.get(chain_of(call), 0) + 1
     repeated = [call for call in seen.calls if sizes[chain_of(call)] > 1]
     chains: dict[object, _Chain] = {}
-    for call, text in _texts(seen, sorted(repeated, key=lambda call: call.ended or 0.0)):
+    for call, shown in _results(seen, sorted(repeated, key=lambda call: call.ended or 0.0)):
+        text = shown.text
         last = chains.get(chain_of(call))
         chain = chains[chain_of(call)] = _Chain(text)
         if last and last.diffs < DIFFS_BETWEEN_FULL:
@@ -78,15 +83,16 @@ def diffed(seen: Seen, count_tokens: CountTokens) -> Iterator[Rewritten]:
             diff_tokens, full_tokens = count_tokens([diff, text])
             if diff_tokens < full_tokens and apply_diff(last.text, diff) == text:
                 chain.diffs = last.diffs + 1
-                yield Rewritten(call, text, diff)
+                yield Rewritten(call, shown, diff)
 
 
-def rewrite_results(copy: Session, rewritten: Iterable[Rewritten], count_tokens: CountTokens) -> None:
-    for call, text, new in rewritten:
-        if result := call.result:
-            before, after = count_tokens([text, new])
+def rewrite_results(copy: Session, rewritten: Iterable[Rewritten], counter: Counter) -> None:
+    for call, shown, new in rewritten:
+        if call.result:
             data = new.encode(errors="replace")
-            tokens = (result.tokens or before) - before + after  # any images stay
-            copy.calls[call.n].received = replace(
-                result, tokens=tokens, size=len(data), digest=digest_of(data)
+            result = copy.calls[call.n].received = replace(
+                call.result, size=len(data), digest=digest_of(data)
             )
+            counter.count_into(result, "tokens", new, sum(map(image_tokens, shown.images)))
+            if counter.is_full:
+                counter.collect(wait=True)

@@ -22,8 +22,7 @@ _PARTICULARS = re.compile(r"""\d+|"[^"\s]*"|'[^'\s]*'|\S*/\S*""")
 
 
 def retry_prone(evidence: Evidence) -> Iterator[Draft]:
-    for key, everything in evidence.calls_by_tool.items():
-        sightings = [each for each in everything if each[0].has_agent]
+    for key, sightings in evidence.calls_by_tool.items():
         # Most calls plainly worked, and are not worth judging one by one.
         doubtful = [
             call for _, call in sightings if call.link or call.retried_at or call.outcome is not Outcome.OK
@@ -31,9 +30,8 @@ def retry_prone(evidence: Evidence) -> Iterator[Draft]:
         missed = [call for call in doubtful if first_attempt_mark(call) is False]
         first_time = len(sightings) - len(doubtful)
         intents = first_time + len(missed)
-        misses = sum(
-            call.outcome is not Outcome.OVERSIZE for call in missed
-        )  # those have a finding of their own
+        # Withheld results have a finding of their own.
+        misses = sum(call.outcome is not Outcome.OVERSIZE for call in missed)
         if intents >= RETRY_INTENTS and misses >= RETRY_MISSES and intents - misses < RETRY_SUCCESS * intents:
             yield _retry_prone(key, sightings, first_time, intents)
 

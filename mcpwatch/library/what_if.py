@@ -21,15 +21,16 @@ def what_if(library: Library, session: Session, name: str, used: Collection[Tool
     """A repriced copy. Its payloads are still the recorded ones. `used` are more tools for used-tools to keep."""
     if name not in SETUPS:
         raise UserError(f"There is no what-if called {name}; choose from {', '.join(SETUPS)}.")
-    return reprice(Seen(0, session, Payloads(session)), name, library.counter(session.model), used)
+    with Payloads(session).kept_open() as payloads:
+        return reprice(Seen(0, session, payloads), name, library.counter(session.model), used)
 
 
 def with_what_ifs(library: Library, arms: list[Arm], names: Sequence[str]) -> list[Arm]:
     """The arms, and after them the first one repriced under each named setup."""
     if not names:
         return arms
-    baseline = arms[0]
-    library = library_for(baseline.runs, library)
+    library = library_for(arms[0].runs, library)
+    baseline = Arm(arms[0].name, [run for run in arms[0].runs if run.complete or run.measured])
     sessions = []
     for run in baseline.runs:
         if (session := session_of(library, run)) is None:

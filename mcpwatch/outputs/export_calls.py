@@ -1,8 +1,7 @@
 """Calls as rows: CSV for spreadsheets, JSON Lines for programs."""
 
-import csv
-import io
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -31,31 +30,33 @@ FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 def call_rows(sessions: list[Session], with_payloads: bool, redactor: Redactor | None) -> Iterator[Row]:
     for session in sessions:
-        payloads = Payloads(session)
         about = asdict(session.labels) | {"session": session.id, "tokenizer": session.tokenizer}
-        for call in session.calls:
-            started = datetime.fromtimestamp(call.started, UTC).isoformat(timespec="milliseconds")
-            facts = about | call_row(call)
-            facts["time"] = started if session.timed else None
-            facts["first_attempt_ok"] = None if session.is_counterfactual else first_attempt_mark(call)
-            row = {column: facts[column] for column in COLUMNS}
-            if redactor:
-                row |= {column: redactor.name(row[column]) for column in NAME_COLUMNS if row[column]}
-            if with_payloads:
-                arguments, shown = payloads.arguments(call), payloads.received(call)
-                row["arguments"] = redactor.value(arguments) if redactor else arguments
-                row["result"] = shown and (redactor.text(shown.text) if redactor else shown.text)
-            yield row
+        with Payloads(session).kept_open() as payloads:
+            for call in session.calls:
+                started = datetime.fromtimestamp(call.started, UTC).isoformat(timespec="milliseconds")
+                facts = about | call_row(call)
+                facts["time"] = started if session.timed else None
+                facts["first_attempt_ok"] = None if session.is_counterfactual else first_attempt_mark(call)
+                row = {column: facts[column] for column in COLUMNS}
+                if redactor:
+                    row |= {column: redactor.name(row[column]) for column in NAME_COLUMNS if row[column]}
+                if with_payloads:
+                    arguments, shown = payloads.arguments(call), payloads.received(call)
+                    row["arguments"] = redactor.value(arguments) if redactor else arguments
+                    row["result"] = shown and (redactor.text(shown.text) if redactor else shown.text)
+                yield row
 
 
 def json_lines(rows: Iterator[Row]) -> Iterator[bytes]:
     for row in rows:
-        # Some readers split lines at these too, and a terminal acts on the first range.
-        line = compact(row).translate(_ESCAPES)
+        line = compact(row)
+        if not line.isascii() or "\x7f" in line:
+            line = _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
         yield line.encode(errors="backslashreplace") + b"\n"
 
 
-_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
+# Some readers split lines at these too, and a terminal acts on the first range.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029]")
 
 
 def csv_lines(rows: Iterator[Row], with_payloads: bool) -> Iterator[bytes]:
@@ -63,22 +64,22 @@ def csv_lines(rows: Iterator[Row], with_payloads: bool) -> Iterator[bytes]:
     for row in rows:
         if with_payloads:
             row["arguments"] = compact(row["arguments"])
-        yield _csv_line([*map(_cell, row.values())])
+        yield _csv_line(row.values())
 
 
-def _csv_line(cells: list[Any]) -> bytes:
-    # All text is quoted, so that a spreadsheet which splits at semicolons cannot find a formula inside it.
-    line = io.StringIO()
-    csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
-    return line.getvalue().encode()
+def _csv_line(values: Iterable[object]) -> bytes:
+    """Not by the csv module, which goes letter by letter and is slow on payloads."""
+    cells = [
+        _text_cell(value) if isinstance(value, str) else "" if value is None else str(value).lower()
+        for value in values
+    ]
+    return (",".join(cells) + "\r\n").encode()
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
+def _text_cell(value: str) -> str:
+    """All text is quoted, so that a spreadsheet which splits at semicolons cannot find a formula inside it."""
+    text = value if value.isprintable() else printable(value)
     if len(text) > CELL_LENGTH:
         text = f"{text[:CELL_LENGTH]}… [{len(text) - CELL_LENGTH:,} more characters]"
-    return f"'{text}" if text.lstrip().startswith(FORMULA_SIGNS) else text
+    guard = "'" if text.lstrip().startswith(FORMULA_SIGNS) else ""
+    return '"' + guard + text.replace('"', '""') + '"'

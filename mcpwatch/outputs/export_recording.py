@@ -1,6 +1,7 @@
 """A copy of a recording that is fit to share: no secrets, no other conversations, nothing about this machine."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -13,11 +14,13 @@ from mcpwatch.analysis.session import Session
 from mcpwatch.analysis.transcript import BYTE_ORDER_MARK
 from mcpwatch.errors import UserError
 from mcpwatch.library.library import Library
+from mcpwatch.outputs.export_bystanders import Bystanders
 from mcpwatch.outputs.export_redaction import Redactor
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import parse_record
 from mcpwatch.recording.secrets import MASK
 
+KEY_BORDER = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----")
 FREE_TEXT_NOTES = ("path", "headers", "detail", "error", "client")
 
 
@@ -25,7 +28,7 @@ FREE_TEXT_NOTES = ("path", "headers", "detail", "error", "client")
 class SharedRecording:
     path: Path
     sessions: list[Session] = field(default_factory=list)
-    left_out: set[int] = field(default_factory=set)  # the offsets of other conversations' messages
+    bystanders: Bystanders = field(default_factory=Bystanders)
 
 
 def shared_recordings(library: Library, sessions: list[Session]) -> list[SharedRecording]:
@@ -41,9 +44,10 @@ def shared_recordings(library: Library, sessions: list[Session]) -> list[SharedR
     chosen = {session.id for session in sessions}
     sources = {source for session in sessions for source in session.sources}
     for other in library.sessions(sorted(sources)):
-        for call in (*other.calls, *other.others) if other.id not in chosen else ():
+        for call in (*other.calls, *other.others):
             if call.on_wire and (recording := recordings.get(other.files[call.source].path)):
-                recording.left_out |= {call.offset, call.sent.offset if call.sent else call.offset}
+                offsets = recording.bystanders.ours if other.id in chosen else recording.bystanders.theirs
+                offsets.update((call.offset, call.sent.offset if call.sent else call.offset))
     return list(recordings.values())
 
 
@@ -55,13 +59,9 @@ def recording_lines(recording: SharedRecording, redactor: Redactor | None) -> It
         in_key: set[bytes] = set()  # the kinds of stream that are in the middle of a private key
         for line in file:
             with contextlib.suppress(ValueError):  # a torn or damaged line cannot be redacted safely
-                if line.endswith(b"\n") and offset not in recording.left_out:
-                    record = parse_record(line)
-                    # There is no telling which conversation a line of stderr is about.
-                    if not (record.kind == format.STDERR and recording.left_out):
-                        yield (
-                            _redacted(line, record.kind, record.body, redactor, in_key) if redactor else line
-                        )
+                record = parse_record(line)
+                if line.endswith(b"\n") and not recording.bystanders.own(offset, record):
+                    yield _redacted(line, record.kind, record.body, redactor, in_key) if redactor else line
             offset += len(line)
 
 
@@ -87,6 +87,8 @@ def _header(line: bytes, sessions: list[Session], redactor: Redactor | None) -> 
 
 
 def _redacted(line: bytes, kind: bytes, body: bytes, redactor: Redactor, in_key: set[bytes]) -> bytes:
+    if kind not in in_key and redactor.is_clean(body.decode(errors="replace")):
+        return line
     time, written_kind, stream, _ = line.split(b"\t", 3)
     try:
         parsed = parse_json(body)
@@ -101,8 +103,8 @@ def _redacted(line: bytes, kind: bytes, body: bytes, redactor: Redactor, in_key:
         written_kind, body = written_kind.rstrip(format.QUOTED), _encoded(redactor.value(parsed, is_message))
     else:
         text = body.decode(errors="replace").removesuffix("\n")
-        text = MASK if kind in in_key and "PRIVATE KEY-----" not in text else redactor.text(text)
-        if b"PRIVATE KEY-----" in body:
+        text = MASK if kind in in_key and not KEY_BORDER.search(body) else redactor.text(text)
+        if KEY_BORDER.search(body):
             (in_key.discard if b"-----END" in body else in_key.add)(kind)
         body = _encoded(text) if written_kind.endswith(format.QUOTED) else text.encode(errors="replace")
     return b"\t".join((time, written_kind, stream, body)) + b"\n"

@@ -1,14 +1,16 @@
 """Take secrets out of exports. JSON is walked, so a pattern never breaks it and an escape hides nothing."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from mcpwatch.analysis.measures import MALFORMED, compact
-from mcpwatch.recording.secrets import MASK, mask
+from mcpwatch.recording.secrets import MASK, NAMING_FIELDS, mask, may_hold_secret, names_secret
 
 Trail = tuple[str, ...]
 
@@ -17,7 +19,10 @@ ENVELOPE = {
     *(("jsonrpc",), ("id",), ("method",), ("params", "name"), ("params", "requestId"), ("error", "code")),
     *(("result", "resultType"), ("result", "content", "type"), ("result", "tools", "name")),
 }
-NAMING_FIELDS = ("name", "key", "Name", "Key")  # as in {"name": "API_KEY", "value": "…"}
+NAMED_SCHEMAS = ("properties", "$defs", "definitions")
+OPTION = re.compile(r"--[\w-]+")
+CODE_ESCAPES = re.compile(r"\\\\*+(?:u([0-9a-fA-F]{4})|/)|\\\\++")
+SPACE_ESCAPES = re.compile(r"\\[bfnrt]")
 
 
 def _parsed(text: str) -> Any:
@@ -27,17 +32,33 @@ def _parsed(text: str) -> Any:
         return None
 
 
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16)) if escape[1] else escape[0][-1]
+
+
 class Redactor:
     def __init__(self, keys: Sequence[str] = (), patterns: Sequence[re.Pattern[str]] = ()) -> None:
-        self._keys, self._patterns = keys, patterns
+        self._keys, self._patterns = tuple(keys), patterns
         home = Path.home()
         # It holds the user's name. A home at the root would match every path.
         self._home = re.compile(re.escape(str(home)) + r"(?![\w.-])") if home.name else None
-        self._is_secret = lru_cache(4096)(self._names_secret)
+        self._home_end = os.sep + home.name
         self.name = lru_cache(4096)(self._plain)
+
+    def is_clean(self, text: str) -> bool:
+        """Quick, and true only if nothing is to be hidden in this text, or in JSON at any depth inside it."""
+        if self._patterns:
+            return False
+        if "\\" in text:
+            text = CODE_ESCAPES.sub(_unescaped, text) if "\\u" in text or "\\/" in text else text
+            spaced, escapes = SPACE_ESCAPES.subn(" ", text)
+            text = f"{text} {spaced}" if escapes else text  # as in C:\token, it may be no escape
+        return not (may_hold_secret(text, self._keys) or (self._home and self._home_end in text))
 
     def text(self, text: str) -> str:
         """Text that holds JSON keeps its layout, unless only walking it finds a secret."""
+        if self.is_clean(text):
+            return text
         masked = self._plain(text)
         if text.lstrip().startswith(("{", "[")) and (parsed := _parsed(text)) is not None:
             walked = self.value(parsed)
@@ -46,33 +67,35 @@ class Redactor:
 
     def value(self, value: Any, is_message: bool = False) -> Any:
         try:
+            if self.is_clean(compact(value)):
+                return value
             return self._walk(value, () if is_message else ("",), hidden=False)
         except RecursionError:
             return MASK
 
     def _plain(self, text: str) -> str:
-        text = mask(text, self._keys, self._patterns)
+        text = mask(text, self._keys, self._patterns, objects=True)
         return self._home.sub("~", text) if self._home else text
 
-    def _names_secret(self, name: str) -> bool:
-        probe = re.sub(r"[^\w.-]", "_", name) + "=x"
-        return mask(probe, self._keys).endswith(MASK)
+    def _is_secret(self, name: object) -> bool:
+        return isinstance(name, str) and names_secret(name, self._keys)
 
     def _walk(self, value: Any, trail: Trail, hidden: bool) -> Any:
         if isinstance(value, list):
-            return [self._walk(item, trail, hidden) for item in value]
+            return [
+                self._walk(item, trail, hidden or self._is_secret_option(before))
+                for before, item in pairwise([None, *value])
+            ]
         if isinstance(value, dict):
             # A schema's properties describe fields; they do not hold values.
-            describes = trail[:2] == ("result", "tools") and trail[-1] == "properties"
-            names = (value.get(field) for field in NAMING_FIELDS)
-            is_pair = any(isinstance(name, str) and self._is_secret(name) for name in names)
+            describes = trail[:2] == ("result", "tools") and trail[-1] in NAMED_SCHEMAS
             return {
                 self.name(key): self._walk(
                     item,
                     (*trail[:3], key),
                     hidden
                     or (not describes and self._is_secret(key))
-                    or (is_pair and key.lower() == "value"),
+                    or (key.lower() == "value" and any(map(self._is_secret, map(value.get, NAMING_FIELDS)))),
                 )
                 for key, item in value.items()
             }
@@ -83,3 +106,6 @@ class Redactor:
         if isinstance(value, str):
             return self.text(value)
         return MASK if any(pattern.search(str(value)) for pattern in self._patterns) else value
+
+    def _is_secret_option(self, item: object) -> bool:
+        return isinstance(item, str) and OPTION.fullmatch(item) is not None and self._is_secret(item)

@@ -1,6 +1,6 @@
 """Time the commands on every shape of input, beside mcpsnoop's export where that is installed.
 
-python -m tests.bench.commands [WORD]    only the shapes whose name has WORD; "start", "every" and "stored" too
+python -m tests.bench.commands [WORD]    only the shapes whose name has WORD; or "start", "export", "every", "stored"
 """
 
 import os
@@ -40,6 +40,24 @@ def cold(home, *arguments):
     return measure(MCPWATCH, *arguments)
 
 
+def rounds_of(runs, rounds):
+    """The middle measurement of each. They take turns, so that load falls on all alike."""
+    taken = [{label: run() for label, run in runs.items()} for _ in range(rounds)]
+    return {label: sorted(each[label] for each in taken)[rounds // 2] for label in runs}
+
+
+def peer_export(home, traffics):
+    if not MCPSNOOP:
+        return {}
+    log = write_peer_log(traffics, home / "peer.jsonl")
+    return {"mcpsnoop": lambda: measure(MCPSNOOP, "export", log)}
+
+
+def show_measured(label, measured):
+    show(label, {name: pair[0] for name, pair in measured.items()}, "ms", 1e3)
+    show("    peak memory", {name: pair[1] for name, pair in measured.items()}, "MB")
+
+
 def reports(name, make, size):
     with clean_home() as home:
         traffics = make(size)
@@ -47,19 +65,23 @@ def reports(name, make, size):
         runs = {
             "mcpwatch": lambda: cold(home, "report", "--json"),
             "cached": lambda: measure(MCPWATCH, "report", "--json"),
+            "findings": lambda: measure(MCPWATCH, "findings"),
         }
-        if MCPSNOOP:
-            log = write_peer_log(traffics, home / "peer.jsonl")
-            runs["mcpsnoop"] = lambda: measure(MCPSNOOP, "export", log)
-        rounds = [{label: run() for label, run in runs.items()} for _ in range(3)]
-        middle = {label: sorted(each[label] for each in rounds)[1] for label in runs}
-        show(
-            f"{size:,} {name}, {megabytes:.1f} MB",
-            {label: pair[0] for label, pair in middle.items()},
-            "ms",
-            1e3,
-        )
-        show("    peak memory", {label: pair[1] for label, pair in middle.items()}, "MB")
+        measured = rounds_of(runs | peer_export(home, traffics), 3 if megabytes < 1 else 1)
+        show_measured(f"{size:,} {name}, {megabytes:.1f} MB", measured)
+
+
+def exports(calls):
+    with clean_home() as home:
+        traffic = usual(calls)
+        traffic.save(home / ".mcpwatch")
+        runs = {
+            kind: lambda kind=kind: measure(MCPWATCH, "export", "--format", kind)
+            for kind in ("csv", "jsonl", "recording")
+        }
+        first = runs["csv"]()
+        measured = rounds_of(runs | peer_export(home, [traffic]), 3)
+        show_measured(f"export of {calls:,} calls", {"csv, first": first} | measured)
 
 
 def start_up():
@@ -78,12 +100,13 @@ def every_command(calls):
         base, new = (
             usual(calls, seed, arm=arm).save(home / ".mcpwatch") for seed, arm in enumerate(("base", "new"))
         )
+        measure(MCPWATCH, "report", base, new)
         for arguments in (
             ["report", base],
             ["snapshot", base, "-o", "base.toml"],
             ["check", base, "--against", "base.toml"],
             ["compare"],
-            ["compare", base, "--what-if", "minified"],
+            *(["compare", base, "--what-if", name] for name in ("minified", "diffs", "compact", "deferred")),
             ["findings", base],
             ["export", base, "-o", "calls.csv"],
             ["export", base, "-o", "shared.mcpwatch"],
@@ -91,16 +114,8 @@ def every_command(calls):
             ["sessions"],
             ["doctor"],
         ):
-            first = cold(home, *arguments)[0]
-            for made in ("calls.csv", "shared.mcpwatch"):
-                (home / made).unlink(missing_ok=True)
             label = " ".join(word for word in arguments if isinstance(word, str))
-            show(
-                f"{calls:,} calls: {label}"[:38],
-                {"first": first, "cached": measure(MCPWATCH, *arguments)[0]},
-                "ms",
-                1e3,
-            )
+            show(f"{calls:,} calls: {label}"[:38], {"cached": measure(MCPWATCH, *arguments)[0]}, "ms", 1e3)
 
 
 def stored(sessions):
@@ -108,12 +123,26 @@ def stored(sessions):
         for seed in range(sessions):
             start = time.time() - 100 * (seed + 1)
             chat = ClaudeCodeChat(f"{seed:08}-chat", start=start).builtin("Bash", {}, "ok").finish()
-            recording = usual(10, seed, start=start, client="claude-code").save(home / ".mcpwatch")
+            traffic = usual(10, seed, start=start, client="claude-code", arm="ab"[seed % 2])
+            recording = traffic.save(home / ".mcpwatch")
             for path in (recording, chat.save(home)):
                 os.utime(path, (start + 30,) * 2)
-        for arguments in (["report"], ["sessions"], ["doctor"], ["findings"]):
-            times = {"first": cold(home, *arguments)[0], "cached": measure(MCPWATCH, *arguments)[0]}
-            show(f"{sessions:,} stored sessions: {arguments[0]}", times, "ms", 1e3)
+        show(f"{sessions:,} stored: findings", {"first": measure(MCPWATCH, "findings")[0]}, "ms", 1e3)
+        for command in (
+            "findings",
+            "report",
+            "sessions",
+            "doctor",
+            "sessions --all",
+            "compare",
+            "report . --json",
+        ):
+            show(
+                f"{sessions:,} stored: {command}",
+                {"cached": measure(MCPWATCH, *command.split())[0]},
+                "ms",
+                1e3,
+            )
 
 
 def main(word=""):
@@ -122,7 +151,9 @@ def main(word=""):
     for name, (make, sizes) in SHAPES.items():
         for size in sizes if word in name else ():
             reports(name, make, size)
-    for calls in (200, 2_000, 20_000) if word in "every" else ():
+    for calls in (2_000, 20_000) if word in "export" else ():
+        exports(calls)
+    for calls in (200, 20_000) if word in "every" else ():
         every_command(calls)
     for sessions in (500, 5_000) if word in "stored" else ():
         stored(sessions)

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import pytest
 
@@ -122,6 +123,29 @@ def test_other_conversations_are_left_out(data):
     assert "private" not in shared
 
 
+def test_so_are_their_progress_logs_and_continuations(data):
+    traffic = Traffic(client="codex-mcp-client")
+    for thread, about in (("1", "work"), ("2", "diary")):
+        call = {
+            "name": "a",
+            "arguments": {"about": about},
+            "_meta": {"threadId": thread, "progressToken": thread},
+        }
+        traffic.ask("tools/call", call, {"resultType": "input_required", "requestState": about})
+        traffic.send("tools/call", call | {"requestState": about})
+        for method, params in (
+            ("progress", {"progressToken": thread, "progress": 1, "message": f"reading {about}"}),
+            ("message", {"level": "info", "data": about}),
+        ):
+            traffic.raw("s", {"jsonrpc": "2.0", "method": f"notifications/{method}", "params": params})
+        traffic.raw("s", {"jsonrpc": "2.0", "id": traffic.id, "result": {"content": []}})
+    run("export", traffic.save(data).stem, "-o", "shared.mcpwatch")
+    shared = Path("shared.mcpwatch").read_text()
+    assert "reading work" in shared
+    assert "diary" not in shared
+    assert calls_of("shared.mcpwatch")[1] == [("a", "ok", None)]
+
+
 def test_transcripts_export_their_calls(home):
     ClaudeCodeChat().call("db", "login", {"password": "hunter2"}, "in").finish().save(home)
     assert rows_of(run("export").stdout)[0]["arguments"] == '{"password":"[masked]"}'
@@ -141,3 +165,57 @@ def test_bad_input_is_named_and_nothing_is_lost(recording):
     ):
         assert said in run("export", *arguments, status=2).stderr
     assert recording.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mysql --password hunter2 -h db",
+        '["--token", "hunter2"]',
+        "curl -u ada:hunter2 host",
+        "<password>hunter2</password>",
+        "'password' => 'hunter2'",
+        "password: |\n  first\n  hunter2\nnext: 1",
+        "env:\n  - name: API_KEY\n    value: hunter2",
+        '{"a": 1}\n{"name": "API_KEY", "value": "hunter2"}',
+        'Found:\n{"address": {"street": "hunter2", "rooms": [1, 2]}}',
+        "{'credentials': {'pin': 'hunter2'}}",
+        "postgres://ada:a@hunter2@db/shop",
+        "Server=db;Pwd=hunter2;",
+        "AccountName=a;AccountKey=hunter2==;",
+        "MYSQL_PWD=hunter2",
+        "https://hooks.slack.com/services/T0/B0/hunter2",
+        "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES,0\n\nhunter2\n-----END",
+        "-----BEGIN PGP PRIVATE KEY BLOCK-----\n\nhunter2\n-----END",
+        '{"pa\\u0073sword": "hunter2"}',
+        '{"url": "redis:\\/\\/:hunter2@cache"}',
+        '{"api\\tkey": "hunter2"}',
+        "C:\\bearer hunter2hunter2",
+    ],
+)
+def test_the_usual_secrets_are_hidden_at_any_depth_of_json(data, text):
+    traffic = Traffic()
+    for _depth in range(3):
+        traffic.call("a", {"text": text}, text)
+        text = json.dumps({"text": text})
+    traffic.save(data)
+    for kind in ("csv", "recording"):
+        assert "hunter2" not in run("export", "--format", kind, "--redact-key", "address").stdout
+
+
+def test_ordinary_text_is_exported_as_it_is(data):
+    text = (
+        "Bearer authentication: use --token to sign in, or the <token> element.\n"
+        "def check(token: str): return token == other or token::Kind\n"
+        "docker run -u 1000:1000 https://host:80?from=ada@example.com\n"
+        "- name: COLOUR\n  value: red"
+    )
+    Traffic().call("a", {}, text).save(data)
+    assert rows_of(run("export").stdout)[0]["result"] == text
+
+
+def test_a_result_under_a_raised_limit_is_exported_whole(data):
+    listed = tool("dump", _meta={"anthropic/maxResultSizeChars": 100_000})
+    rows = {"rows": "ab " * 20_000}
+    Traffic([listed], client="claude-code").call("dump", {}, structuredContent=rows).save(data)
+    assert json.loads(json.loads(run("export", "--format", "jsonl").stdout)["result"]) == rows

@@ -296,3 +296,18 @@ def test_sessions_are_left_as_they_were_and_their_files_may_be_gone(data):
     path.unlink()
     assert [each.kind for each in findings_of(library, sessions)] == ["retry-prone", "protocol"]
     assert msgspec.msgpack.encode(sessions) == before
+
+
+def test_reruns_and_probes_add_nothing_to_a_saving(found, data):
+    def record(calls, **labels):
+        traffic = Traffic([tool("dump", 2_000)], **labels)
+        for _ in range(calls):
+            traffic.call("dump", {}, prose(12_000))
+        traffic.save(data)
+
+    record(3)
+    before = {finding["kind"]: finding["tokens"] for finding in found()}
+    assert before.keys() == {"heavy-definition", "oversize-results", "repeated-results"}
+    record(3, counterfactual="rerun")
+    record(0)
+    assert {finding["kind"]: finding["tokens"] for finding in found()} == before

@@ -11,6 +11,7 @@ from mcpwatch.clients.codex.results import identifier, show_result
 from mcpwatch.clients.codex.transcript import CodexReader, parent_thread
 from mcpwatch.clients.events import Json, MenuShown, Shown
 from mcpwatch.clients.fields import MCP_PREFIX, Openings, client_folder, definition, string
+from mcpwatch.clients.offspring import Offspring
 
 KEPT_KEYWORDS = ("type", "description", "enum", "required", "$ref", "minItems")
 HOLDS_SCHEMAS = ("items", "anyOf", "oneOf", "allOf", "additionalProperties")
@@ -24,6 +25,7 @@ class Codex(Client):
 
     def __init__(self) -> None:
         self._threads = Openings(_thread_and_parent)
+        self._subagents = Offspring("rollout-*.jsonl", lambda path: self._threads[path][1])
 
     def wire_keys(self, meta: Json) -> WireKeys:
         call = string(meta.get("callId"))
@@ -60,15 +62,13 @@ class Codex(Client):
         return (path for path in saved if self._threads[path][1] is None)
 
     def companions(self, transcript: Path) -> list[Path]:
-        family = {self._threads[transcript][0]}
-        found = []
-        # Names start with the time, so a parent comes before its subagents.
-        for path in sorted(path for day in _days_active(transcript) for path in day.glob("rollout-*.jsonl")):
-            thread, parent = self._threads[path]
-            if parent in family:
-                family.add(thread)
-                found.append(path)
-        return found
+        days, family = _days_active(transcript), [transcript]
+        for member in family:
+            if thread := self._threads[member][0]:
+                family += [
+                    path for day in days for path in self._subagents.of(thread, day) if path not in family
+                ]
+        return sorted(family[1:])
 
     def is_transcript(self, first_rows: list[Json]) -> bool:
         return any(
