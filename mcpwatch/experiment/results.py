@@ -22,7 +22,6 @@ from mcpwatch.settings.folders import make_private_folder
 
 FORMAT_VERSION = 1
 RECORD = "cell.toml"
-LOCK = ".mcpwatch-experiment"
 PARTIAL = ".partial"
 INTERRUPTED = "interrupted"
 
@@ -52,8 +51,8 @@ class Record(Struct, kw_only=True, omit_defaults=True):
 class Results:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.runs_csv = folder / "runs.csv"
-        if folder.is_dir() and any(folder.iterdir()) and not (folder / LOCK).exists():
+        self.runs_csv = folder / runs_csv.EXPERIMENT_LIST
+        if folder.is_dir() and any(folder.iterdir()) and not (folder / runs_csv.EXPERIMENT_LOCK).exists():
             raise UserError(f"{folder} holds other files. Choose a new folder for the results with -o.")
 
     def folder_of(self, cell: Cell) -> Path:
@@ -71,7 +70,7 @@ class Results:
     @contextmanager
     def locked(self) -> Iterator[None]:
         make_private_folder(self.folder)
-        with open(self.folder / LOCK, "ab") as lock:
+        with open(self.folder / runs_csv.EXPERIMENT_LOCK, "ab") as lock:
             try:
                 liveness.hold(lock.fileno())
             except (BlockingIOError, PermissionError) as error:

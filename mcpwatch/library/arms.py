@@ -58,6 +58,7 @@ def load_arms(library: Library, specs: Sequence[str | Spec], tokenizer: str | No
             own = _oldest_first(own) if len(together[spec.arm]) == 1 else own
         else:
             own = _oldest_first(runs_of(library.sessions([spec.path])))
+        own += [_broken_off(row, library.tokenizer) for row in runs_csv.partial_cells(Path(spec.path))]
         runs += [replace(run, arm=spec.arm or run.arm or fallback) for run in own]
     return gather(on_same_calls(library, runs))
 
@@ -166,7 +167,7 @@ def _listed(library: Library, path: Path) -> list[Run]:
         same_run.setdefault(tuple(row.labels.items()) if "run" in row.labels else row.line, []).append(row)
     runs = []
     for rows in same_run.values():
-        if rows[0].labels.get("verdict") == runs_csv.PARTIAL:
+        if rows[0].is_partial:
             runs += [_broken_off(row, library.tokenizer) for row in rows]
             continue
         try:

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from mcpwatch.errors import UserError
 from mcpwatch.settings.files import read_text
 
 SUFFIXES = (".csv", ".tsv")
+EXPERIMENT_LOCK = ".mcpwatch-experiment"  # in an experiment's results folder, beside its list
+EXPERIMENT_LIST = "runs.csv"
 COLUMNS = ("path", "arm", "task", "run", "verdict")
 PARTIAL = "partial"  # in place of a verdict: the run broke off, so its files are not read
 VERDICTS = {
@@ -26,6 +29,10 @@ class Listed(NamedTuple):
     line: int
     path: str  # of a file or folder, or else a session id
     labels: dict[str, str]  # only those that the row fills in
+
+    @property
+    def is_partial(self) -> bool:
+        return self.labels.get("verdict") == PARTIAL
 
 
 def read_runs_csv(path: Path) -> list[Listed]:
@@ -57,6 +64,15 @@ def read_runs_csv(path: Path) -> list[Listed]:
     if not listed:
         raise UserError(f"{path} lists no runs.")
     return listed
+
+
+def partial_cells(folder: Path) -> list[Listed]:
+    """If this is an experiment's results folder, its attempts that broke off, which load as no session."""
+    rows = []
+    if os.path.exists(folder / EXPERIMENT_LOCK):
+        with suppress(UserError):  # it lists nothing until a cell has ended
+            rows = read_runs_csv(folder / EXPERIMENT_LIST)
+    return [row for row in rows if row.is_partial]
 
 
 def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:

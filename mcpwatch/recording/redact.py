@@ -32,8 +32,8 @@ TOKEN_PREFIXES = (
     *("github_pat_", "glpat-", "xoxb-", "xoxp-", "xoxa-", "xoxs-", "xapp-", "AKIA", "ASIA", "AIza", "ya29."),
     *("hf_", "npm_", "pypi-", "ntn_", "lin_api_", "sbp_", "figd_", "tvly-", "dop_v1_", "shpat_", "eyJ"),
 )
-HEADER_OPTIONS = ("-H", "--header", "--headers")
 VARIABLE_OPTIONS = ("-e", "--env")
+MOST_ASSIGNMENTS = 100  # in one word; each costs a level of recursion
 
 
 def squash(name: str) -> str:
@@ -49,6 +49,10 @@ def is_secret_key(name: str) -> bool:
 def _is_secret_setting(name: str) -> bool:
     last_word = name.replace("_", "-").replace(".", "-").rpartition("-")[2]
     return is_secret_key(name) or last_word.lower() in SECRET_WORDS or name.endswith("Key")
+
+
+def _is_header_option(word: str) -> bool:
+    return word == "-H" or (word.startswith("--") and word.endswith(("-header", "-headers")))
 
 
 def _looks_like_token(word: str) -> bool:
@@ -90,7 +94,7 @@ def redact_url(url: str) -> str:
 
 def _redact_argument(argument: str, option: str) -> str:
     """`option` is the option that this argument may be the value of."""
-    if option in HEADER_OPTIONS:
+    if _is_header_option(option) and not argument.startswith("--"):
         name, colon, _ = argument.partition(":")
         return f"{name}: {REDACTED}" if colon and name.replace("-", "").isalnum() else REDACTED
     if option.startswith("-") and _is_secret_setting(option) and not argument.startswith("--"):
@@ -99,13 +103,17 @@ def _redact_argument(argument: str, option: str) -> str:
     if equals and squash(name) and not any(mark in name for mark in " /{\"'"):
         if name.startswith("-"):
             return f"{name}={_redact_argument(value, name)}"
-        if name.isupper() or option in VARIABLE_OPTIONS or _is_secret_setting(name):
+        is_secret = name.isupper() or option in VARIABLE_OPTIONS or _is_secret_setting(name)
+        if is_secret or value.count("=") > MOST_ASSIGNMENTS:
             return f"{name}={REDACTED}"
         return f"{name}={_redact_argument(value, '')}"
     if any(mark in argument for mark in ' \n\t{"'):
         return _redact_script(argument)
     if "://" in argument:
         return redact_url(argument)
+    name, colon, _ = argument.partition(":")
+    if colon and _is_secret_setting(name):
+        return f"{name}:{REDACTED}"
     return REDACTED if _looks_like_token(argument) else argument
 
 
@@ -130,10 +138,13 @@ def _redact_script(script: str) -> str:
 def redact_command(command: list[str]) -> list[str]:
     known = [value for name, value in os.environ.items() if len(value) >= 8 and is_secret_variable(name)]
     redacted = []
-    for before, argument in zip(["", *command], command, strict=False):
+    for earlier, before, argument in zip(["", "", *command], ["", *command], command, strict=False):
         for value in known:
             argument = argument.replace(value, REDACTED)
-        redacted.append(_redact_argument(argument, before if "=" not in before else ""))
+        # Some bridges take a header as two words: --headers NAME VALUE.
+        is_header_value = _is_header_option(earlier) and ":" not in before and not argument.startswith("-")
+        option = before if "=" not in before else ""
+        redacted.append(REDACTED if is_header_value else _redact_argument(argument, option))
     return redacted
 
 

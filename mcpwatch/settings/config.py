@@ -108,7 +108,7 @@ def _rules(tables: dict[str, Any], prefix: str = "") -> list[tuple[str, ToolRule
             continue
         values = checked_table(table, {"failure": str, "repeats_are_normal": bool}, f"tools.{name}.")
         try:
-            failure = re.compile(values["failure"]) if "failure" in values else None
+            failure = re.compile(values["failure"]) if values.get("failure") else None
         except re.error as error:
             raise ValueError(f"tools.{name}.failure is not a regular expression: {error}") from error
         rules.append((name, ToolRule(failure, values.get("repeats_are_normal", False))))

@@ -366,3 +366,11 @@ def test_variables_are_expanded_as_the_client_would(tmp_path, monkeypatch):
     assert c.target(expand=True).cwd == str(tmp_path)
     with pytest.raises(UserError, match="only VS Code"):
         d.target(expand=True)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs an argument that is not UTF-8")
+def test_what_toml_cannot_hold_leaves_the_file_alone(mcpwatch, tmp_path):
+    text = '[mcp_servers.a]\ncommand = "cat"\n'
+    path = write(tmp_path / "c.toml", text)
+    mcpwatch("wrap", "--config", path, "--yes", "--arm", "caf\udce9", status=2, errors="replace")
+    assert path.read_text() == text

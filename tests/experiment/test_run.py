@@ -155,7 +155,8 @@ def test_an_attempt_that_broke_off_is_still_counted_after_a_second_try(invoke):
     assert (first["runs"], first["runs_left_out"], second["runs_left_out"]) == (4, 1, 0)
     assert "1 partial run of a, against 0 in the other arm, may flatter a" in second["reason"]
     invoke("compare", RESULTS / "runs.csv", "--what-if", "diffs", "-o", "kept.toml")
-    assert "may flatter" in invoke("compare", "kept.toml", "--json").stdout
+    for again in ("kept.toml", RESULTS):
+        assert "may flatter" in invoke("compare", again, "--json").stdout
 
 
 def test_keep_never_puts_a_cells_settings_in_place_of_the_users(invoke, home):

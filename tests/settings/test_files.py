@@ -1,5 +1,6 @@
 """Reading and writing files, and saying what went wrong."""
 
+import json
 import os
 import stat
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 from mcpwatch.settings.files import write_atomically
 from tests.support.runs import recording
+from tests.support.workloads import HAND_SERVER
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
@@ -42,7 +44,8 @@ def test_an_unknown_users_home_gets_a_message(mcpwatch):
 
 @posix
 def test_a_label_that_is_not_text_gets_a_message(mcpwatch):
-    assert "not valid UTF-8" in mcpwatch("mark", recording("runs"), "--arm", "a\udcff", status=2).stderr
+    rerun = ["rerun", recording("runs"), "--arm", "a\udcff", "--json", "--", *HAND_SERVER]
+    assert "not valid UTF-8" in mcpwatch(*rerun, status=2).stderr
 
 
 def test_an_error_never_sends_a_files_escapes_to_the_terminal(mcpwatch):
@@ -53,3 +56,10 @@ def test_an_error_never_sends_a_files_escapes_to_the_terminal(mcpwatch):
 def test_output_that_is_not_utf_8_is_still_written(mcpwatch, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert "?t?" in mcpwatch("report", recording("runs", arm="été")).stdout
+
+
+def test_an_empty_failure_pattern_fails_no_call(mcpwatch, data):
+    data.mkdir()
+    (data / "config.toml").write_text('[tools.query]\nfailure = ""')
+    (session,) = json.loads(mcpwatch("report", recording("runs"), "--json").stdout)["sessions"]
+    assert session["calls"][0]["outcome"] == "ok"

@@ -4,6 +4,7 @@ import codecs
 import copy
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -90,14 +91,12 @@ class Plan:
         edits: dict[Pointer, tuple[Entry, Entry]] = {
             server.pointer: (server.raw, entry) for server, entry in self.changes
         }
-        try:
+        with suppress(ValueError, LookupError):
             text = rewrite(config.content.decode("utf-8-sig"), config.syntax, edits)
-            is_right = config.syntax.parse(text) == expected
-        except (ValueError, LookupError):
-            is_right = False
-        if not is_right:
-            raise UserError(f"{config.path} is laid out in a way that mcpwatch cannot edit safely.")
-        return mark + text.encode("utf-8", "backslashreplace")
+            edited = text.encode("utf-8", "backslashreplace")
+            if config.syntax.parse(edited.decode()) == expected:
+                return mark + edited
+        raise UserError(f"mcpwatch cannot make this change to {config.path} safely, so it is left as it is.")
 
     def _record(self, written: bytes, backup: str) -> None:
         path, journal = self.config.path, self._journal
