@@ -263,9 +263,9 @@ def test_an_arm_is_seldom_told_from_resamples_of_itself(command, arms):
     assert trials - verdicts.count("no-clear-difference") <= 13
 
 
-def test_an_impossible_cost_is_refused_with_its_file(command):
-    path = transcript("runs", 1000, cost=-1)
-    assert f"{path.name} reports a figure that cannot be right" in command("compare", path, status=2).stderr
+def test_a_run_with_an_impossible_cost_is_left_out(arms):
+    (arm,) = arms(transcript("runs", 1000, cost=-1))
+    assert (arm["runs"], arm["runs_left_out"], arm["total_cost"]) == (0, 1, None)
 
 
 def test_a_shift_of_under_one_token_is_no_shift(arms):
