@@ -4,11 +4,13 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from mcpwatch.clients.registry import CLIENTS
 from mcpwatch.errors import UserError
 from mcpwatch.library.files import RecordingFile, TranscriptFile, identify, modified
+from mcpwatch.library.last_written import last_written
 from mcpwatch.library.timeline import Timeline
 from mcpwatch.recording.format import SUBFOLDER, SUFFIX
 from mcpwatch.recording.liveness import is_live
@@ -23,6 +25,10 @@ class Process:
         self.owner = recordings[0].owner
         self.started = recordings[0].header.started
         self.active = max(modified(recording.path) for recording in recordings)
+
+    @cached_property
+    def written(self) -> float:
+        return max(last_written(recording.path) for recording in self.recordings)
 
     def works_in(self, cwd: str | None) -> bool:
         """A client starts its servers in its own folder, unless a config names another; a proxy has none."""
@@ -55,7 +61,7 @@ class Named:
 
 
 def _period(transcript: TranscriptFile) -> tuple[float, float]:
-    return transcript.started or 0.0, modified(transcript.path)
+    return transcript.started or 0.0, last_written(transcript.path)
 
 
 def group_recordings(recordings: Iterable[RecordingFile]) -> list[Process]:
@@ -148,7 +154,7 @@ class Catalog:
                 if is_live(recording.path):
                     return math.inf
                 self._ended_files.add(recording.path)
-        return process.active
+        return process.written
 
     def _saved_during(self, start: float, end: float) -> list[TranscriptFile]:
         """Only the transcripts written since the start are opened."""
@@ -156,9 +162,9 @@ class Catalog:
             self._unopened = sorted(self.saved_transcripts.items(), key=lambda pair: pair[1])
             self._opened = Timeline()
         while self._unopened and self._unopened[-1][1] >= start:
-            path, written = self._unopened.pop()
+            path, _ = self._unopened.pop()
             if file := self.transcript(path):
-                self._opened.add(file.started or 0.0, written, file)
+                self._opened.add(*_period(file), file)
         return self._opened.during(start, end)
 
     def bundle_process(self, process: Process, named: Named, wanted: Iterable[TranscriptFile] = ()) -> Bundle:
