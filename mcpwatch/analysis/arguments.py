@@ -6,19 +6,20 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
+from mcpwatch.clients.fields import compact
+
 KEPT_LENGTH = 1024
 _KEPT_NAMES = 16
 _NAME_LENGTH = 32
 _SHORTEST_VALUE = 16
 
-_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _canonical = json.JSONEncoder(separators=(",", ":"), check_circular=False, sort_keys=True).encode
 
 
 def describe(arguments: Any) -> tuple[str, str, int]:
     """The whole compact JSON, the same in about 1 KB at most, and a digest that ignores key order."""
     try:
-        whole = _printable(_compact(arguments))
+        whole = _printable(compact(arguments))
         digest = blake2b(_canonical(arguments).encode(), digest_size=8).digest()
         kept = whole if len(whole) <= KEPT_LENGTH else _shortened(arguments)
     except RecursionError:
@@ -33,14 +34,14 @@ def _printable(text: str) -> str:
 
 def _shortened(arguments: Any) -> str:
     if not isinstance(arguments, dict):
-        return _printable(_compact(_fit(arguments, KEPT_LENGTH // 2)))
+        return _printable(compact(_fit(arguments, KEPT_LENGTH // 2)))
     values = {_fit(name, _NAME_LENGTH): value for name, value in islice(arguments.items(), _KEPT_NAMES)}
     if len(arguments) > _KEPT_NAMES:
         values["…"] = dict(islice(arguments.items(), _KEPT_NAMES, None))
     # Room comes in steps, so an unchanged value is cut the same way when its neighbours change a little.
     room = KEPT_LENGTH * 3 // 4
     while True:
-        text = _printable(_compact({name: _fit(value, room) for name, value in values.items()}))
+        text = _printable(compact({name: _fit(value, room) for name, value in values.items()}))
         if len(text) <= KEPT_LENGTH or room <= _SHORTEST_VALUE:
             return text
         room //= 2

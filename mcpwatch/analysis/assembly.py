@@ -1,4 +1,4 @@
-"""Put the recordings and transcripts of one agent process together, as a session per conversation.
+"""Put recordings and transcripts together, as a session per conversation.
 
 An update goes back to the earliest call that changed and redoes everything from there, so following a
 growing file and reading it afresh give the same sessions.
@@ -6,17 +6,17 @@ growing file and reading it afresh give the same sessions.
 
 import math
 from bisect import bisect_right
+from functools import cache
 
-from mcpwatch.analysis.calls import Outcome
+from mcpwatch.analysis.calls import Call, Outcome
 from mcpwatch.analysis.conversation import Conversation
 from mcpwatch.analysis.join import Join, calls_since, started_at
-from mcpwatch.analysis.measures import Measurer
+from mcpwatch.analysis.measures import Measurer, plain_name
 from mcpwatch.analysis.servers import name_servers
+from mcpwatch.analysis.serving import START_UP_SECONDS, by_server, launches_of
 from mcpwatch.analysis.session import Session, Source
 from mcpwatch.analysis.transcript import TranscriptTrace
 from mcpwatch.analysis.wire import WireTrace
-
-START_UP_SECONDS = 30  # a client may open its transcript this long before it starts its servers
 
 
 class Assembly:
@@ -43,9 +43,17 @@ class Assembly:
             since = min(since, trace.changed_since)
             trace.changed_since = math.inf
         names = name_servers(self.wires, self._join.server_names)
-        transcripts = self._accepted(set(names.values()))
+        aliases = {names[source]: alias for source, alias in self._join.server_names.items()}
+        transcripts = self._accepted(names)
         starts = self._conversation_starts(transcripts, since)
-        shape = (names, [transcript.source for transcript in transcripts], starts)
+        shape = (
+            names,
+            [transcript.source for transcript in transcripts],
+            starts,
+            dict(self._join.processes),
+            [len(connection.threads) for _, connection in launches_of(self.wires) if connection.threads],
+            transcripts and (aliases, [(wire.is_closed, _count_listed(wire)) for wire in self.wires]),
+        )
         if shape != self._shape:
             self._shape, since = shape, -math.inf
             self._lay_out(list(starts))
@@ -53,26 +61,44 @@ class Assembly:
             self._deal_calls(since, starts, names, transcripts)
         for key, conversation in self._conversations.items():
             own = [transcript for transcript in transcripts if transcript.about.conversation == key]
-            conversation.describe(self.wires, names, own, is_alone=len(starts) == 1)
+            conversation.describe(self._wires_of(key), names, aliases, own, is_alone=len(starts) == 1)
 
-    def _accepted(self, teed: set[str]) -> list[TranscriptTrace]:
+    def _wires_of(self, key: str | None) -> list[WireTrace]:
+        """The recordings of the processes that served a conversation, less those in another one's folder."""
+        if len(self._conversations) == 1:
+            return self.wires
+        direct = [
+            wire for wire, each in launches_of(self.wires) if key in each.threads or key == each.conversation
+        ]
+        processes = self._join.processes.get(key) or {wire.process for wire in direct}
+        own = {each.about.cwd for each in self.transcripts if each.about.conversation == key}
+        foreign = {each.about.cwd for each in self.transcripts} - own if own else set()
+        return [
+            wire
+            for wire in self.wires
+            if (not processes or wire.process in processes)
+            and (wire.header.cwd not in foreign or wire.header.transport == "http" or wire in direct)
+        ] or self.wires
+
+    def _accepted(self, names: dict[int, str]) -> list[TranscriptTrace]:
         conversations = {
             transcript.about.conversation
             for transcript in self.transcripts
             if not self.wires
             or transcript.source in self._join.proven
-            or (transcript.source in self.presumed and self._could_be_served(transcript, teed))
+            or (transcript.source in self.presumed and self._could_be_served(transcript, names))
         }
         return [
             transcript for transcript in self.transcripts if transcript.about.conversation in conversations
         ]
 
-    def _could_be_served(self, transcript: TranscriptTrace, teed: set[str]) -> bool:
+    def _could_be_served(self, transcript: TranscriptTrace, names: dict[int, str]) -> bool:
         """For a conversation with no call on the wire: whether nothing speaks against these being its servers."""
         wires = self.wires
         clients = {connection.client for wire in wires for connection in wire.connections.values()}
         if transcript.client not in clients or transcript.started < wires[0].started - START_UP_SECONDS:
             return False
+        teed = self._by_told_name(transcript, names)
         answered = (
             call for call in transcript.calls if call.received and call.received.outcome is Outcome.OK
         )
@@ -83,6 +109,15 @@ class Assembly:
         calls_are_placed = bool(self._join.proven) or not any(wire.calls for wire in wires)
         return calls_are_placed and transcript.started <= max(wire.time for wire in wires)
 
+    def _by_told_name(self, transcript: TranscriptTrace, names: dict[int, str]) -> dict[str, list[WireTrace]]:
+        """The recordings under each name that a transcript may give their server."""
+        found: dict[str, list[WireTrace]] = {}
+        for name, launches in by_server(launches_of(self.wires), names).items():
+            wires = list(dict.fromkeys(wire for wire, _ in launches))
+            told = [self._join.server_names.get(wire.source, name) for wire in wires]
+            found |= dict.fromkeys((name, transcript.client.tool_name(name), *told), wires)
+        return found
+
     def _conversation_starts(
         self, transcripts: list[TranscriptTrace], since: float
     ) -> dict[str | None, float]:
@@ -91,13 +126,16 @@ class Assembly:
             for call in calls_since(wire, since):
                 if call.conversation and call.started < self._wire_starts.get(call.conversation, math.inf):
                     self._wire_starts[call.conversation] = call.started
-        found: list[tuple[str | None, float]] = [*self._wire_starts.items()]
+        connections = [connection for _, connection in launches_of(self.wires)]
+        claimed = {connection.conversation for connection in connections if connection.threads}
+        found: list[tuple[str | None, float]] = [
+            pair for pair in self._wire_starts.items() if pair[0] not in claimed
+        ]
         found += [(transcript.about.conversation, transcript.started) for transcript in transcripts]
         found += [
-            (connection.conversation, connection.started)
-            for wire in self.wires
-            for connection in wire.connections.values()
-            if connection.conversation and connection.stands_alone
+            (each.conversation, each.started)
+            for each in connections
+            if each.conversation and each.stands_alone
         ]
         starts: dict[str | None, float] = {}
         for key, start in sorted(found, key=lambda pair: pair[1]):
@@ -130,21 +168,49 @@ class Assembly:
             for call in calls_since(wire, since):
                 call.server = name
                 calls.append(call)
-        teed = {*names.values(), *self._join.server_names.values()}
-        listening_since = min((wire.started for wire in self.wires), default=math.inf)
         for transcript in transcripts:
+            teed = self._by_told_name(transcript, names)
             for call in calls_since(transcript, since):
                 if id(call) not in self._join.partners:
-                    missed = call.received and call.server in teed and call.started >= listening_since
-                    call.on_wire = False if missed else None
+                    _place_off_wire(call, transcript, teed.get(call.server, []), names)
                     calls.append(call)
         calls.sort(key=started_at)
-        conversations, start_times = list(self._conversations.values()), list(starts.values())
-        for conversation in conversations:
+        for conversation in self._conversations.values():
             conversation.rewind(
                 since, is_counterfactual=any("counterfactual" in w.labels for w in self.wires)
             )
+        candidates = cache(self._candidates)
         for call in calls:
-            # A call that names no conversation belongs to the latest one to have started.
-            owner = self._conversations.get(call.conversation)
-            (owner or conversations[max(0, bisect_right(start_times, call.started) - 1)]).add(call)
+            if (owner := self._conversations.get(call.conversation)) is None:
+                # A call that names no conversation belongs to the latest one to have started.
+                keys = candidates(call.source, call.conversation)
+                latest = bisect_right(keys, call.started, key=starts.__getitem__) - 1
+                owner = self._conversations[keys[max(0, latest)]]
+            owner.add(call)
+
+    def _candidates(self, source: int, client: str | None) -> list[str | None]:
+        """The conversations that may have made a call on this recording, oldest first."""
+        wire = next(wire for wire in self.wires if wire.source == source)
+        threads = wire.connections[client].threads if client in wire.connections else ()
+        keys = [key for key in self._conversations if wire in self._wires_of(key)]
+        return [key for key in keys if key in threads] or keys or list(self._conversations)
+
+
+def _count_listed(wire: WireTrace) -> int:
+    return sum(len(connection.menu.known) for connection in wire.connections.values())
+
+
+def _place_off_wire(
+    call: Call, transcript: TranscriptTrace, wires: list[WireTrace], names: dict[int, str]
+) -> None:
+    """Give a call that only a transcript tells of the wire's names, and say whether its server missed it."""
+    was_listening = any(
+        wire.started <= call.started and (not wire.is_closed or wire.exit or call.started <= wire.time)
+        for wire in wires
+    )
+    call.on_wire = False if call.received and was_listening else None
+    if wires:
+        call.server = names[wires[0].source]
+        listed = (name for _, connection in launches_of(wires) for name in connection.menu.known)
+        spelled = transcript.client.tool_name
+        call.tool = plain_name(next((name for name in listed if spelled(name) == call.tool), call.tool))

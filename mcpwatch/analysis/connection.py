@@ -1,16 +1,16 @@
 """Follow the messages between one client and one server, and pair them into calls."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from mcpwatch.analysis import replies
 from mcpwatch.analysis.calls import Call, CallKind, Outcome, Result
-from mcpwatch.analysis.measures import optional_name, plain_name
+from mcpwatch.analysis.measures import MALFORMED, optional_name, plain_name
 from mcpwatch.analysis.menus import MenuFold
-from mcpwatch.analysis.sequels import Sequels
+from mcpwatch.analysis.sequels import SIGN_IN_STATUSES, Sequels
 from mcpwatch.analysis.session import Fault, FaultKind, Place
 from mcpwatch.analysis.trace import Trace
 from mcpwatch.clients.events import Json
+from mcpwatch.clients.fields import table
 from mcpwatch.clients.registry import UNKNOWN, client_named
 from mcpwatch.tokens.counter import Count
 
@@ -35,6 +35,7 @@ class Exchange:
     status: int | None = None
     requests: list[object] = field(default_factory=list)
     is_http: bool = False
+    agent: object = None  # the request's User-Agent
 
 
 @dataclass(slots=True)
@@ -61,7 +62,7 @@ class Connection:
         self.instructions: Count | None = None
         self.first_answer: float | None = None
         self.is_probe = True  # nothing but server/discover has been asked
-        self.has_own_threads = False  # its calls name their conversations
+        self.threads: set[str] = set()  # the conversations that its calls name, or that a transcript shows
         self.menu = MenuFold(trace.measurer)
         self.faults: dict[FaultKind, Fault] = {}
         self.offset = self.item = self.size = 0  # of the message in hand
@@ -73,7 +74,7 @@ class Connection:
     @property
     def stands_alone(self) -> bool:
         """Whether this is a conversation of its own, with nothing to tell otherwise."""
-        return not self.is_probe and not self.has_own_threads
+        return not self.is_probe and not self.threads and self.first_answer is not None
 
     def note_fault(self, kind: FaultKind, offset: int | None = None) -> None:
         fault = self.faults.setdefault(kind, Fault(kind, "", self.trace.time, 0, []))
@@ -110,6 +111,8 @@ class Connection:
 
     def exchange_closed(self, exchange: Exchange, reason: str) -> None:
         status, stateless = exchange.status, exchange.session is None
+        if not (stateless or exchange.requests or exchange.scope == exchange.session):
+            self._session_stream_closed(exchange, reason)
         for request_id in exchange.requests:
             key = (exchange.scope, request_id)
             if (waiting := self._waiting.get(key)) is None:
@@ -130,6 +133,14 @@ class Connection:
             if refused or (stateless and status != 202):
                 del self._waiting[key]
 
+    def _session_stream_closed(self, stream: Exchange, reason: str) -> None:
+        """In HTTP+SSE every reply comes on the stream that opened the session, and it cannot be resumed."""
+        for waiting in [self._waiting.pop(key) for key in list(self._waiting) if key[0] == stream.session]:
+            if reason == "client":
+                self._cancel(waiting, timed_out=False)
+            else:
+                self._end(waiting, Outcome.INFRASTRUCTURE, "the stream ended with no reply")
+
     def server_ended(self, cause: str | None) -> None:
         """The tee ended; `cause` is set if that was the server's doing."""
         for waiting in self._waiting.values():
@@ -142,7 +153,7 @@ class Connection:
 
     def _request(self, method: str, request_id: object, params: Json, exchange: Exchange) -> None:
         waiting = Waiting(method, self.trace.time, self.offset)
-        meta = params.get("_meta") or NOTHING
+        meta = table(params.get("_meta"))
         if not self.client_info:
             self._meet_client(params.get("clientInfo") or meta.get(META + "clientInfo"))
         if self.is_probe and method != "server/discover":
@@ -150,7 +161,7 @@ class Connection:
             self.protocol = optional_name(meta.get(META + "protocolVersion"))
         if kind := CALL_KINDS.get(method):
             waiting.call = self._call(kind, request_id, params, meta)
-            if (token := meta.get("progressToken")) is not None:
+            if isinstance(token := meta.get("progressToken"), str | int):
                 waiting.detail = (exchange.scope, token)
                 self._by_progress_token[waiting.detail] = waiting.call
         elif method == "tools/list":
@@ -168,7 +179,7 @@ class Connection:
         if exchange.is_http:
             exchange.requests.append(request_id)
 
-    def _meet_client(self, info: Any) -> None:
+    def _meet_client(self, info: object) -> None:
         if isinstance(info, dict):
             self.client_info = info
             self.client = client_named(str(info.get("name")))
@@ -186,7 +197,8 @@ class Connection:
             use_id, turn, conversation = self.client.wire_keys(meta)
             call.use_id, call.turn = optional_name(use_id), optional_name(turn)
             call.conversation = optional_name(conversation) or self.conversation
-            self.has_own_threads |= conversation is not None
+            if conversation:
+                self.threads.add(plain_name(conversation))
         if ("requestState" in params or "inputResponses" in params) and (
             earlier := self._sequels.continued(call, params)
         ):
@@ -214,15 +226,17 @@ class Connection:
                 self.note_fault("unknown-id")
             return
         self.last_answered = max(self.last_answered, waiting.time)
-        if self.first_answer is None:
+        if self.first_answer is None and exchange.status not in SIGN_IN_STATUSES:
             self.first_answer = self.trace.time
         result = reply.get("result")
         if not self.server_info and isinstance(result, dict):
-            self._meet_server(
-                result.get("serverInfo") or (result.get("_meta") or NOTHING).get(META + "serverInfo")
-            )
+            self._meet_server(result.get("serverInfo") or table(result.get("_meta")).get(META + "serverInfo"))
         if waiting.call:
-            self._answer(waiting, waiting.call, request_id, reply, exchange)
+            try:
+                self._answer(waiting, waiting.call, request_id, reply, exchange)
+            except MALFORMED:
+                self._end(waiting, Outcome.UNKNOWN, "the reply could not be read")
+                raise
         elif result is None:
             return
         elif waiting.method == "tools/list":
@@ -231,10 +245,9 @@ class Connection:
                 self.note_fault("stuck-cursor")
         elif waiting.method in ("initialize", "server/discover"):
             self.protocol = optional_name(result.get("protocolVersion")) or self.protocol
-            if result.get("instructions"):
-                self.instructions = self.trace.measurer.counter.count(str(result["instructions"]))
+            self.instructions = self.trace.measurer.counter.count(str(result.get("instructions") or ""))
 
-    def _meet_server(self, info: Any) -> None:
+    def _meet_server(self, info: object) -> None:
         if isinstance(info, dict) and info.get("name"):
             self.server_info = info
             self.name = self.name or plain_name(info["name"])

@@ -6,12 +6,12 @@ from itertools import count
 from msgspec.structs import replace
 
 from mcpwatch.analysis.calls import Call
-from mcpwatch.analysis.connection import Connection
 from mcpwatch.analysis.in_context import InContext
 from mcpwatch.analysis.join import started_at
 from mcpwatch.analysis.measures import Measurer, optional_name, plain_name
 from mcpwatch.analysis.retries import find_link
 from mcpwatch.analysis.servers import gather_servers
+from mcpwatch.analysis.serving import could_serve, launches_of
 from mcpwatch.analysis.session import BLOCK, Labels, Request, Session, Source, State
 from mcpwatch.analysis.transcript import TranscriptTrace
 from mcpwatch.analysis.wire import WireTrace
@@ -35,7 +35,6 @@ class Conversation:
         self._in_context = InContext(measurer)
         self._first_uses: dict[tuple[str, str], Call] = {}
         self._links_retries = True
-        self._recorded_labels: dict[str, str] = {}
 
     def rewind(self, since: float, is_counterfactual: bool) -> None:
         """Forget the calls that started at `since` or later; they are about to be added again."""
@@ -75,17 +74,17 @@ class Conversation:
         self,
         wires: list[WireTrace],
         names: dict[int, str],
+        aliases: dict[str, str],
         transcripts: list[TranscriptTrace],
         is_alone: bool,
     ) -> None:
         session = self.session
-        served = [
-            (wire, connection)
-            for wire in wires
-            for connection in wire.connections.values()
-            if connection.conversation in (None, self.key) or connection.has_own_threads or is_alone
-        ]
-        servers = gather_servers(served, names)
+        self._describe_span(wires, transcripts, is_alone)
+        served = launches_of(wires)
+        if not is_alone:
+            served = could_serve(wires, names, self.key, session.started, session.ended)
+            wires = list(dict.fromkeys(wire for wire, _ in served)) or wires
+        servers = gather_servers(served, names, aliases)
         session.servers = [log.server for log in servers]
         session.faults = [
             replace(fault, server=names[wire.source])
@@ -94,16 +93,15 @@ class Conversation:
         ]
         traces = [*wires, *transcripts]
         session.used = [trace.source for trace in traces]
-        session.unreadable_lines = sum(trace.unreadable_lines for trace in traces)
+        session.unreadable_lines = sum(trace.unreadable_lines + trace.is_torn for trace in traces)
         labels = {key: value for wire in wires for key, value in wire.labels.items()}
-        if labels != self._recorded_labels:
-            self._recorded_labels = labels
-            session.labels = Labels(*(optional_name(labels.get(key)) for key in Labels.__struct_fields__))
+        recorded = Labels(*(optional_name(labels.get(key)) for key in Labels.__struct_fields__))
+        if recorded != session.recorded_labels:
+            session.recorded_labels, session.labels = recorded, replace(recorded)
         session.state = _state(wires, transcripts)
         session.timed = bool(wires) or all(transcript.timed for transcript in transcripts)
-        self._describe_span(wires, transcripts, [connection for _, connection in served], is_alone)
         session.cwd = optional_name(wires[0].header.cwd) if wires else None
-        client = UNKNOWN
+        client, session.client, session.client_version = UNKNOWN, None, None
         for _, connection in served:
             if connection.client_info:
                 client = connection.client
@@ -112,18 +110,15 @@ class Conversation:
                 session.client_version = optional_name(connection.client_info.get("version"))
         if transcripts:
             client = transcripts[0].client
-            self._describe_transcripts(transcripts)
+            session.client = client.name
+        self._describe_transcripts(transcripts)
         told = next((transcript.menus for transcript in transcripts if transcript.menus), [])
         session.menus_in_context = self._in_context.steps(
             client, told, servers, list(self._first_uses.values())
         )
 
     def _describe_span(
-        self,
-        wires: list[WireTrace],
-        transcripts: list[TranscriptTrace],
-        connections: list[Connection],
-        is_alone: bool,
+        self, wires: list[WireTrace], transcripts: list[TranscriptTrace], is_alone: bool
     ) -> None:
         session = self.session
         traces = [transcript for transcript in transcripts if transcript.timed or not wires]
@@ -131,7 +126,7 @@ class Conversation:
         if is_alone:
             moments += [moment for wire in wires for moment in (wire.started, wire.time)]
         else:  # the tees outlive this conversation, so only its own traffic tells when it ran
-            own = [connection for connection in connections if connection.conversation == self.key]
+            own = [connection for _, connection in launches_of(wires) if connection.conversation == self.key]
             moments += [
                 moment for connection in own for moment in (connection.started, connection.last_answered)
             ]
@@ -142,9 +137,10 @@ class Conversation:
 
     def _describe_transcripts(self, transcripts: list[TranscriptTrace]) -> None:
         session = self.session
-        session.client = transcripts[0].client.name
         requests: dict[str, Request] = {}
-        session.totals = None
+        # A transcript that was presumed to belong here may since have turned out not to.
+        session.totals = session.model = session.provider = session.window = None
+        session.missing_servers = []
         for transcript in reversed(transcripts):  # the main thread comes first, so it has the last word
             about = transcript.about
             session.client_version = optional_name(about.version) or session.client_version

@@ -1,6 +1,7 @@
 """Work out how much of the menu the model was shown: from the transcript, or else from the client's habits."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from mcpwatch.analysis.calls import Call
 from mcpwatch.analysis.measures import Measurer, plain_name
@@ -15,6 +16,8 @@ from mcpwatch.tokens.counter import Count, Counter
 MOST_STEPS = 100
 MOST_TOOLS_PRICED = 20_000  # over all the steps that are estimated
 
+_Listed = dict[tuple[str, str], tuple[ServerLog, Json]]
+
 
 class InContext:
     def __init__(self, measurer: Measurer) -> None:
@@ -27,27 +30,31 @@ class InContext:
     ) -> list[MenuInContext]:
         basis = (
             client,
-            len(told),
-            [(log.server.name, [id(listing) for listing, _ in log.listed]) for log in servers],
+            (len(told), told and id(told)),
+            [(log.server.name, log.alias, [id(listing) for listing, _ in log.listed]) for log in servers],
             None if told else [(call.server, call.tool, call.started) for call in first_uses],
         )
         if basis != self._basis:
             self._basis = basis
             shown = list(_kept(told) if told else _predicted(client, servers, first_uses))
             listed = _listed_tools(client, servers)
-            self._steps = [
-                self._price(step, client, listed, servers, told=bool(told))
-                if isinstance(step, MenuShown)
-                else MenuInContext(step, None, [], 0, deferral=False, estimated=True)
-                for step in shown
-            ]
+            self._steps = [self._step(step, client, listed, servers, bool(told)) for step in shown]
         return self._steps
+
+    def _step(
+        self, step: MenuShown | float, client: Client, listed: _Listed, servers: list[ServerLog], told: bool
+    ) -> MenuInContext:
+        if isinstance(step, MenuShown):
+            with suppress(RecursionError):
+                return self._price(step, client, listed, servers, told)
+            step = step.time or 0.0
+        return MenuInContext(step, None, [], 0, deferral=False, estimated=True)
 
     def _price(
         self,
         shown: MenuShown,
         client: Client,
-        listed: dict[tuple[str, str], Json],
+        listed: _Listed,
         servers: list[ServerLog],
         told: bool,
     ) -> MenuInContext:
@@ -55,19 +62,22 @@ class InContext:
         counter, second = self._measurer.counter, self._measurer.claude_counter
         definitions, loaded = [], []
         wanted = shown.definitions
+        is_known = True
         if shown.all_loaded:
             menus = _menus_at(servers, shown.time or 0.0)
             unnamed = [
-                (server, client.tool_name(str(tool["name"])))
-                for server, tools in menus.items()
-                if client.tool_name(server) not in shown.texts
-                for tool in tools
+                (log.server.name, client.tool_name(tool["name"]))
+                for log in servers
+                if client.tool_name(log.alias) not in shown.texts
+                for tool in menus.get(log.server.name, ())
             ]
-            wanted = dict.fromkeys(unnamed) if menus else wanted
-        is_known = any(log.listed for log in servers) or not shown.all_loaded
+            wanted, is_known = dict.fromkeys(unnamed) if menus else wanted, bool(menus)
         for (server, tool), definition in wanted.items():
-            if definition is None and (on_wire := listed.get((server, tool)) or listed.get(("", tool))):
-                definition, estimated = client.show_definition(server, on_wire), True
+            if own := listed.get((server, tool)):
+                log, on_wire = own
+                server, tool = log.server.name, on_wire["name"]
+            if definition is None and (own := own or listed.get(("", tool))):
+                definition, estimated = client.show_definition(own[0].alias, own[1]), True
             if definition is not None:
                 definitions.append(definition)
             count = count_menu([definition], counter) if definition is not None else None
@@ -113,7 +123,12 @@ def _predicted(
             continue
         moment = step.time or 0.0
         used = {(call.server, call.tool) for call in first_uses if call.started <= moment}
-        if (shown := client.show_menu(_menus_at(servers, moment), used)) is None:
+        try:
+            shown = client.show_menu(_menus_at(servers, moment), used)
+        except RecursionError:
+            yield moment
+            continue
+        if shown is None:
             return
         shown.time = moment
         yield shown
@@ -129,12 +144,12 @@ def _menus_at(servers: list[ServerLog], moment: float) -> dict[str, list[Json]]:
     }
 
 
-def _listed_tools(client: Client, servers: list[ServerLog]) -> dict[tuple[str, str], Json]:
+def _listed_tools(client: Client, servers: list[ServerLog]) -> _Listed:
     """Every listed tool under the client's name for it; also with no server, for one that it names otherwise."""
     return {
-        (server, client.tool_name(str(tool["name"]))): tool
+        (server, client.tool_name(tool["name"])): (log, tool)
         for log in servers
         for _, tools in log.listed
         for tool in tools
-        for server in (log.server.name, "")
+        for server in (log.server.name, client.tool_name(log.alias), "")
     }

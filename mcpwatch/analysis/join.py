@@ -1,8 +1,8 @@
 """Pair each call on the wire with the same call in a transcript."""
 
 import math
-from bisect import bisect_left
-from collections import defaultdict, deque
+from bisect import bisect_left, insort
+from collections import defaultdict
 from operator import attrgetter
 
 from mcpwatch.analysis.calls import Call
@@ -28,9 +28,10 @@ class Join:
         self.partners: dict[int, Call] = {}  # id() of a transcript's call -> the call that stands for it
         self.proven: set[int] = set()  # the transcripts with a call on the wire
         self.server_names: dict[int, str] = {}  # a recording -> what the client calls its server
+        self.processes: dict[str | None, frozenset[int]] = {}  # a conversation -> those that served it
         self._taken: dict[int, int] = defaultdict(int)
         self._wire_by_id: dict[str, Call] = {}
-        self._wire_by_likeness: dict[_Likeness, deque[Call]] = defaultdict(deque)
+        self._wire_by_likeness: dict[_Likeness, list[Call]] = defaultdict(list)
         self._told_by_id: dict[tuple[str | None, str | None], Call] = {}
         self._unpaired: list[tuple[TranscriptTrace, Call]] = []
 
@@ -42,7 +43,9 @@ class Join:
                 if call.use_id:
                     self._wire_by_id[call.use_id] = call
                 else:
-                    self._wire_by_likeness[_likeness(call, transcripts[0].client)].append(call)
+                    insort(
+                        self._wire_by_likeness[_likeness(call, transcripts[0].client)], call, key=started_at
+                    )
         for transcript in transcripts:
             for call in self._new_calls(transcript):
                 first = self._told_by_id.setdefault((transcript.about.conversation, call.use_id), call)
@@ -51,13 +54,11 @@ class Join:
                 elif call.kind in ("tool", "resource"):
                     self._unpaired.append((transcript, call))
         wire_time = max((wire.time for wire in wires), default=math.inf)
+        by_source = {wire.source: wire for wire in wires}
         unpaired, self._unpaired = self._unpaired, []
         for transcript, told in unpaired:
             if sent := self._on_wire(transcript, told):
-                self.partners[id(told)] = sent
-                self.proven.add(transcript.source)
-                self.server_names.setdefault(sent.source, told.server)
-                transcript.touch(told)
+                self._pair(transcript, told, by_source[sent.source], sent)
             elif wire_time < math.inf:
                 self._unpaired.append((transcript, told))
         for transcript in transcripts:
@@ -68,18 +69,35 @@ class Join:
                     earliest = min(earliest, sent.started)
         return earliest
 
+    def _pair(self, transcript: TranscriptTrace, told: Call, wire: WireTrace, sent: Call) -> None:
+        conversation = transcript.about.conversation
+        self.partners[id(told)] = sent
+        self.proven.add(transcript.source)
+        self.processes[conversation] = self.processes.get(conversation, frozenset()) | {wire.process}
+        if told.server:
+            self.server_names.setdefault(sent.source, told.server)
+        if conversation and sent.conversation and (client := wire.connections.get(sent.conversation)):
+            client.threads.add(conversation)
+        transcript.touch(told)
+
     def _new_calls(self, trace: Trace) -> list[Call]:
         calls = trace.calls[self._taken[trace.source] :]
         self._taken[trace.source] += len(calls)
         return calls
 
     def _on_wire(self, transcript: TranscriptTrace, told: Call) -> Call | None:
-        # A resumed conversation holds calls from before the tee started.
-        latest = told.ended + CLOCK_SLACK if told.ended and transcript.timed else math.inf
         if told.use_id in self._wire_by_id:
             return self._wire_by_id.pop(told.use_id)
         alike = self._wire_by_likeness.get(_likeness(told, transcript.client))
-        return alike.popleft() if alike and alike[0].started <= latest else None
+        if not alike or not transcript.timed:
+            return alike.pop(0) if alike else None
+        # Another conversation may have made the same call, so it must fall between the turn and the result.
+        asked = transcript.requests.get(told.turn or "")
+        at = bisect_left(
+            alike, min(told.started, asked.time if asked else math.inf) - CLOCK_SLACK, key=started_at
+        )
+        latest = (told.ended or math.inf) + CLOCK_SLACK
+        return alike.pop(at) if at < len(alike) and alike[at].started <= latest else None
 
 
 def _likeness(call: Call, client: Client) -> _Likeness:

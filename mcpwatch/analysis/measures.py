@@ -12,6 +12,7 @@ from mcpwatch.analysis.arguments import describe
 from mcpwatch.analysis.calls import Call, CallKind, Result
 from mcpwatch.analysis.outcomes import judge
 from mcpwatch.clients.events import Shown
+from mcpwatch.clients.fields import compact as compact
 from mcpwatch.settings.config import Config
 from mcpwatch.tokens.counter import Counter
 from mcpwatch.tokens.images import image_tokens
@@ -19,7 +20,6 @@ from mcpwatch.tokens.images import image_tokens
 # What a message of the wrong shape raises. It is counted as unreadable, and the fold goes on.
 MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 
-compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _decode = json.JSONDecoder().decode
 
 

@@ -66,7 +66,7 @@ def menu_figures(session: Session, moment: float, called: set[tuple[str, str]]) 
         menu.complete = all(listing.complete for listing in listings) and not unlisted
         menu.wire_size = sum(listing.wire_size for listing in listings)
         listed = (server for server in servers if server.name in menu.listings)
-        menu.instructions = _total(server.instructions for server in listed if server.instructions)
+        menu.instructions = _total(server.instructions for server in listed)
         menu.unused = [
             (name, tool)
             for name, listing in menu.listings.items()

@@ -1,11 +1,11 @@
 """Assemble a server's listings from the pages of `tools/list`, and price them."""
 
 import json
-from typing import Any
 
 from mcpwatch.analysis.measures import Measurer, compact, digest_of, plain_name
 from mcpwatch.analysis.session import Listing, Place, Tool
 from mcpwatch.clients.events import Json
+from mcpwatch.clients.fields import table
 from mcpwatch.tokens.counter import Count, Counter
 
 
@@ -47,15 +47,11 @@ def price_tool(tool: Json, counter: Counter) -> Tool:
         schema_count=counter.count(json.dumps(schema, ensure_ascii=False) if spaced else compact(schema)),
         description_digest=digest_of(description_text.encode(errors="replace")),
         schema_digest=digest_of(json.dumps(schema, sort_keys=True).encode()),
-        read_only=_inner(tool, "annotations", "readOnlyHint") is True,
-        pinned=_inner(tool, "_meta", "anthropic/alwaysLoad") is True,
+        read_only=table(tool.get("annotations")).get("readOnlyHint") is True,
+        pinned=table(tool.get("_meta")).get("anthropic/alwaysLoad") is True,
         has_output_schema="outputSchema" in tool,
-        schema_is_object=_inner(tool, "inputSchema", "type") == "object",
+        schema_is_object=table(schema).get("type") == "object",
     )
-
-
-def _inner(tool: Json, table: str, key: str) -> Any:
-    return tool[table].get(key) if isinstance(tool.get(table), dict) else None
 
 
 class MenuFold:

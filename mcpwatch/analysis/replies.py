@@ -5,7 +5,9 @@ import re
 from mcpwatch.analysis.calls import CallKind
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.events import Json, Shown
+from mcpwatch.clients.fields import table
 from mcpwatch.clients.registry import UNKNOWN
+from mcpwatch.recording.format import TRANSPORT_FAILURE
 
 TIMEOUT = re.compile(r"time[d_ -]*out|deadline", re.IGNORECASE)
 
@@ -35,15 +37,12 @@ def payload_of(message: Json) -> Json:
 
 
 def error_code(reply: Json) -> object:
-    error = reply.get("error")
-    return error.get("code") if isinstance(error, dict) else None
+    return table(reply.get("error")).get("code")
 
 
 def is_transport_error(reply: Json) -> bool:
     """Whether the stdio front made this error up, because the remote server did not answer."""
-    error = reply.get("error")
-    data = error.get("data") if isinstance(error, dict) else None
-    return isinstance(data, dict) and data.get("mcpwatch") == "transport"
+    return TRANSPORT_FAILURE.items() <= table(table(reply.get("error")).get("data")).items()
 
 
 def is_infrastructure_status(status: int | None, has_session: bool) -> bool:

@@ -6,6 +6,7 @@ from mcpwatch.analysis.calls import Call
 from mcpwatch.clients.events import Json
 
 RESENT_CODES = (-32020, -32022, -32042)  # header mismatch, unsupported version, URL elicitation
+SIGN_IN_STATUSES = (401, 403)
 AT_ONCE = 1.0  # seconds; no model answers this fast
 AFTER_HANDSHAKE = 5.0
 AFTER_SIGN_IN = 600.0
@@ -57,7 +58,7 @@ class Sequels:
     def note_failure(
         self, call: Call, time: float, request_id: object, code: object, status: int | None, broken: bool
     ) -> None:
-        if status in (401, 403):
+        if status in SIGN_IN_STATUSES:
             failure = _Failure(call, time + AFTER_SIGN_IN, request_id, 0)
         elif code in RESENT_CODES:
             failure = _Failure(call, time + (AFTER_SIGN_IN if code == -32042 else AFTER_HANDSHAKE), None, 0)

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from mcpwatch.analysis.connection import Connection
 from mcpwatch.analysis.measures import optional_name, plain_name
+from mcpwatch.analysis.serving import Launch, by_server
 from mcpwatch.analysis.session import Listing, Server
 from mcpwatch.analysis.wire import WireTrace
 from mcpwatch.clients.events import Json
@@ -21,6 +21,7 @@ class ServerLog:
     """One server of one session, with its tools as they were listed."""
 
     server: Server
+    alias: str  # what the client calls it, before any respelling
     listed: list[tuple[Listing, list[Json]]] = field(default_factory=list)
 
 
@@ -55,27 +56,25 @@ def _name_from_launch(header: Header) -> str:
     )
 
 
-def gather_servers(served: list[tuple[WireTrace, Connection]], names: dict[int, str]) -> list[ServerLog]:
-    by_name: dict[str, list[tuple[WireTrace, Connection]]] = {}
-    for wire, connection in served:
-        by_name.setdefault(names[wire.source], []).append((wire, connection))
-    return [_server(name, launches) for name, launches in by_name.items()]
+def gather_servers(served: list[Launch], names: dict[int, str], aliases: dict[str, str]) -> list[ServerLog]:
+    return [_server(name, aliases.get(name, name), own) for name, own in by_server(served, names).items()]
 
 
-def _server(name: str, launches: list[tuple[WireTrace, Connection]]) -> ServerLog:
+def _server(name: str, alias: str, launches: list[Launch]) -> ServerLog:
+    instructions = next(filter(None, (connection.instructions for _, connection in reversed(launches))), None)
     # Some clients send their version probe to a throwaway copy of the server.
     launches = [launch for launch in launches if not launch[1].is_probe] or launches
     wire, first = launches[0]
     command = wire.header.command and [plain_name(word) for word in wire.header.command]
-    log = ServerLog(Server(name, command, wire.header.url, started=first.started, starts=len(launches)))
-    server = log.server
+    server = Server(name, command, wire.header.url, started=first.started, starts=len(launches))
+    server.instructions = instructions
+    log = ServerLog(server, alias)
     if first.first_answer and wire.header.transport != "http":
         server.ready_after = first.first_answer - wire.started
     listed = []
     for wire, connection in launches:
         server.version = optional_name(connection.server_info.get("version")) or server.version
         server.protocol = connection.protocol or server.protocol
-        server.instructions = connection.instructions or server.instructions
         server.exits += [wire.exit] if wire.exit else []
         listed += connection.menu.listings()
     for listing, tools in sorted(listed, key=lambda pair: pair[0].time):

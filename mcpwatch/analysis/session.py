@@ -170,6 +170,7 @@ class Session(Struct):
     tokenizer_family: str | None = None
     menu_overhead: int = 0
     labels: Labels = field(default_factory=Labels)
+    recorded_labels: Labels = field(default_factory=Labels)  # before any were given afterwards
     state: State = State.LIVE
     client: str | None = None
     client_version: str | None = None

@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 
 from mcpwatch.analysis.calls import Call, CallKind
 from mcpwatch.analysis.figures import Figures
+from mcpwatch.analysis.measures import plain_name
 from mcpwatch.analysis.session import Server
 from mcpwatch.analysis.tally import Tally, percentile
 
@@ -23,8 +24,8 @@ def summarize(figures: Figures) -> Summary:
     decided = not session.is_counterfactual
     costs = menu.definition_tokens
     return {
-        "id": session.id,
-        "sources": session.sources,
+        "id": plain_name(session.id),
+        "sources": [plain_name(path) for path in session.sources],
         "tokenizer": session.tokenizer,
         "tokenizer_family": session.tokenizer_family,
         "state": session.state.value,

@@ -16,6 +16,7 @@ class Trace:
         self.time = started  # of the latest event; it never goes back
         self.calls: list[Call] = []
         self.unreadable_lines = 0
+        self.is_torn = False  # it was closed with half a line at its end
         self.is_closed = False
         self.changed_since = math.inf  # the start of the earliest call that changed since it was reset
 

@@ -1,17 +1,31 @@
 """Fold a transcript's events into calls, model requests and what the model was shown of the menu."""
 
+from collections.abc import Iterator
 from dataclasses import fields
+
+from msgspec import convert, to_builtins
 
 from mcpwatch.analysis.calls import Call, Outcome
 from mcpwatch.analysis.measures import MALFORMED, Measurer, parse_json, plain_name
 from mcpwatch.analysis.session import Request, Totals
 from mcpwatch.analysis.trace import Trace
 from mcpwatch.clients import events
-from mcpwatch.clients.base import Client
+from mcpwatch.clients.base import Client, TranscriptReader
 
 TIMED_TICK = 1e-5  # keeps rows without a time in order
 UNTIMED_TICK = 0.25  # a pace to replay at, where no row has a time
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+LATEST_TIME = 1e11  # seconds since the epoch; a later time cannot be shown as a date
+
+
+def read_events(reader: TranscriptReader, line: bytes) -> Iterator[events.Event]:
+    """Raises one of MALFORMED if the row is not JSON, or holds a fact of the wrong type or size."""
+    for event in reader.read(parse_json(line.removeprefix(BYTE_ORDER_MARK))):
+        if not 0 <= (event.time or 0) < LATEST_TIME:
+            raise ValueError("not a time")
+        if isinstance(event, events.About | events.ModelRequest | events.Finished):
+            convert(to_builtins(event), type(event))
+        yield event
 
 
 class TranscriptTrace(Trace):
@@ -27,10 +41,11 @@ class TranscriptTrace(Trace):
         self._uses: dict[str, Call] = {}
 
     def feed(self, offset: int, lines: list[bytes]) -> None:
+        self.is_torn = False
         for line in lines:
             try:
                 if not line.isspace():
-                    for event in self._reader.read(parse_json(line.removeprefix(BYTE_ORDER_MARK))):
+                    for event in read_events(self._reader, line):
                         self._apply(event, offset)
             except MALFORMED:
                 self.unreadable_lines += 1

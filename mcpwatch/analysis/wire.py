@@ -5,10 +5,12 @@ from collections import OrderedDict
 from typing import Any
 
 from mcpwatch.analysis.connection import Connection, Exchange
-from mcpwatch.analysis.measures import MALFORMED, Measurer, parse_json, plain_name
+from mcpwatch.analysis.measures import MALFORMED, Measurer, optional_name, parse_json, plain_name
+from mcpwatch.analysis.sequels import AFTER_HANDSHAKE
 from mcpwatch.analysis.session import Exit, Place
 from mcpwatch.analysis.trace import Trace
 from mcpwatch.clients.events import Json
+from mcpwatch.clients.fields import table
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import Header, parse_record
 
@@ -18,9 +20,10 @@ _MEANT_AS_MESSAGE = re.compile(rb'\s*\[?\s*\{.{0,200}?"(jsonrpc|result|method|id
 
 
 class WireTrace(Trace):
-    def __init__(self, source: int, measurer: Measurer, header: Header) -> None:
+    def __init__(self, source: int, measurer: Measurer, header: Header, process: int) -> None:
         super().__init__(source, measurer, header.started)
         self.header = header
+        self.process = process  # equal for the recordings of one agent process
         self.labels = dict(header.labels)
         self.connections: dict[str | None, Connection] = {}
         self.has_end = False
@@ -29,6 +32,8 @@ class WireTrace(Trace):
         self._streams: dict[bytes, tuple[Connection, Exchange]] = {}
         self._event_ids: OrderedDict[tuple[object, str], None] = OrderedDict()
         self._replayed: set[bytes] = set()  # streams whose next record was delivered before
+        self._heirs: dict[str | None, Connection] = {}  # clients that took over an expired session
+        self._expired: dict[object, tuple[Connection, float]] = {}  # by user agent
         if header.transport != "http":
             self._streams[format.STDIO_STREAM] = (self._connection(None), Exchange(None))
 
@@ -50,9 +55,15 @@ class WireTrace(Trace):
                     self.unreadable_lines += 1
             offset += len(line)
 
-    def _connection(self, client: str | None) -> Connection:
-        if client not in self.connections:
-            self.connections[client] = Connection(self, plain_name(self.header.name or ""), client)
+    def _connection(self, client: str | None, agent: object = None) -> Connection:
+        if known := self.connections.get(client) or self._heirs.get(client):
+            return known
+        # A client whose session has expired shakes hands again, which a proxy takes for a new client.
+        earlier, expiry = self._expired.pop(agent, (None, 0.0))
+        if earlier and self.time - expiry < AFTER_HANDSHAKE:
+            self._heirs[client] = earlier
+            return earlier
+        self.connections[client] = Connection(self, plain_name(self.header.name or ""), client)
         return self.connections[client]
 
     def _traffic(self, from_client: bool, stream: bytes, body: bytes, offset: int) -> None:
@@ -98,14 +109,19 @@ class WireTrace(Trace):
         note = parse_json(body)
         if kind == format.OPEN:
             session = note.get("session")
-            client = note.get("client") if self.header.transport == "http" else None
+            client = (
+                plain_name(f"{self.process} {note['client']}") if self.header.transport == "http" else None
+            )
+            agent = table(note.get("headers")).get("user-agent")
             self._streams[stream] = (
-                self._connection(client),
-                Exchange(session or stream, session, is_http=True),
+                self._connection(client, agent),
+                Exchange(session or stream, session, is_http=True, agent=agent),
             )
         elif kind == format.STATUS:
-            exchange = self._streams[stream][1]
+            connection, exchange = self._streams[stream]
             exchange.status = int(note["status"])
+            if exchange.status == 404 and exchange.session:
+                self._expired[exchange.agent] = (connection, self.time)
             exchange.session = exchange.session or note.get("session")
         elif kind == format.EVENT:
             self._event(stream, str(note["id"]))
@@ -132,13 +148,14 @@ class WireTrace(Trace):
         error, signal, status = note.get("error"), note.get("signal"), note.get("status")
         cause = None
         if error:
-            cause = f"the server could not start: {plain_name(error)}"
+            cause = f"the server could not start: {error}"
         elif note.get("by") == "server":
             cause = (
                 f"the server was ended by signal {signal}"
                 if signal
                 else f"the server exited with status {status}"
             )
+        cause = optional_name(cause)
         if cause and (error or signal or status):
             self.exit = Exit(self.time, cause, self._last_stderr)
         for connection in self.connections.values():

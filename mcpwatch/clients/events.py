@@ -5,21 +5,23 @@ main thread and names the subagent otherwise.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 Json = dict[str, Any]
 ToolKind = Literal["tool", "resource", "builtin", "search"]
+Tokens = Annotated[int, Meta(ge=0, le=10**15)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class Usage(Struct, frozen=True):
     """Tokens as the provider reported them. `input` excludes cached tokens; None is unreported."""
 
-    input: int
-    cache_read: int
-    cache_write: int | None
-    output: int | None
+    input: Tokens
+    cache_read: Tokens
+    cache_write: Tokens | None
+    output: Tokens | None
 
     @property
     def context(self) -> int:
@@ -56,7 +58,7 @@ class About:
     cwd: str | None = None
     version: str | None = None
     model: str | None = None  # of the main thread
-    window: int | None = None
+    window: Tokens | None = None
     provider: str | None = None
     missing_servers: list[str] | None = None  # configured, but failed to connect
 
@@ -118,8 +120,8 @@ class Finished:
 
     time: float | None
     usage: Usage | None = None  # subagents included
-    cost: float | None = None  # US dollars
-    seconds: float | None = None
+    cost: Amount | None = None  # US dollars
+    seconds: Amount | None = None
 
 
 Event = About | ModelRequest | ToolUse | ToolResult | MenuShown | Finished

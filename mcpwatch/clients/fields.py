@@ -14,13 +14,16 @@ MCP_PREFIX = "mcp__"
 Fact = TypeVar("Fact")
 
 
-def compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 def string(value: Any) -> str | None:
     """The value if it is text. A peer may send anything."""
     return value if isinstance(value, str) and value else None
+
+
+def table(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
 
 
 def seconds(timestamp: str | None) -> float | None:
@@ -54,7 +57,7 @@ def first_row(transcript: Path) -> Json:
             row = json.loads(file.readline())
     except (OSError, ValueError, RecursionError):
         return {}
-    return row if isinstance(row, dict) else {}
+    return table(row)
 
 
 class Openings(Generic[Fact]):

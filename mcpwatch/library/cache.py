@@ -72,7 +72,10 @@ class CacheEntry:
             return
         bare = [
             replace(
-                session, calls=[*map(_bare_call, session.calls)], others=[*map(_bare_call, session.others)]
+                session,
+                labels=session.recorded_labels,
+                calls=[*map(_bare_call, session.calls)],
+                others=[*map(_bare_call, session.others)],
             )
             for session in sessions
         ]

@@ -33,6 +33,7 @@ class Feed:
         self._measurer = measurer
         self._assembly = Assembly(bundle.id, measurer)
         self._followed: dict[Path, _Followed] = {}
+        self._processes: dict[object, int] = {}
         self._behind: list[_Followed] = []
         self._is_stale = True
         self._next_liveness_check = 0.0
@@ -65,7 +66,10 @@ class Feed:
         assembly = self._assembly
         for recording in bundle.recordings:
             if recording.path not in self._followed:
-                assembly.wires.append(WireTrace(len(assembly.files), self._measurer, recording.header))
+                process = self._processes.setdefault(recording.owner, len(self._processes))
+                assembly.wires.append(
+                    WireTrace(len(assembly.files), self._measurer, recording.header, process)
+                )
                 self._follow(Source(str(recording.path)), assembly.wires[-1])
         for file in bundle.transcripts:
             if file.path not in self._followed:
@@ -139,7 +143,7 @@ class Feed:
             if each.tail.has_more():
                 self._behind.append(each)
             elif is_over:
-                each.trace.unreadable_lines += bool(each.tail.torn.strip())
+                each.trace.is_torn = bool(each.tail.torn.strip())
                 each.trace.close()
                 each.tail.close()
                 self._is_stale = True

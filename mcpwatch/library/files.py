@@ -3,14 +3,18 @@
 import contextlib
 import os
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from mcpwatch.analysis.measures import MALFORMED, parse_json
-from mcpwatch.analysis.transcript import BYTE_ORDER_MARK
+from mcpwatch.analysis.transcript import BYTE_ORDER_MARK, LATEST_TIME, read_events
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.events import About, Json
 from mcpwatch.clients.registry import client_of_transcript
+from mcpwatch.errors import UserError
 from mcpwatch.recording.format import MAGIC
 from mcpwatch.recording.reader import Header, parse_header
 
@@ -52,32 +56,46 @@ def identify(path: Path) -> RecordingFile | TranscriptFile | None:
     with path.open("rb") as file:
         first = file.readline(LONGEST_HEAD_LINE).removeprefix(BYTE_ORDER_MARK)
         if first.startswith(MAGIC):
-            return RecordingFile(path, parse_header(first, path)) if first.endswith(b"\n") else None
+            return _recording(path, parse_header(first, path)) if first.endswith(b"\n") else None
         lines = [first, *islice(iter(lambda: file.readline(LONGEST_HEAD_LINE), b""), HEAD_LINES - 1)]
     rows: list[Json] = []
     for line in lines:
         with contextlib.suppress(*MALFORMED):
             rows.append(parse_json(line))
     client = client_of_transcript(rows)
-    return _transcript(path, client, rows) if client else None
+    return _transcript(path, client, lines) if client else None
 
 
-def _transcript(path: Path, client: Client, rows: list[Json]) -> TranscriptFile:
+@cache
+def _real_folder(cwd: str | None) -> str | None:
+    """A client may know its folder by a symbolic link, which its servers do not see."""
+    with contextlib.suppress(OSError, ValueError):
+        return cwd and os.path.realpath(cwd, strict=True)
+    return cwd
+
+
+def _recording(path: Path, header: Header) -> RecordingFile:
+    if not 0 <= header.started < LATEST_TIME:
+        raise UserError(f"{path} has a damaged first line: `started` is not a time.")
+    return RecordingFile(path, replace(header, cwd=_real_folder(header.cwd)))
+
+
+def _transcript(path: Path, client: Client, lines: list[bytes]) -> TranscriptFile:
     reader = client.reader()
     facts: list[About] = []
     started = None
-    for row in rows:
+    for line in lines:
         with contextlib.suppress(*MALFORMED):
-            for event in reader.read(row):
+            for event in read_events(reader, line):
                 started = started or event.time
                 facts += [event] if isinstance(event, About) else []
     return TranscriptFile(
         path,
         client,
         conversation=next(
-            (str(fact.conversation) for fact in facts if fact.conversation), client.conversation_by_path(path)
+            (fact.conversation for fact in facts if fact.conversation), client.conversation_by_path(path)
         ),
-        cwd=next((fact.cwd for fact in facts if fact.cwd), None),
+        cwd=_real_folder(next((fact.cwd for fact in facts if fact.cwd), None)),
         model=next((fact.model for fact in facts if fact.model), None),
         started=started,
     )

@@ -111,4 +111,5 @@ class Follower:
 
 
 def _entry_of(library: Library, session: Session) -> Entry:
-    return replace(library.find(session.sources)[0], session_id=session.id)
+    recordings = [file.path for file in session.files if not file.client]
+    return replace(library.find([*recordings, *session.sources])[0], session_id=session.id)

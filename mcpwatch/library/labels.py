@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from mcpwatch.analysis.measures import plain_name
 from mcpwatch.analysis.session import Session
 from mcpwatch.errors import UserError
 from mcpwatch.settings.files import read_text, write_atomically
@@ -75,7 +76,10 @@ def save_labels(session: Session, folder: Path, labels: dict[str, str]) -> None:
     source = _preferred_sources(session)[0]
     offsets = [] if session.files[source].client else _offsets(session, source)
     path = _path_for(session, source, folder)
-    marks = [*_read(path), Mark(min(offsets, default=None), labels)]
+    marks = [
+        *_read(path),
+        Mark(min(offsets, default=None), {key: plain_name(text) for key, text in labels.items()}),
+    ]
     make_private_folder(path.parent)
     write_atomically(path, msgspec.json.encode(LabelFile(FORMAT_VERSION, marks)) + b"\n", new_mode=0o600)
     apply_labels(session, folder)

@@ -13,6 +13,7 @@ from mcpwatch.library.cache import CacheEntry
 from mcpwatch.library.catalog import Bundle, Catalog, Named, Process, group_recordings, is_saved
 from mcpwatch.library.feed import Feed
 from mcpwatch.library.files import RecordingFile, TranscriptFile
+from mcpwatch.library.kin import bundle_kin
 from mcpwatch.library.labels import apply_labels
 from mcpwatch.recording.format import SUFFIX
 from mcpwatch.settings.config import TOKENIZERS, Config, load_config
@@ -41,7 +42,8 @@ class Entry:
     def selects(self, session: Session) -> bool:
         if self.session_id:
             return session.id == self.session_id
-        return self.process is not None or str(self.transcripts[0]) in session.sources
+        own = [file.path for file in self.process.recordings] if self.process else self.transcripts[:1]
+        return not set(map(str, own)).isdisjoint(session.sources)
 
 
 class Library:
@@ -106,12 +108,16 @@ class Library:
         entries = []
         for name in names:
             path = Path(os.path.abspath(os.path.expanduser(name)))
-            if path.exists():
+            if os.path.exists(path):
                 files |= {file.path: file for file in self._files_in(path, name)}
             else:
                 entries.append(self._by_id(str(name)))
         transcripts = [file for file in files.values() if isinstance(file, TranscriptFile)]
-        processes = group_recordings(file for file in files.values() if isinstance(file, RecordingFile))
+        # A recording's name is unique, so a second file with that name and start is a copy of it.
+        recordings = [file for file in files.values() if isinstance(file, RecordingFile)]
+        processes = group_recordings(
+            {(file.path.name, file.header.started): file for file in recordings}.values()
+        )
         named = self.catalog.named(transcripts, processes)
         entries += [Entry(process.active, process, named=named) for process in processes]
         entries += [
@@ -124,12 +130,12 @@ class Library:
         """The ways to read an entry, best first: a transcript with the recordings that may be its own, then alone."""
         catalog, named = self.catalog, entry.named
         if entry.process:
-            yield catalog.bundle_process(entry.process, named)
+            yield bundle_kin(catalog, entry.process, named, [])
             return
         files = [file for path in entry.transcripts if (file := catalog.transcript(path))]
         if files:
             for process in catalog.owners(files[0], named.processes or None):
-                yield catalog.bundle_process(process, named, files)
+                yield bundle_kin(catalog, process, named, files)
             yield catalog.bundle_transcripts(files)
 
     def load(self, entry: Entry) -> list[Session]:
@@ -224,7 +230,10 @@ class Library:
             raise UserError(
                 f"{name} is not a file, a folder or a session id. `mcpwatch sessions` lists the ids."
             )
-        return matches[0]
+        entry = matches[0]
+        if entry.process and name == stem and next(self.bundles(entry)).id != entry.process.id:
+            entry.session_id = None  # it carried on a session that is named after an earlier process
+        return entry
 
 
 def _conversations(files: list[TranscriptFile]) -> list[list[TranscriptFile]]:

@@ -4,16 +4,17 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from mcpwatch.analysis.arguments import describe
-from mcpwatch.analysis.calls import Call, Result
+from mcpwatch.analysis.calls import Call, Outcome, Result
 from mcpwatch.analysis.measures import MALFORMED, parse_json, plain_name
 from mcpwatch.analysis.menus import listed_tools
 from mcpwatch.analysis.replies import payload_of, shown_reply
 from mcpwatch.analysis.session import Listing, Place, Session
-from mcpwatch.analysis.transcript import BYTE_ORDER_MARK
+from mcpwatch.analysis.transcript import read_events
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.events import Json, MenuShown, Shown, ToolResult, ToolUse
 from mcpwatch.clients.registry import client_of
@@ -48,7 +49,7 @@ class _TranscriptPayloads:
             _, lines = self._tail.read(1 << 20)
             for line in (*lines, self._tail.torn):
                 with contextlib.suppress(*MALFORMED):
-                    for event in self._reader.read(parse_json(line.removeprefix(BYTE_ORDER_MARK))):
+                    for event in read_events(self._reader, line):
                         if isinstance(event, ToolUse):
                             self.uses.setdefault(event.id, event)
                         elif isinstance(event, ToolResult):
@@ -69,7 +70,8 @@ class Payloads:
     @contextlib.contextmanager
     def kept_open(self) -> Iterator["Payloads"]:
         """For one thread that reads many payloads."""
-        self._kept = kept = {}
+        kept: dict[str, BinaryIO] = {}
+        self._kept = kept
         try:
             yield self
         finally:
@@ -148,7 +150,19 @@ class Payloads:
         if self._session.files[result.source].client:
             return self._told(call, result)
         reply = self.reply(call)
-        return shown_reply(call.kind, reply, client_of(self._session.client)) if reply else None
+        if not reply:
+            return None
+        shown = partial(shown_reply, call.kind, reply, client_of(self._session.client))
+        if (plain := shown()).withheld and result.outcome is not Outcome.OVERSIZE:
+            return shown(self._listed(call))  # the tool raised the client's limit
+        return plain
+
+    def _listed(self, call: Call) -> Json | None:
+        listings = (
+            each.listing_at(call.started) for each in self._session.servers if each.name == call.server
+        )
+        tools = (tool for listing in listings if listing for tool in self.tools(listing))
+        return next((tool for tool in tools if tool["name"] == call.tool), None)
 
     def tools(self, listing: Listing) -> list[Json]:
         """A listing's tools as the server listed them."""

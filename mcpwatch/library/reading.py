@@ -2,8 +2,6 @@
 
 import threading
 
-from msgspec.structs import replace
-
 from mcpwatch.analysis.session import Labels, Session
 from mcpwatch.library.cache import CacheEntry, files_stamp
 from mcpwatch.library.catalog import Bundle
@@ -24,7 +22,6 @@ class Reading:
         self._cached: list[Session] = []
         self._stamp = b""
         self._unstored: CacheEntry | None = None
-        self._recorded_labels: dict[str, Labels] = {}
         self._labelled: dict[str, tuple[Labels, object]] = {}
 
     @property
@@ -75,8 +72,6 @@ class Reading:
         """Apply the user's marks: again when the fold replaces the labels, or a first call brings marks into reach."""
         reach = (len(session.used), bool(session.calls))
         labels, known_reach = self._labelled.get(session.id, (None, None))
-        if labels is not session.labels:
-            self._recorded_labels[session.id] = replace(session.labels)
         if labels is not session.labels or reach != known_reach:
             self._labelled[session.id] = (session.labels, reach)
             apply_labels(session, self._library.folder)
@@ -88,8 +83,4 @@ class Reading:
     def _store(self) -> None:
         cache, self._unstored = self._unstored, None
         if cache and files_stamp(self.bundle) == self._stamp:
-            unmarked = [
-                replace(session, labels=self._recorded_labels.get(session.id) or replace(session.labels))
-                for session in self.sessions
-            ]
-            threading.Thread(target=cache.store, args=(unmarked,), daemon=True).start()
+            threading.Thread(target=cache.store, args=(self.sessions,), daemon=True).start()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.reports import column, faults, menu_tokens, report, reported, tokens
-from tests.support.traffic import Traffic, run, tool
+from tests.support.traffic import Http, Traffic, run, tool
 
 A, B, C = tool("a"), tool("b", 40), tool("c", 60)
 
@@ -194,37 +194,6 @@ def test_a_recording_cut_mid_line_is_read_up_to_the_cut(data):
     assert (column(session, "outcome"), session["state"]) == (["ok", "unknown"], "incomplete")
 
 
-class Http:
-    """A listening tee's recording."""
-
-    def __init__(self):
-        header = {
-            "mcpwatch": "recording",
-            "format": 1,
-            "started": 100.0,
-            "transport": "http",
-            "url": "http://db/",
-        }
-        self.lines, self.stream = [json.dumps(header, separators=(",", ":"))], 0
-
-    def add(self, kind, body):
-        self.lines.append(f"{100 + len(self.lines) / 20}\t{kind}\t{self.stream}\t{json.dumps(body)}")
-        return self
-
-    def open(self, message=None, status=200, session=None, client="one"):
-        self.stream += 1
-        self.add("open", {"client": client, "session": session})
-        return (self.add("c", message) if message else self).add("status", {"status": status})
-
-    def close(self, reason="done"):
-        return self.add("close", {"reason": reason})
-
-    def save(self, folder):
-        path = folder / "http.mcpwatch"
-        path.write_text("\n".join(self.add("end", {}).lines) + "\n")
-        return path
-
-
 @pytest.mark.parametrize(
     ("status", "session", "error", "reason", "outcome"),
     [
@@ -260,3 +229,50 @@ def test_a_listening_tee_splits_by_client(tmp_path):
     for client in ("one", "two", "one"):
         http.open(request(1, client), client=client).add("s", reply(1, text("a"))).close()
     assert [column(each, "tool") for each in reported(http.save(tmp_path))] == [["one", "one"], ["two"]]
+
+
+def test_a_call_sent_again_in_a_new_http_session_is_one_call_of_one_session(tmp_path):
+    hello = {"id": 0, "method": "initialize", "params": {}}
+    http = Http().open(request(1), 404, session="old").close()
+    http.open(hello, client="two").add("s", reply(0, {})).close()
+    http.open(request(1), session="new", client="two").add("s", reply(1, text("a"))).close()
+    session = report(http.save(tmp_path))
+    assert (column(session, "outcome"), session["automatic_resends"]) == (["ok"], 1)
+
+
+def test_a_handshake_refused_for_want_of_a_sign_in_is_not_a_session(tmp_path):
+    http = Http().open({"id": 0, "method": "initialize"}, 401).add("s", {"error": "invalid_token"}).close()
+    http.open(request(1), client="two").add("s", reply(1, text("a"))).close()
+    assert column(report(http.save(tmp_path)), "outcome") == ["ok"]
+
+
+@pytest.mark.parametrize(("reason", "outcome"), [("upstream", "infrastructure"), ("client", "cancelled")])
+def test_calls_end_with_the_stream_of_an_http_sse_session(tmp_path, reason, outcome):
+    http = Http().open().add("status", {"status": 200, "session": "s"})
+    http.open(request(1), 202, session="s").close()
+    http.stream = 1
+    assert column(report(http.close(reason).save(tmp_path)), "outcome") == [outcome]
+
+
+@pytest.mark.parametrize("meta", ["text", {"progressToken": {}}])
+def test_odd_metadata_loses_neither_a_call_nor_its_reply(tmp_path, meta):
+    http = Http().open(request(1, _meta=meta)).add("s", reply(1, text("a b", _meta="text"))).close()
+    assert column(report(http.save(tmp_path)), "result_tokens") == [2]
+
+
+def test_a_reply_of_the_wrong_shape_ends_its_call(data, monkeypatch):
+    monkeypatch.setattr("mcpwatch.library.feed.is_live", lambda path: True)
+    session = report(Traffic().ask("tools/call", {"name": "query"}, "text").save(data, ended=False))
+    assert (column(session, "outcome"), session["unreadable_lines"]) == (["unknown"], 1)
+
+
+def test_instructions_are_unknown_until_the_server_has_been_asked(data, tmp_path):
+    http = Http().open({"id": 1, "method": "tools/list"}).add("s", reply(1, {"tools": [A]})).close()
+    assert report(http.save(tmp_path))["menu"]["instruction_tokens"] is None
+    assert report(Traffic([A]).save(data))["menu"]["instruction_tokens"] == 0
+
+
+def test_a_schema_too_deep_to_respell_leaves_the_menu_in_context_unknown(data):
+    deep = tool("a", inputSchema=json.loads('{"items":[' * 400 + "]}" * 400))
+    menu = report(Traffic([deep], client="codex-mcp-client").call("a", {}).save(data))["menu"]
+    assert (menu["tokens"], menu["in_context"]) == (menu_tokens([deep]), None)

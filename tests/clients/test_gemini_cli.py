@@ -9,7 +9,7 @@ def test_a_rewritten_message_is_counted_once():
     chat = GeminiChat().call("my_db", "get_row", {"id": 1}, "one").finish()
     chat.rows.insert(-1, chat.rows[-2])
     [use], [result] = events_in(chat.rows, ToolUse), events_in(chat.rows, ToolResult)
-    requests = events_in(chat.rows, ModelRequest)
+    requests = list({each.id: each for each in events_in(chat.rows, ModelRequest)}.values())
     assert (use.server, use.tool, use.arguments, use.turn) == ("my_db", "get_row", {"id": 1}, requests[0].id)
     assert (result.shown.text, result.shown.said) == ("<untrusted_context>\none\n</untrusted_context>", "one")
     assert [request.usage for request in requests] == [Usage(11, 1000, None, 31), Usage(12, 2000, None, 32)]

@@ -44,6 +44,7 @@ def test_a_transcript_is_found_and_joined_call_by_call(data, home):
     wire, chat = claude_wire(), ClaudeCodeChat(start=START).defer("db", "query", "insert")
     both(wire, chat.search("db", "query"), {"id": 1}, prose(900), received="a b c")
     chat.call("db", "nosuch", {}, "No such tool available", error=True).builtin("Bash", {}, "one two")
+    wire.time = chat.time
     recording, transcript = wire.save(data), chat.finish().save(home)
     before = transcript.read_bytes()
     for name in ([], [recording], [transcript], [recording.stem], [recording, transcript]):

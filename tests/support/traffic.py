@@ -36,6 +36,38 @@ def run(*arguments, status=0):
     return done
 
 
+class Http:
+    """A listening tee's recording."""
+
+    def __init__(self, start=100.0):
+        header = {
+            "mcpwatch": "recording",
+            "format": 1,
+            "started": start,
+            "transport": "http",
+            "url": "http://db/",
+        }
+        self.start = start
+        self.lines, self.stream = [json.dumps(header, separators=(",", ":"))], 0
+
+    def add(self, kind, body):
+        self.lines.append(f"{self.start + len(self.lines) / 20}\t{kind}\t{self.stream}\t{json.dumps(body)}")
+        return self
+
+    def open(self, message=None, status=200, session=None, client="one"):
+        self.stream += 1
+        self.add("open", {"client": client, "session": session})
+        return (self.add("c", message) if message else self).add("status", {"status": status})
+
+    def close(self, reason="done"):
+        return self.add("close", {"reason": reason})
+
+    def save(self, folder):
+        path = folder / "http.mcpwatch"
+        path.write_text("\n".join(self.add("end", {}).lines) + "\n")
+        return path
+
+
 class Traffic:
     def __init__(self, tools=(), server="db", client="script", start=None, cwd="/shop", **labels):
         self.number = next(_numbers)

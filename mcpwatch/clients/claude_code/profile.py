@@ -10,7 +10,8 @@ from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
 from mcpwatch.clients.events import Json, MenuShown, Shown
-from mcpwatch.clients.fields import Openings, client_folder, definition, full_name, string
+from mcpwatch.clients.fields import Openings, client_folder, definition, full_name, string, table
+from mcpwatch.clients.offspring import Offspring
 
 # All in characters.
 RESULT_LIMIT = 50_000
@@ -27,7 +28,8 @@ class ClaudeCode(Client):
     wire_name = "claude-code"
 
     def __init__(self) -> None:
-        self._conversations = Openings(lambda row: row.get("sessionId"))
+        conversations = Openings(lambda row: string(row.get("sessionId")))
+        self._subagents = Offspring("agent-*.jsonl", conversations.__getitem__)
 
     def wire_keys(self, meta: Json) -> WireKeys:
         return WireKeys(string(meta.get("claudecode/toolUseId")))
@@ -74,8 +76,7 @@ class ClaudeCode(Client):
         conversation = transcript.stem
         nested = (transcript.parent / conversation / "subagents").rglob("agent-*.jsonl")
         # Older versions keep the subagents of all conversations beside the main transcripts.
-        beside = transcript.parent.glob("agent-*.jsonl")
-        return sorted([*nested, *(path for path in beside if self._conversations[path] == conversation)])
+        return sorted([*nested, *self._subagents.of(conversation, transcript.parent)])
 
     def is_transcript(self, first_rows: list[Json]) -> bool:
         # Gemini CLI's stream also has `result` rows, but without a session id.
@@ -91,8 +92,7 @@ class ClaudeCode(Client):
 
 
 def _meta(tool: Json | None, key: str) -> Any:
-    meta = tool and tool.get("_meta")
-    return meta.get(key) if isinstance(meta, dict) else None
+    return table(table(tool).get("_meta")).get(key)
 
 
 def _describe(block: Json) -> Described:

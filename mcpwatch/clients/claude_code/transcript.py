@@ -110,9 +110,9 @@ class ClaudeCodeReader:
         streamed = "session_id" in row
         if not agent:
             yield from self._main_thread(row, uses, time)
+        yield from uses
         if usage := message.get("usage"):
             yield ModelRequest(time, turn, agent, _usage(usage, placeholder_output=streamed))
-        yield from uses
         if not agent and not streamed:
             self._idle = _ends_turn(message)
             if self._idle:

@@ -38,7 +38,6 @@ class GeminiCliReader:
         self._agent = ""
         self._has_folder = False
         self._model: str | None = None
-        self._requested: set[str] = set()
         self._used: set[str] = set()
         self._answered: set[str] = set()
 
@@ -62,8 +61,7 @@ class GeminiCliReader:
         if not self._agent and message.get("model") not in (None, self._model):
             self._model = message["model"]
             yield About(model=self._model)
-        if (tokens := message.get("tokens")) and turn not in self._requested:
-            self._requested.add(turn)
+        if tokens := message.get("tokens"):
             yield ModelRequest(time, turn, self._agent, _usage(tokens))
         calls = message.get("toolCalls") or []
         for call in calls:
