@@ -18,7 +18,7 @@ QUOTE = re.compile(r"""'|(?:\\(?:\\\\)*+)?\"""")
 NAME = re.compile(
     rf"(?<![\w.-])(?:(?<=\\)[nrt])?+(?P<name>(?P<option>--)?+(?:(?<=<)(?P<element>))?+[\w.-]++)"
     rf"(?P<quote>{QUOTE.pattern}|)"
-    r"(?P<sign>[ \t]*+(?:=>|:=|=(?!= )|:(?!:))|(?(element)>|(?(option)(?:,|[ ](?![-<]))|(?!))))[ \t]*+"
+    r"(?P<sign>[ \t]*+(?:=>|:=|=(?!= )|:)|(?(element)>|(?(option)(?:,|[ ](?![-<]))|(?!))))[ \t]*+"
 )
 JSON_STRING_END = re.compile(r'\\*+"\s*+(?:[,:}\]]|\Z)')
 STRING_MARK = re.compile(r"""(?<!\\)\\*+["']|\n""")
@@ -62,7 +62,7 @@ SHAPES = re.compile(
     )
 )
 
-# Those two patterns are tried at every word, which is slow. Most text is cleared by these, which start with a
+# NAME and SHAPES are tried at every word, which is slow. Most text is cleared by these, which start with a
 # rare character and then look behind it, and by plain searches for words.
 _PREFIX_ENDS = "".join({re.escape(prefix[-1]) for prefix in TOKEN_PREFIXES})
 _PREFIXES_BEHIND = "|".join(f"(?<={re.escape(prefix)})" for prefix in TOKEN_PREFIXES)
@@ -95,13 +95,11 @@ def _secret_words(keys: tuple[str, ...]) -> list[str]:
 def may_hold_secret(text: str, keys: tuple[str, ...] = ()) -> bool:
     """Quick, and never false for text in which `mask` would find a secret."""
     letters = _letters(text)
-    for word in _secret_words(keys):
-        if word in letters:
-            return True
-    for character, clue in CLUES.items():
-        if character in text and clue.search(text):
-            return True
-    return TOKEN_CLUE.search(text) is not None
+    return (
+        any(map(letters.__contains__, _secret_words(keys)))
+        or any(clue.search(text) for character, clue in CLUES.items() if character in text)
+        or TOKEN_CLUE.search(text) is not None
+    )
 
 
 @lru_cache(4096)
