@@ -1,7 +1,7 @@
 """Pair each call on the wire with the same call in a transcript."""
 
 import math
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from operator import attrgetter
 
@@ -57,7 +57,7 @@ class Join:
         by_source = {wire.source: wire for wire in wires}
         unpaired, self._unpaired = self._unpaired, []
         for transcript, told in unpaired:
-            if sent := self._on_wire(transcript, told):
+            if sent := self._on_wire(transcript, told, by_source):
                 self._pair(transcript, told, by_source[sent.source], sent)
             elif wire_time < math.inf:
                 self._unpaired.append((transcript, told))
@@ -85,19 +85,37 @@ class Join:
         self._taken[trace.source] += len(calls)
         return calls
 
-    def _on_wire(self, transcript: TranscriptTrace, told: Call) -> Call | None:
+    def _on_wire(self, transcript: TranscriptTrace, told: Call, wires: dict[int, WireTrace]) -> Call | None:
         if told.use_id in self._wire_by_id:
             return self._wire_by_id.pop(told.use_id)
         alike = self._wire_by_likeness.get(_likeness(told, transcript.client))
-        if not alike or not transcript.timed:
-            return alike.pop(0) if alike else None
-        # Another conversation may have made the same call, so it must fall between the turn and the result.
-        asked = transcript.requests.get(told.turn or "")
-        at = bisect_left(
-            alike, min(told.started, asked.time if asked else math.inf) - CLOCK_SLACK, key=started_at
-        )
-        latest = (told.ended or math.inf) + CLOCK_SLACK
-        return alike.pop(at) if at < len(alike) and alike[at].started <= latest else None
+        if not alike:
+            return None
+        earliest, latest = -math.inf, math.inf
+        if transcript.timed:  # another conversation may have made the same call at another time
+            turn = transcript.requests.get(told.turn or "")
+            earliest = min(told.started, turn.time if turn else math.inf) - CLOCK_SLACK
+            latest = (told.ended or math.inf) + CLOCK_SLACK
+        sources = self._sources_of(told.server, transcript.client, wires)
+        for at in range(
+            bisect_left(alike, earliest, key=started_at), bisect_right(alike, latest, key=started_at)
+        ):
+            if alike[at].source in sources:
+                return alike.pop(at)
+        return None
+
+    def _sources_of(self, server: str, client: Client, wires: dict[int, WireTrace]) -> set[int]:
+        """The recordings that may be of the server that the client calls this."""
+        names = {
+            source: self.server_names.get(source) or client.tool_name(wire.header.name or "")
+            for source, wire in wires.items()
+        }
+        is_known = server in names.values()
+        return {
+            source
+            for source, name in names.items()
+            if not server or name in (server, "") or not (is_known or source in self.server_names)
+        }
 
 
 def _likeness(call: Call, client: Client) -> _Likeness:

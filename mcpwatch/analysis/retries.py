@@ -58,6 +58,8 @@ def _look_back(calls: Sequence[Call], index: int) -> tuple[list[Call], list[Call
         first = earlier.sent or earlier.received
         if first is None or first.time > started or (turn is not None and turn == earlier.turn):
             continue
+        if first.outcome is Outcome.UNKNOWN and first.time == started:
+            continue  # it was still running: the file ends with this very call
         last = earlier.received or first
         failed = first.outcome is not _OK or last.outcome is not _OK
         if (failed or (earlier.n >= near and (not seen or last.marks & EMPTY))) and earlier.n not in retried:

@@ -276,3 +276,8 @@ def test_a_schema_too_deep_to_respell_leaves_the_menu_in_context_unknown(data):
     deep = tool("a", inputSchema=json.loads('{"items":[' * 400 + "]}" * 400))
     menu = report(Traffic([deep], client="codex-mcp-client").call("a", {}).save(data))["menu"]
     assert (menu["tokens"], menu["in_context"]) == (menu_tokens([deep]), None)
+
+
+def test_a_call_is_no_retry_of_one_that_was_still_running_when_the_tee_was_killed(data):
+    session = report(Traffic().raw("c", request(5)).raw("c", request(6)).save(data, ended=False))
+    assert (column(session, "outcome"), column(session, "retry_of")) == (["unknown"] * 2, [None] * 2)

@@ -142,6 +142,15 @@ def test_the_same_call_in_a_later_gemini_conversation_is_not_taken_for_an_earlie
     assert [(len(each["sources"]), each["call_count"]) for each in reported(data)] == [(1, 1), (2, 1)]
 
 
+def test_a_gemini_call_is_not_joined_to_the_same_call_on_another_server(data, home):
+    chat = GeminiChat(start=START).call("db", "query", {}, "a row")
+    for name in ("cache", "db"):
+        wire = Traffic(TOOLS, name, "gemini-cli-mcp-client", START + 2, group="one")
+        wire.call("query", {}, "a row and more").save(data)
+    chat.finish().save(home)
+    assert {each["server"]: each["estimated"] for each in report()["calls"]} == {"cache": True, "db": False}
+
+
 def test_the_last_usage_of_a_rewritten_gemini_message_counts(home):
     chat = GeminiChat().finish()
     chat.rows.append(chat.rows[-1] | {"tokens": {"input": 9, "output": 159}})

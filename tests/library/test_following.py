@@ -50,7 +50,9 @@ def play(script, chat=None):
         if action == "list":
             traffic.list([tool(name), tool(table)])
         elif action == "hang":
-            hanging[side].append(traffic.send("tools/call", {"name": name, "arguments": {"table": table}}).id)
+            meta = {"claudecode/toolUseId": f"untold-{traffic.time}"}
+            call = {"name": name, "arguments": {"table": table}, "_meta": meta}
+            hanging[side].append(traffic.send("tools/call", call).id)
         elif action == "answer" and hanging[side]:
             traffic.raw("s", {"id": hanging[side].pop(0), "result": {"content": [], "isError": True}})
         else:
