@@ -17,6 +17,7 @@ from mcpwatch.analysis.serving import START_UP_SECONDS, by_server, launches_of
 from mcpwatch.analysis.session import Session, Source
 from mcpwatch.analysis.transcript import TranscriptTrace
 from mcpwatch.analysis.wire import WireTrace
+from mcpwatch.clients.base import Client
 
 
 class Assembly:
@@ -170,10 +171,13 @@ class Assembly:
                 calls.append(call)
         for transcript in transcripts:
             teed = self._by_told_name(transcript, names)
+            unpaired: dict[str, list[Call]] = {}
             for call in calls_since(transcript, since):
                 if id(call) not in self._join.partners:
-                    _place_off_wire(call, transcript, teed.get(call.server, []), names)
+                    unpaired.setdefault(call.server, []).append(call)
                     calls.append(call)
+            for server, own in unpaired.items():
+                _place_off_wire(own, transcript.client, teed.get(server, []), names)
         calls.sort(key=started_at)
         for conversation in self._conversations.values():
             conversation.rewind(
@@ -200,17 +204,12 @@ def _count_listed(wire: WireTrace) -> int:
     return sum(len(connection.menu.known) for connection in wire.connections.values())
 
 
-def _place_off_wire(
-    call: Call, transcript: TranscriptTrace, wires: list[WireTrace], names: dict[int, str]
-) -> None:
-    """Give a call that only a transcript tells of the wire's names, and say whether its server missed it."""
-    was_listening = any(
-        wire.started <= call.started and (not wire.is_closed or wire.exit or call.started <= wire.time)
-        for wire in wires
-    )
-    call.on_wire = False if call.received and was_listening else None
-    if wires:
-        call.server = names[wires[0].source]
-        listed = (name for _, connection in launches_of(wires) for name in connection.menu.known)
-        spelled = transcript.client.tool_name
-        call.tool = plain_name(next((name for name in listed if spelled(name) == call.tool), call.tool))
+def _place_off_wire(calls: list[Call], client: Client, wires: list[WireTrace], names: dict[int, str]) -> None:
+    """Give calls that only a transcript tells of the wire's names, and say whether their server missed them."""
+    listed = {client.tool_name(tool): tool for _, each in launches_of(wires) for tool in each.menu.known}
+    spans = [(wire.started, wire.time if wire.is_closed and not wire.exit else math.inf) for wire in wires]
+    for call in calls:
+        was_listening = any(start <= call.started <= end for start, end in spans)
+        call.on_wire = False if call.received and was_listening else None
+        if wires:
+            call.server, call.tool = names[wires[0].source], plain_name(listed.get(call.tool, call.tool))

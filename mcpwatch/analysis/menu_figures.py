@@ -94,8 +94,8 @@ def _claude_size(session: Session, menu: MenuFigures) -> ClaudeSize:
         return ClaudeSize(menu.tokens, menu.in_context, estimated=False)
     offered = [listing.claude_count for listing in menu.listings.values()]
     shown = menu.shown.claude_counts if menu.shown else None
+    overhead = MENU_OVERHEAD if menu.shown and menu.shown.loaded else 0
     if any(offered) or shown:
-        overhead = MENU_OVERHEAD if menu.shown and menu.shown.loaded else 0
         return ClaudeSize(
             _total(offered, MENU_OVERHEAD) if offered else None,
             _total(shown, overhead) if shown else None,
@@ -103,8 +103,8 @@ def _claude_size(session: Session, menu: MenuFigures) -> ClaudeSize:
         )
     ratio = MENU_RATIO[family_of(session.model)]
     return ClaudeSize(
-        None if menu.tokens is None else round(menu.tokens * ratio),
-        None if menu.in_context is None else round(menu.in_context * ratio),
+        None if menu.tokens is None else round(menu.tokens * ratio) + MENU_OVERHEAD * bool(menu.tokens),
+        None if menu.in_context is None else round(menu.in_context * ratio) + overhead,
         estimated=True,
     )
 

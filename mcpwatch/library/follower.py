@@ -4,6 +4,7 @@ A transcript may belong to a recorded process, and the proof can come at any tim
 is followed, and the best that holds it now gives the session.
 """
 
+import os
 from dataclasses import replace
 
 from mcpwatch.analysis.figures import Figures, Ledger
@@ -26,7 +27,7 @@ class Follower:
 
     @classmethod
     def of(cls, library: Library, session: Session) -> "Follower":
-        if session.state is not State.LIVE or session.is_counterfactual:
+        if session.state is not State.LIVE or session.is_counterfactual or not is_retained(session):
             return cls(library, None, session)
         return cls(library, _entry_of(library, session), session)
 
@@ -108,6 +109,10 @@ class Follower:
     def close(self) -> None:
         for reading in self._readings:
             reading.close()
+
+
+def is_retained(session: Session) -> bool:
+    return all(map(os.path.exists, session.sources))
 
 
 def _entry_of(library: Library, session: Session) -> Entry:

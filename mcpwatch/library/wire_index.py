@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from mcpwatch.analysis.session import Place, Session
 from mcpwatch.recording import format
+from mcpwatch.recording.secrets import PrivateKeyLines
 
 
 def is_side_line(kind: bytes, body: bytes) -> bool:
@@ -19,6 +20,8 @@ class WireIndex:
     def __init__(self, session: Session) -> None:
         self.times = array("d")
         self.side_lines = array("q")  # positions
+        self.key_lines: set[Place] = set()  # the insides of private keys
+        self._keys = PrivateKeyLines()
         self._session = session
         self._sources = array("i")
         self._offsets = array("q")
@@ -46,7 +49,10 @@ class WireIndex:
                     return
                 try:
                     time, kind, rest = line.split(b"\t", 2)
-                    yield float(time), source, offset, is_side_line(kind, rest)
+                    is_side = is_side_line(kind, rest)
+                    if is_side and self._keys.is_body((source, kind[:1]), rest):
+                        self.key_lines.add(Place(source, offset))
+                    yield float(time), source, offset, is_side
                 except ValueError:
                     pass  # the header, or a damaged line, which the session counts
                 offset = self._read[source] = offset + len(line)

@@ -15,8 +15,9 @@ from mcpwatch.errors import UserError
 NEWER_FAMILY, OLDER_FAMILY = "5.0", "3.0"
 # What the provider adds once to a request that has tools: 328, and the frame of one message.
 MENU_OVERHEAD = 334
-# Claude tokens per o200k_base token over ten published menus; the older family is about a quarter smaller.
-MENU_RATIO = {NEWER_FAMILY: 1.76, OLDER_FAMILY: 1.32}
+# Claude tokens per o200k_base token in ten published menus, less the overhead. The older family counts a
+# quarter fewer.
+MENU_RATIO = {NEWER_FAMILY: 1.71, OLDER_FAMILY: 1.28}
 
 _thread = ThreadPoolExecutor(1, thread_name_prefix="claude-tokens")
 

@@ -144,8 +144,8 @@ def test_the_same_call_in_a_later_gemini_conversation_is_not_taken_for_an_earlie
 
 def test_a_gemini_call_is_not_joined_to_the_same_call_on_another_server(data, home):
     chat = GeminiChat(start=START).call("db", "query", {}, "a row")
-    for name in ("cache", "db"):
-        wire = Traffic(TOOLS, name, "gemini-cli-mcp-client", START + 2, group="one")
+    for name, start in (("cache", START + 2), ("db", START + 2.1)):
+        wire = Traffic(TOOLS, name, "gemini-cli-mcp-client", start, group="one")
         wire.call("query", {}, "a row and more").save(data)
     chat.finish().save(home)
     assert {each["server"]: each["estimated"] for each in report()["calls"]} == {"cache": True, "db": False}
