@@ -38,5 +38,5 @@ def print_report(sessions: "list[Session]", as_json: bool) -> None:
 
     terminal = console()
     for session in sessions:
-        for part in report_tables(session):
+        for part in report_tables(session, terminal.width):
             terminal.print(part)

@@ -8,6 +8,8 @@ import click
 
 from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option
 
+OTHER_COLUMNS = 60  # characters
+
 
 @click.command()
 @click.option("--limit", "-n", type=click.IntRange(1), default=20, show_default=True, help="List this many.")
@@ -29,12 +31,18 @@ def sessions(limit: int, everything: bool, as_json: bool, tokenizer: str | None,
         rows = [{key: value for key, value in summarize(each).items() if key != "tools"} for each in found]
         click.echo(json.dumps({"format": 1, "sessions": rows}, indent=1))
         return
-    listing = table("Session", "started", "what", "calls", "tokens", "first try", left=3)
-    listing.columns[0].no_wrap = listing.columns[1].no_wrap = True
+    listing = table("Session", "started", "what", "calls", "tokens", "first", left=3)
+    terminal = console()
+    for column in listing.columns:
+        column.no_wrap = True
+    listing.columns[2].overflow, listing.columns[2].max_width = (
+        "ellipsis",
+        max(12, terminal.width - OTHER_COLUMNS),
+    )
     for figures in found:
         session = figures.session
         state = session.state.value if session.state != "complete" else ""
-        what = (session.client, project_of(session), labels_of(session), state)
+        what = (state, labels_of(session), project_of(session), session.client)
         listing.add_row(
             one_line(session.id if session.has_recording else session.id[:18]),
             date_and_time(session.started)[5:] if session.timed else UNKNOWN,
@@ -49,4 +57,4 @@ def sessions(limit: int, everything: bool, as_json: bool, tokenizer: str | None,
         )
         return
     listing.caption, listing.caption_justify = f"MCP tool calls; tokens: {library.tokenizer}", "left"
-    console().print(listing)
+    terminal.print(listing)

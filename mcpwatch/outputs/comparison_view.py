@@ -244,7 +244,7 @@ def _repeats(comparison: Comparison) -> Sheet:
         return [percent(row.first_time / row.intents), number(row.intents)] if row else [UNKNOWN, "0"]
 
     return Sheet(
-        "By repeat depth: first-attempt success",
+        "By repeat depth: first-attempt success after so many identical calls",
         ["Repeat", *(f"{one_line(arm.name)}\n{part}" for arm in arms for part in ("first", "intents"))],
         [
             Row(

@@ -1,7 +1,6 @@
 """A copy of a recording that is fit to share: no secrets, no other conversations, nothing about this machine."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -18,9 +17,8 @@ from mcpwatch.outputs.export_bystanders import Bystanders
 from mcpwatch.outputs.export_redaction import Redactor
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import parse_record
-from mcpwatch.recording.secrets import MASK
+from mcpwatch.recording.secrets import MASK, PrivateKeyLines
 
-KEY_BORDER = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----")
 FREE_TEXT_NOTES = ("path", "headers", "detail", "error", "client")
 
 
@@ -56,12 +54,12 @@ def recording_lines(recording: SharedRecording, redactor: Redactor | None) -> It
         header = file.readline()
         yield _header(header, recording.sessions, redactor)
         offset = len(header)
-        in_key: set[bytes] = set()  # the kinds of stream that are in the middle of a private key
+        keys = PrivateKeyLines()
         for line in file:
             with contextlib.suppress(ValueError):  # a torn or damaged line cannot be redacted safely
                 record = parse_record(line)
                 if line.endswith(b"\n") and not recording.bystanders.own(offset, record):
-                    yield _redacted(line, record.kind, record.body, redactor, in_key) if redactor else line
+                    yield _redacted(line, record.kind, record.body, redactor, keys) if redactor else line
             offset += len(line)
 
 
@@ -86,8 +84,8 @@ def _header(line: bytes, sessions: list[Session], redactor: Redactor | None) -> 
     return _encoded(header) + b"\n"
 
 
-def _redacted(line: bytes, kind: bytes, body: bytes, redactor: Redactor, in_key: set[bytes]) -> bytes:
-    if kind not in in_key and redactor.is_clean(body.decode(errors="replace")):
+def _redacted(line: bytes, kind: bytes, body: bytes, redactor: Redactor, keys: PrivateKeyLines) -> bytes:
+    if kind not in keys.open_streams and redactor.is_clean(body.decode(errors="replace")):
         return line
     time, written_kind, stream, _ = line.split(b"\t", 3)
     try:
@@ -103,8 +101,6 @@ def _redacted(line: bytes, kind: bytes, body: bytes, redactor: Redactor, in_key:
         written_kind, body = written_kind.rstrip(format.QUOTED), _encoded(redactor.value(parsed, is_message))
     else:
         text = body.decode(errors="replace").removesuffix("\n")
-        text = MASK if kind in in_key and not KEY_BORDER.search(body) else redactor.text(text)
-        if KEY_BORDER.search(body):
-            (in_key.discard if b"-----END" in body else in_key.add)(kind)
+        text = MASK if keys.is_body(kind, body) else redactor.text(text)
         body = _encoded(text) if written_kind.endswith(format.QUOTED) else text.encode(errors="replace")
     return b"\t".join((time, written_kind, stream, body)) + b"\n"

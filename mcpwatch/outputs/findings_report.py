@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mcpwatch.findings.finding import Finding
-from mcpwatch.outputs.text import UNKNOWN, counted, one_line
+from mcpwatch.outputs.text import counted, one_line
 
 FORMAT_VERSION = 1
 SESSIONS_SHOWN = 2
@@ -20,7 +20,7 @@ CALLS_SHOWN = 8
 def stake(finding: Finding) -> str:
     """The tokens at stake, in words."""
     if finding.tokens is None:
-        return f"tokens: {UNKNOWN}"
+        return "no price in tokens"
     if finding.shared and not finding.tokens:
         return f"{counted(finding.shared, 'token')}, {finding.provenance}, all counted in another finding"
     overlap = f", and {finding.shared:,} counted in another finding" if finding.shared else ""

@@ -17,7 +17,7 @@ from mcpwatch.outputs.text import UNKNOWN, counted, date_and_time, duration, mon
 ROWS_SHOWN = 15
 
 
-def report_tables(session: Session) -> Iterator[RenderableType]:
+def report_tables(session: Session, width: int) -> Iterator[RenderableType]:
     figures = figures_of(session)
     facts = (
         session.client,
@@ -36,7 +36,7 @@ def report_tables(session: Session) -> Iterator[RenderableType]:
     headline.add_column(style="bold", no_wrap=True)
     for title, words in _headline(figures):
         headline.add_row(title, words)
-    for part in (headline, _servers(figures), _called(figures), _unused(figures)):
+    for part in (headline, _servers(figures), _called(figures, width), _unused(figures)):
         if part.row_count:
             yield from ("", part)
     yield ""
@@ -110,24 +110,34 @@ def _servers(figures: Figures) -> Table:
     return servers
 
 
-def _called(figures: Figures) -> Table:
-    tools = table("Tool", "calls", "first try", "retries", "tokens", "p50", "p95", "definition")
+def _called(figures: Figures, width: int) -> Table:
     costs, decided = figures.menu.definition_tokens, not figures.session.is_counterfactual
     ranked = sorted(figures.by_tool.items(), key=lambda item: -item[1].tokens)
-    for key, tally in ranked[:ROWS_SHOWN]:
-        retries = number(tally.corrective) + (
-            f" +{tally.infrastructure} infra" if tally.infrastructure else ""
-        )
-        tools.add_row(
-            one_line(".".join(key)),
-            number(tally.calls),
-            percent(tally.first_attempt_success if decided else None),
-            retries if decided else UNKNOWN,
-            number(tally.tokens),
-            duration(percentile(tally.latencies, 0.5)),
-            duration(percentile(tally.latencies, 0.95)),
-            number(costs.get(key)),
-        )
+    rows = [
+        {
+            "Tool": one_line(".".join(key)),
+            "calls": number(tally.calls),
+            "first try": percent(tally.first_attempt_success if decided else None),
+            "retries": number(tally.corrective if decided else None),
+            "infra": number(tally.infrastructure),
+            "tokens": number(tally.tokens),
+            "p50": duration(percentile(tally.latencies, 0.5)),
+            "p95": duration(percentile(tally.latencies, 0.95)),
+            "definition": number(costs.get(key)),
+        }
+        for key, tally in ranked[:ROWS_SHOWN]
+    ]
+    widths = {
+        title: max(len(title), *(len(row[title]) for row in rows)) + 2 for row in rows[:1] for title in row
+    }
+    if not figures.calls.infrastructure:
+        widths.pop("infra", None)
+    for title in ("p50", "infra", "p95"):  # these give way before a name is broken
+        if sum(widths.values()) - 2 > width:
+            widths.pop(title, None)
+    tools = table(*widths)
+    for row in rows:
+        tools.add_row(*(row[title] for title in widths))
     return _with_rest(tools, len(ranked))
 
 

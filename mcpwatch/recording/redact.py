@@ -32,6 +32,7 @@ TOKEN_PREFIXES = (
     *("github_pat_", "glpat-", "xoxb-", "xoxp-", "xoxa-", "xoxs-", "xapp-", "AKIA", "ASIA", "AIza", "ya29."),
     *("hf_", "npm_", "pypi-", "ntn_", "lin_api_", "sbp_", "figd_", "tvly-", "dop_v1_", "shpat_", "eyJ"),
 )
+USER_OPTIONS = ("-u", "--user")
 VARIABLE_OPTIONS = ("-e", "--env")
 MOST_ASSIGNMENTS = 100  # in one word; each costs a level of recursion
 
@@ -99,6 +100,10 @@ def _redact_argument(argument: str, option: str) -> str:
         return f"{name}: {REDACTED}" if colon and name.replace("-", "").isalnum() else REDACTED
     if option.startswith("-") and _is_secret_setting(option) and not argument.startswith("--"):
         return REDACTED
+    if option in USER_OPTIONS and ":" in argument and not argument.replace(":", "").isdigit():
+        return f"{argument.partition(':')[0]}:{REDACTED}"
+    if ";" in argument and "=" in argument and not any(mark in argument for mark in '{"\n'):
+        return ";".join(map(_redact_setting, argument.split(";")))
     name, equals, value = argument.partition("=")
     if equals and squash(name) and not any(mark in name for mark in " /{\"'"):
         if name.startswith("-"):
@@ -114,7 +119,20 @@ def _redact_argument(argument: str, option: str) -> str:
     name, colon, _ = argument.partition(":")
     if colon and _is_secret_setting(name):
         return f"{name}:{REDACTED}"
+    login, at, host = argument.rpartition("@")
+    if at and ":" in login and "/" not in name and not host.startswith("sha256:"):  # me:password@tcp(db)/shop
+        return f"{name}:{REDACTED}@{host}"
     return REDACTED if _looks_like_token(argument) else argument
+
+
+def _redact_setting(setting: str) -> str:
+    """One part of a connection string, such as `Pwd=x`, or one command of a script."""
+    name = setting.partition("=")[0]
+    return (
+        f"{name}={REDACTED}"
+        if "=" in setting and _is_secret_setting(name.strip())
+        else _redact_argument(setting, "")
+    )
 
 
 def _redact_script(script: str) -> str:

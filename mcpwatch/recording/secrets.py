@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import chain, pairwise
 
 from mcpwatch.recording.redact import SECRET_ENDINGS, TOKEN_PREFIXES, is_secret_key, squash
 
@@ -140,7 +139,8 @@ def mask(
 def _mask_named_values(text: str, keys: tuple[str, ...], replacement: str, objects: bool) -> str:
     pieces = []
     position = 0
-    for before, match in pairwise(chain([None], NAME.finditer(text))):
+    before: re.Match[str] | None = None
+    for match in NAME.finditer(text):
         name = match["name"]
         if name in ("value", "Value") and before and before["name"] in NAMING_FIELDS:
             paired = PAIRED_NAME.match(text, before.end(), match.start("name"))
@@ -150,6 +150,7 @@ def _mask_named_values(text: str, keys: tuple[str, ...], replacement: str, objec
             if end > match.end():
                 pieces += [text[position : match.end()], hidden]
                 position = end
+        before = match
     return "".join(pieces) + text[position:]
 
 
@@ -210,3 +211,19 @@ def _string_end(text: str, start: int, quote: str) -> int:
         if mark[0][-1] == '"' and slashes % 2 == 0:  # the enclosing JSON string ends first
             return mark.end() - 1
     return len(text)
+
+
+class PrivateKeyLines:
+    """A key that is printed line by line has a body that no single line gives away."""
+
+    _BORDER = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----")
+
+    def __init__(self) -> None:
+        self.open_streams: set[object] = set()
+
+    def is_body(self, stream: object, line: bytes) -> bool:
+        """To be called for each line of free text, in order."""
+        if not self._BORDER.search(line):
+            return stream in self.open_streams
+        (self.open_streams.discard if b"-----END" in line else self.open_streams.add)(stream)
+        return False

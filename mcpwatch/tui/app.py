@@ -1,19 +1,24 @@
 """The app: themes, the command palette, and the keys that work everywhere."""
 
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import ClassVar
 
+from rich.text import Text
 from textual import events
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.theme import BUILTIN_THEMES
+from textual.worker import WorkerFailed
 
 from mcpwatch.errors import UserError
 from mcpwatch.library.library import Library
 from mcpwatch.library.lookout import Lookout
+from mcpwatch.outputs.text import printable
+from mcpwatch.recording.secrets import mask
 from mcpwatch.settings.config import config_path
 from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.dialogs import window_dialog
@@ -29,7 +34,7 @@ class McpWatchApp(BaseApp):
     CSS_PATH = "app.tcss"
     AUTO_FOCUS = "Rows, ReaderScreen Page, FormScreen Input"
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (120, "wide")]  # noqa: RUF012
-    VERTICAL_BREAKPOINTS = [(0, "short"), (36, "tall")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "tiny"), (21, "short"), (36, "tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(
             "v", "reveal", "Reveal", show=False, tooltip="Reveal values that look like secrets, or mask them"
@@ -68,10 +73,22 @@ class McpWatchApp(BaseApp):
             self.last_key_time = time.monotonic()
         await super().on_event(event)
 
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's own report prints local variables, and so payloads with their secrets."""
+        super()._handle_exception(error)
+        cause = error.error if isinstance(error, WorkerFailed) else error
+        self._exit_renderables[:] = [Text(printable(mask("".join(traceback.format_exception(cause)))))]
+
     def _described_keys(self, screen: Screen[object]) -> Iterator[tuple[str, Binding, Callable[[], object]]]:
         seen = set()
         for node, binding, enabled, _ in screen.active_bindings.values():
-            if enabled and binding.tooltip and not binding.system and binding.tooltip not in seen:
+            if (
+                enabled
+                and binding.tooltip
+                and not binding.system
+                and binding.action != "command_palette"
+                and binding.tooltip not in seen
+            ):
                 seen.add(binding.tooltip)
                 yield self.get_key_display(binding), binding, partial(self.run_action, binding.action, node)
 
@@ -85,7 +102,7 @@ class McpWatchApp(BaseApp):
         self.push_screen(window_dialog(self))
 
     def action_help(self) -> None:
-        blocks = help_blocks((key, binding) for key, binding, _ in self._described_keys(self.screen))
+        blocks = help_blocks([(key, binding) for key, binding, _ in self._described_keys(self.screen)])
         self.push_screen(ReaderScreen(Subject("Help", lambda _: blocks)))
 
     def action_reveal(self) -> None:

@@ -69,7 +69,8 @@ def card_lines(everyone: Sequence[Figures], side: int, width: int, _height: int)
         line(("call tokens", "calls"), [each.calls.tokens for each in everyone], size, _relative),
         line(
             (
-                f"retries (and {infrastructure:,} infra)",
+                f"{infrastructure:,} infrastructure; corrective retries",
+                f"{infrastructure:,} infra; corrective",
                 "retries",
             )
             if infrastructure

@@ -34,7 +34,7 @@ class BaseApp(App[None]):
         return self.looks.get(self.theme) or self.looks["dark"]
 
     def masked(self, text: str) -> str:
-        return text if self.reveals_secrets else mask(text)
+        return text if self.reveals_secrets else mask(text, objects=True)
 
     def remember(self, setting: str, value: str) -> None:
         try:
@@ -69,7 +69,8 @@ class BackScreen(Screen[None]):
         return action != "back" or self not in self.app.screen_stack[:2]
 
     def action_back(self) -> None:
-        self.app.pop_screen()
+        if self.app.screen is self:
+            self.app.pop_screen()
 
 
 async def in_thread(work: Callable[[], Result]) -> Result:

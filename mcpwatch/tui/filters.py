@@ -91,7 +91,7 @@ def parse_filter(source: str) -> Filter:
         minus, key, value = term[1], (term[2] or "").lower(), term[3] or term[4]
         if key and key not in FIELDS:
             raise FilterError(
-                f'"{key}:" at {term.start() + 1} is not one of {", ".join(FIELDS)}; quote it to search'
+                f'"{key}:" at column {term.start() + 1} is not one of {", ".join(FIELDS)}; quote it to search'
             )
         if not value:
             continue
@@ -101,7 +101,7 @@ def parse_filter(source: str) -> Filter:
         try:
             test = FIELDS[key][0](value)
         except FilterError as error:
-            raise FilterError(f"{key}: at {term.start() + 1} {error}") from None
+            raise FilterError(f"{key}: at column {term.start() + 1} {error}") from None
         parsed.tests.append(_negated(test) if minus else test)
     return parsed
 

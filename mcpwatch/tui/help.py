@@ -1,7 +1,5 @@
 """The help page, made from the keys that work on the screen under it."""
 
-from collections.abc import Iterable
-
 from textual.binding import Binding
 
 from mcpwatch.tui.detail import heading
@@ -25,12 +23,14 @@ TERMS = {
 }
 
 
-def help_blocks(keys: Iterable[tuple[str, Binding]]) -> list[Block]:
-    described = {key: binding.tooltip for key, binding in keys} | LIST_KEYS
+def help_blocks(keys: list[tuple[str, Binding]]) -> list[Block]:
+    described = {key: binding.tooltip for key, binding in keys}
+    described |= {key: words for key, words in LIST_KEYS.items() if key not in described}
     blocks: list[Block] = [[(f"{key:>8}  ", "bold primary"), (words, "")] for key, words in described.items()]
-    blocks += heading("Filters", "all terms must hold; a leading - turns one round")
-    blocks += [[(f"  {example}", "")] for _, example in FIELDS.values()]
-    blocks.append([('  timeout "two words"   text in the name, arguments or result', "")])
+    if any(binding.action == "filter" for _, binding in keys):
+        blocks += heading("Filters", "all terms must hold; a leading - turns one round")
+        blocks += [[(f"  {example}", "")] for _, example in FIELDS.values()]
+        blocks.append([('  timeout "two words"   text in the name, arguments or result', "")])
     for term, meaning in TERMS.items():
         blocks += [*heading(term), Prose(meaning)]
     return blocks

@@ -24,6 +24,9 @@ KEY = "a1B2c3D4e5F6g7H8i9J0hunter2"
         ["--headers", "X-Api-Key", "hunter2"],
         ["--auth-header", "Basic hunter2"],
         ["X-Api-Key:hunter2"],
+        ["-u", "me:hunter2"],
+        ["me:hunter2@tcp(db:3306)/shop"],
+        ["Server=db;User Id=me;Pwd=hunter2;Timeout=5"],
         ["a=1," * 2000 + "password=hunter2"],
         ["postgres://me:hunter2@db/shop"],
         ["postgres://me:a/b#hunter2@db/shop"],
@@ -52,6 +55,7 @@ def test_an_ordinary_command_is_kept():
         "--x",
     ]
     command += ["--max-tokens", "5", "http://localhost:3000/@me/mcp", "C:\\Users\\me\\server.py"]
+    command += ["-u", "1000:1000", "image:1@sha256:ab", "Server=db;Timeout=5"]
     assert redact_command(command) == command
 
 

@@ -114,7 +114,7 @@ async def test_filters_and_sorting(shop, data):
             await lists(screen, numbers)
         await screen.press("/")
         await screen.type("tool:query tokens:many")
-        await screen.shows("tokens: at 12 needs a number")
+        await screen.shows("tokens: at column 12 needs a number")
         await screen.press("escape", "o")
         await lists(screen, [3, 1, 2, 0])
         await screen.click("▼result")
@@ -213,6 +213,59 @@ async def test_secrets_are_masked_until_revealed_and_the_figures_stay(data):
         await screen.press("v")
         await screen.shows("hunter2hunter2", "abcd1234efgh5678", "secrets shown")
         assert screen.lines[1:7] == panes
+
+
+async def test_nested_secrets_and_keys_printed_line_by_line_are_masked(data):
+    traffic = Traffic().call("login", {"credentials": {"value": "hunter2"}})
+    for line in ("-----BEGIN PRIVATE KEY-----", "hunter2", "-----END PRIVATE KEY-----", "listening"):
+        traffic.raw("e", line)
+    traffic.save(data)
+    async with watching() as screen:
+        await screen.shows("credentials", "Result")
+        assert "hunter2" not in screen.text
+        await screen.press("4")
+        await screen.shows("stderr listening")
+        assert "hunter2" not in screen.text
+        await screen.press("v")
+        await screen.shows("stderr hunter2")
+
+
+async def test_a_session_whose_file_is_gone_stays_on_screen():
+    with teed(*HAND_SERVER) as tee:
+        send(tee, 1, "lookup")
+        async with watching() as screen:
+            await screen.shows(r"hand\.lookup.*ok")
+            next(Path.home().glob(".mcpwatch/recordings/*")).unlink()
+            await screen.press("t")
+            await screen.shows("files are gone", "o200k_base")
+            await screen.press("r")
+            await screen.shows("↺ replay", r"hand\.lookup.*ok")
+
+
+@posix
+def test_two_enters_that_arrive_together_act_once(shop, data):
+    shop.save(data)
+    with Terminal(MCPWATCH) as terminal:
+        terminal.wait_for("db.query")
+        terminal.press("m").wait_for("verdict")
+        terminal.press("x\r\r").wait_for("x · script")
+        terminal.press("2").wait_for("called of")
+    assert len(json.loads(next(data.glob("recordings/*.json")).read_text())["marks"]) == 1
+
+
+async def test_a_crash_report_holds_no_payloads(shop, data, monkeypatch, capsys):
+    def fail(_self, _row):
+        payload = "Gir" + "affe"
+        raise RuntimeError(len(payload))
+
+    shop.save(data)
+    monkeypatch.setattr("mcpwatch.tui.views.calls.CallsView.subject", fail)
+    with pytest.raises(Exception, match="7"):
+        async with watching() as screen:
+            await screen.until(lambda: screen.app.return_code, "no crash")
+    printed = capsys.readouterr().err
+    assert "RuntimeError: 7" in printed
+    assert "Giraffe" not in printed
 
 
 async def test_a_snapshot_from_the_screen_equals_the_commands(shop, data, tmp_path):

@@ -243,9 +243,8 @@ class ArmsScreen(PlaybackScreen):
 
     def action_menus(self) -> None:
         if named := self._named:
-            self.app.push_screen(
-                ReaderScreen(Subject("Menus", lambda _: describe_menus(named, app_of(self).masked)))
-            )
+            mask = app_of(self).masked
+            self.app.push_screen(ReaderScreen(Subject("Menus", lambda _: describe_menus(named, mask))))
 
     def action_difference(self, direction: int) -> None:
         self._differences = self._sides.differences() if self._differences is None else self._differences
@@ -288,7 +287,7 @@ class ArmsScreen(PlaybackScreen):
         from mcpwatch.tui.screens.compare import CompareScreen
 
         if isinstance(self.app.screen_stack[-2], CompareScreen):
-            self.app.pop_screen()
+            self.action_back()
             return
         followed = {id(run): follower.session for _, run, follower in self._lanes if follower.entry}
 

@@ -5,13 +5,13 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.screen import ModalScreen
 
+from mcpwatch.tui.screens.dialog import Dialog
 from mcpwatch.tui.widgets.rows import Column, Rows
 
 
-class ChoiceScreen(ModalScreen[int | None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "dismiss", "Close")]
+class ChoiceScreen(Dialog[int]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "close", "Close")]
 
     def __init__(self, title: str, choices: Sequence[str], current: int) -> None:
         super().__init__()
@@ -24,4 +24,4 @@ class ChoiceScreen(ModalScreen[int | None]):
         yield self._rows
 
     def on_rows_opened(self) -> None:
-        self.dismiss(self._rows.cursor)
+        self.action_close(self._rows.cursor)

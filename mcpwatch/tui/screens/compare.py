@@ -27,6 +27,7 @@ from mcpwatch.tui.widgets.tabs import Tabs
 
 TABS = ("Arms", "Tasks", "Tools", "Runs", "Repeats", "Plot")
 ARMS, TASKS, TOOLS, RUNS, REPEATS, PLOT = range(len(TABS))
+WIDEST = 16
 SOURCE = 4  # a column of the table of runs
 VERDICT_STYLES = {"saving": "success", "costlier": "error", "regression": "error", "mixed": "warning"}
 
@@ -112,7 +113,7 @@ class CompareScreen(BackScreen):
         ]
         widest = max(range(sheet.left), key=widths.__getitem__)
         self._rows.columns = [
-            Column(title, 0 if place == widest else min(24, width + 1), right=place >= sheet.left)
+            Column(title, 0 if place == widest else min(WIDEST, width + 1), right=place >= sheet.left)
             for place, (title, width) in enumerate(zip(titles, widths, strict=True))
         ]
         self._rows.border_title = plain_title(sheet.title)
@@ -124,11 +125,11 @@ class CompareScreen(BackScreen):
 
     def _cells(self, row: int) -> Sequence[Cell]:
         cells, _, is_headline = self._sheet.rows[row]
-        if self._tab == RUNS:
-            cells = [*cells]
-            room = self._rows.width_of("source")
-            if len(cells[SOURCE]) > room > 1:  # the end of a path says most
-                cells[SOURCE] = f"…{cells[SOURCE][1 - room :]}"
+        cells = [*cells]
+        if self._tab == TOOLS and len(cells[0]) > self._rows.width_of("Tool"):
+            cells[0] = cells[0].partition(".")[2] or cells[0]  # the server's name gives way first
+        if self._tab == RUNS and len(cells[SOURCE]) > (room := self._rows.width_of("source")) > 1:
+            cells[SOURCE] = f"…{cells[SOURCE][1 - room :]}"  # the end of a path says most
         style = "bold" if is_headline else "muted" if cells[0].startswith(" ") else ""
         return [(cell, f"{style} {VERDICT_STYLES.get(cell, '') if is_headline else ''}") for cell in cells]
 

@@ -6,19 +6,19 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
-from textual.screen import ModalScreen
 from textual.widgets import Input, Label
 
 from mcpwatch.errors import UserError
 from mcpwatch.outputs.text import one_line, printable
 from mcpwatch.tui.drawing import plain_title
+from mcpwatch.tui.screens.dialog import Dialog
 
 
-class FormScreen(ModalScreen[None]):
+class FormScreen(Dialog[None]):
     """Enter hands the values to `submit`. If that raises UserError, the dialog stays open and says why."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "dismiss", "Cancel"),
+        Binding("escape", "close", "Cancel"),
         Binding("down", "app.focus_next", show=False),
         Binding("up", "app.focus_previous", show=False),
     ]
@@ -52,9 +52,11 @@ class FormScreen(ModalScreen[None]):
             yield Label("", markup=False, classes="problem")
 
     def on_input_submitted(self) -> None:
+        if not self.is_open:
+            return
         try:
             self._submit({field.name or "": field.value.strip() for field in self.query(Input)})
         except UserError as error:
             self.query_one(".problem", Label).update(printable(str(error)))
         else:
-            self.dismiss()
+            self.action_close()

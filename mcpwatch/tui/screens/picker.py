@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.screen import ModalScreen
 
 from mcpwatch.analysis.figures import Figures, figures_of
 from mcpwatch.analysis.session import Session, State
@@ -16,6 +15,7 @@ from mcpwatch.outputs.notes import labels_of, project_of
 from mcpwatch.outputs.text import date_and_time, number, percent
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.drawing import Cell, arm_mark
+from mcpwatch.tui.screens.dialog import Dialog
 from mcpwatch.tui.widgets.rows import Column, Rows
 
 COLUMNS = (
@@ -35,9 +35,9 @@ class _Choice:
     figures: Figures | None = None
 
 
-class PickerScreen(ModalScreen[Entry | None]):
+class PickerScreen(Dialog[Entry]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,q,p", "dismiss", "Close"),
+        Binding("escape,q,p", "close", "Close"),
         Binding("space", "mark", "Mark"),
         Binding("c", "arms(True)", "Compare"),
     ]
@@ -124,7 +124,7 @@ class PickerScreen(ModalScreen[Entry | None]):
             return
         choice = self._choices[self._rows.cursor]
         session = choice.figures.session if choice.figures and choice.entry.process else None
-        self.dismiss(replace(choice.entry, session_id=session.id) if session else choice.entry)
+        self.action_close(replace(choice.entry, session_id=session.id) if session else choice.entry)
 
     def action_arms(self, as_table: bool) -> None:
         from mcpwatch.library.arms import arms_of
@@ -138,7 +138,8 @@ class PickerScreen(ModalScreen[Entry | None]):
             )
             return
         arms = arms_of(list(zip(_arm_names(sessions), sessions, strict=True)))
-        self.app.switch_screen(CompareScreen(arms) if as_table else ArmsScreen(arms))
+        if self.is_open:
+            self.app.switch_screen(CompareScreen(arms) if as_table else ArmsScreen(arms))
 
 
 def _arm_names(sessions: list[Session]) -> list[str]:

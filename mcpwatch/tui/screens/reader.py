@@ -4,18 +4,18 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.screen import ModalScreen
 
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import WHOLE
 from mcpwatch.tui.drawing import plain_title
+from mcpwatch.tui.screens.dialog import Dialog
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.widgets.page import Page
 
 
-class ReaderScreen(ModalScreen[None]):
+class ReaderScreen(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,q,enter,question_mark", "dismiss", "Close"),
+        Binding("escape,q,enter,question_mark", "close", "Close"),
         Binding("c", "copy", "Copy"),
         Binding("v", "app.reveal", "Reveal"),
     ]

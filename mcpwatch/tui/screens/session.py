@@ -12,7 +12,7 @@ from textual.widget import Widget
 from mcpwatch.analysis.figures import Figures
 from mcpwatch.analysis.session import BLOCK
 from mcpwatch.analysis.tally import END
-from mcpwatch.library.follower import Follower
+from mcpwatch.library.follower import Follower, is_retained
 from mcpwatch.outputs.notes import cautions, labels_of, project_of, tokenizer_of
 from mcpwatch.outputs.text import counted, duration
 from mcpwatch.tui.base import app_of
@@ -196,6 +196,8 @@ class SessionScreen(PumpScreen):
 
     def action_tokenizer(self) -> None:
         app = app_of(self)
-        if self.follower:
+        if self.figures and not is_retained(self.figures.session):
+            app.tell("This session's files are gone, so it cannot be counted again.")
+        elif self.follower:
             app.use_next_tokenizer()
             self.follow(self.follower.recounted(app.library))

@@ -49,10 +49,10 @@ class CallsView(SortedView):
         Column("time", 8, needs=70),
         Column("tool", share=4),
         Column("arguments", needs=108, share=5),
-        Column("args", 6, right=True),
+        Column("args", 6, right=True, needs=60),
         Column("result", 9, right=True),
         Column(" ", BAR, needs=84),
-        Column("took", 7, right=True),
+        Column("took", 7, right=True, needs=52),
         Column("status", 11),
     )
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -70,7 +70,9 @@ class ContextView(View):
     def fill(self) -> None:
         follows = self.rows.cursor >= self.rows.count - 1
         self._steps = _steps(self.figures) if self.figures.requests else ()
-        self.rows.empty = "Needs the agent's transcript."
+        self.rows.empty = (
+            "No request yet." if self.figures.session.has_transcript else "Needs the agent's transcript."
+        )
         self.rows.show(len(self._steps), len(self._steps) - 1 if follows else None)
         self.on_rows_moved()
 

@@ -21,6 +21,8 @@ from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.page import Block, Prose
 from mcpwatch.tui.widgets.rows import Column
 
+NOTHING = "Nothing to change so far. Some findings need more calls or sessions."
+
 
 def _as_it_stands(session: Session) -> Session:
     """A copy for another thread to read while a live session goes on changing."""
@@ -62,7 +64,7 @@ class FindingsView(View):
                 library = app_of(self).library.with_tokenizer(session.tokenizer)
                 self._finder.run(partial(self._find, library, _as_it_stands(session)), self._on_found)
             self._findings = self._found or ()
-            self.rows.empty = "Looking…" if self._found is None else "Nothing to change in this session."
+            self.rows.empty = "Looking…" if self._found is None else NOTHING
         self.rows.show(len(self._findings))
         earlier = f" and {len(self._earlier)} before it here" if self._earlier else ""
         self.set_subtitle(f"from this session{earlier}")
@@ -90,7 +92,10 @@ class FindingsView(View):
         finding = self._findings[row]
         calls = self._calls_of(finding)
         opens = f"enter lists its {counted(len(calls), 'call')} in this session" if calls else ""
-        blocks: list[Block] = [Prose(finding.title, "bold"), Prose(f"At stake: {stake(finding)}.", "muted")]
+        blocks: list[Block] = [
+            Prose(finding.title, "bold"),
+            Prose(f"{stake(finding).capitalize()}.", "muted"),
+        ]
         blocks += [
             *heading("Fix"),
             Prose(finding.fix, "success"),

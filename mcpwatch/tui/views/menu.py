@@ -90,7 +90,7 @@ class MenuView(View):
         if basis != self._basis:
             self._basis, self._rows = basis, list(_rows(self.figures))
             self._largest_tool = max((row.tokens or 0 for row in self._rows if row.tool), default=0) or 1
-        self.rows.empty = "The menu is not known: no listing was recorded."
+        self.rows.empty = "No menu has been listed so far."
         self.rows.show(len(self._rows))
 
     def cells(self, row: int) -> Sequence[Cell]:

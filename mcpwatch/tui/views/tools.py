@@ -34,12 +34,12 @@ class ToolsView(SortedView):
         Column("tool"),
         Column("calls", 6, right=True),
         Column("first", 6, right=True),
-        Column("retries", 8, right=True),
+        Column("retries", 8, right=True, needs=50),
         Column("infra", 6, right=True, needs=90),
         Column("tokens", 9, right=True),
-        Column("p50", 6, right=True),
-        Column("p95", 6, right=True),
-        Column("definition", 11, right=True),
+        Column("p50", 6, right=True, needs=76),
+        Column("p95", 6, right=True, needs=69),
+        Column("definition", 11, right=True, needs=62),
     )
     _rows: Sequence[_Row] = ()
 

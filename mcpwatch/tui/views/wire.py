@@ -14,6 +14,7 @@ from mcpwatch.library.wire_index import WireIndex, is_side_line
 from mcpwatch.outputs.text import clock
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import Record
+from mcpwatch.recording.secrets import MASK
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import laid_out, payload
 from mcpwatch.tui.drawing import Cell, Span
@@ -48,6 +49,7 @@ class WireView(View):
         self._indexer = Background(self, rest=1.0)
         self._indexed: object = None
         self._side_only = False
+        self._app = app_of(self)  # also asked from the thread that describes a line
 
     def fill(self) -> None:
         session = self.figures.session
@@ -69,13 +71,17 @@ class WireView(View):
     def _place(self, row: int) -> Place:
         return self._index.place(self._index.side_lines[row] if self._side_only else row)
 
+    def _text(self, place: Place, record: Record) -> str:
+        is_hidden = place in self._index.key_lines and not self._app.reveals_secrets
+        return MASK if is_hidden else record.body.decode(errors="replace").removesuffix("\n")
+
     def cells(self, row: int) -> Sequence[Cell]:
         place = self._place(row)
         try:
             record = self.payloads.record(place, GLIMPSE)
         except NotRetained:
             return "", "", "", ("not retained", "muted")
-        text = app_of(self).masked(record.body.decode(errors="replace").rstrip())
+        text = app_of(self).masked(self._text(place, record).rstrip())
         message: Cell = text
         if record.kind != format.STDERR and _VERSION.search(text):
             method = _METHOD.search(text[:200])
@@ -92,7 +98,7 @@ class WireView(View):
         place, mask = self._place(row), app_of(self).masked
 
         def text() -> str:
-            return self.payloads.record(place).body.decode(errors="replace").removesuffix("\n")
+            return self._text(place, self.payloads.record(place))
 
         title = f"{self.figures.session.files[place.source].server} at byte {place.offset:,}"
         return Subject(title, lambda limit: payload(laid_out(text()), mask, limit), place, text)
