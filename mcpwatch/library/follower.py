@@ -116,5 +116,5 @@ def is_retained(session: Session) -> bool:
 
 
 def _entry_of(library: Library, session: Session) -> Entry:
-    recordings = [file.path for file in session.files if not file.client]
+    recordings = [file.path for file in session.files if not file.client and os.path.exists(file.path)]
     return replace(library.find([*recordings, *session.sources])[0], session_id=session.id)
