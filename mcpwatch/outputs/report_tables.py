@@ -103,7 +103,7 @@ def _servers(figures: Figures) -> Table:
             one_line(server.name),
             number(len(listing.tools) if listing else None),
             number(listing.count.tokens if listing else None),
-            number(server.instructions.tokens if server.instructions else 0 if server.protocol else None),
+            number(server.instructions.tokens if server.instructions else None),
             duration(server.ready_after),
             number(server.starts),
         )

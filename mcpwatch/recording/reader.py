@@ -1,5 +1,6 @@
 """Read a recording, whole or as it grows."""
 
+import io
 import json
 import os
 from pathlib import Path
@@ -86,7 +87,8 @@ class Tail:
         except FileNotFoundError:
             return start, []
         self._file.seek(start)
-        lines = self._file.readlines(about)
+        # Read whole and then split: `readlines` on the file would cut a line that grows meanwhile in two.
+        lines = io.BytesIO(self._file.read(about) + self._file.readline()).readlines()
         self.torn = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
         self.offset += sum(map(len, lines))
         return start, lines
