@@ -1,5 +1,6 @@
 """The app: themes, the command palette, and the keys that work everywhere."""
 
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -115,6 +116,9 @@ def monitor(library: Library, paths: Sequence[str] = (), demo: bool = False) -> 
 
 
 def run_app(app: McpWatchApp) -> None:
+    sys.setswitchinterval(
+        0.0005
+    )  # so that a working thread holds a key up for less than the usual 5 ms a time
     app.run()
     if app.return_code:
         raise UserError("The app stopped on the error above. Recording was not affected.")

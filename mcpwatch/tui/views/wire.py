@@ -23,6 +23,7 @@ from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.rows import Column
 
 GLIMPSE = 4096  # bytes of a line that its row is drawn from
+MARGIN = 300  # characters masked beyond the edge, so that a secret across it is still recognised
 _VERSION = re.compile(r'"jsonrpc": ?"2\.0",? ?')
 _METHOD = re.compile(r'"method": ?"([^"]*)",? ?')
 
@@ -81,7 +82,7 @@ class WireView(View):
             record = self.payloads.record(place, GLIMPSE)
         except NotRetained:
             return "", "", "", ("not retained", "muted")
-        text = app_of(self).masked(self._text(place, record).rstrip())
+        text = app_of(self).masked(self._text(place, record)[: self.size.width + MARGIN].rstrip())
         message: Cell = text
         if record.kind != format.STDERR and _VERSION.search(text):
             method = _METHOD.search(text[:200])
