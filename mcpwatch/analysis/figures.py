@@ -139,15 +139,15 @@ class Figures:
         return [(block.stamp, block.moment, block.total.uncounted) for block in self._blocks]
 
     @cached_property
-    def worst_tool(self) -> tuple[ToolKey, float] | None:
-        """The tool with the most failed first attempts, and its first-attempt success."""
+    def worst_tool(self) -> tuple[ToolKey, int, int] | None:
+        """The tool with the most failed first attempts, how many, and of how many."""
         misses: Counter[ToolKey] = Counter()
         for block in self._blocks:
             misses.update(block.misses)
         if not misses:
             return None
         key, missed = misses.most_common(1)[0]
-        return key, 1 - missed / sum(block.judged[key] for block in self._blocks)
+        return key, missed, sum(block.judged[key] for block in self._blocks)
 
     @cached_property
     def called(self) -> set[ToolKey]:

@@ -81,10 +81,12 @@ def scatter(
             column += 1
         grid[row][column] = mark
     for column, row, mark, name in placed:
-        for start in (column + 2, column - len(name) - 1):
-            cells = grid[row][max(0, start) : start + len(name)]
+        beside = [(row, column + 2), (row, column - len(name) - 1)]
+        centred = min(room - len(name), column - len(name) // 2)
+        for line, start in (*beside, (min(rows - 1, row + 1), centred), (max(0, row - 1), centred)):
+            cells = grid[line][max(0, start) : start + len(name)]
             if start >= 0 and len(cells) == len(name) and all(text == " " for text, _ in cells):
-                grid[row][start : start + len(name)] = [(letter, mark[1]) for letter in name]
+                grid[line][start : start + len(name)] = [(letter, mark[1]) for letter in name]
                 break
     floor: Line = [(" " * (AXIS - 1) + "└" + "─" * reach + "┬" + "─" * (room - reach - 1), "border")]
     labels: Line = [(" " * AXIS + "0" + right.rjust(reach + len(right) // 2), "muted")]

@@ -58,7 +58,7 @@ async def test_the_panes_show_what_the_report_does(shop, data, size):
         await screen.shows(
             f"{spent:,} in 4 calls", "1 corrective", f"{session['tokens']['waste']} tokens wasted"
         )
-        await screen.shows("67% 2 of 3", "✗✓✓", "query 0%")
+        await screen.shows("67% 2 of 3", "✗✓✓", "query (missed 1 of 1|1 missed)")
 
 
 async def test_it_says_how_to_attach_then_follows_a_real_tee():

@@ -150,13 +150,13 @@ def first_attempt_lines(figures: Figures, width: int, _height: int) -> list[Cell
         (f"{calls.left_out:,} left out" if calls.left_out else "", "muted"),
     ]
     if worst := figures.worst_tool:
-        (_, tool), rate = worst
-        rate_words: Line = [(f" {percent(rate)}", "error")]
+        (_, tool), missed, intents = worst
+        short = (f" {short_number(missed)} missed", "error")
         lines[2] = first_that_fits(
             width,
-            [("most misses: ", "muted"), (tool, ""), *rate_words],
-            [(tool, ""), *rate_words],
-            [*fit(tool, max(0, width - width_of(rate_words))), *rate_words],
+            [(tool, ""), (f" missed {missed:,} of {intents:,}", "error")],
+            [(tool, ""), short],
+            [*fit(tool, max(0, width - width_of(short))), short],
         )
     return lines
 
