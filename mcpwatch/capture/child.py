@@ -44,14 +44,16 @@ if sys.platform == "win32":
 else:
     STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
     FORWARDED = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+    AWAITED = (*FORWARDED, signal.SIGCHLD)
 
     class Child(_Stoppable):
         """Signals are held back until `wait`, so none is lost and threads started meanwhile get none."""
 
         def __init__(self, command: list[str], stdin: int, stdout: int, stderr: int) -> None:
             self._guard: int | None = None
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the exit status is lost
-            self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
+            # If it is ignored, the exit status is lost; and with no handler macOS discards it.
+            signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
+            self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
             streams = [(os.POSIX_SPAWN_DUP2, end, n) for n, end in enumerate((stdin, stdout, stderr))]
 
             def spawn(*words: str) -> int:
@@ -74,17 +76,18 @@ else:
 
         def wait(self) -> int:
             """The exit status, or minus the number of the signal that killed it."""
-            for number in FORWARDED:
-                signal.signal(number, self._forward)
-            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
-            status = os.waitpid(self._pid, 0)[1]
+            # A handler would not run for a signal that came just before a blocking `waitpid`.
+            while not (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
+                if (arrived := signal.sigwait(AWAITED)) != signal.SIGCHLD:
+                    self._forward(arrived)
             for number in FORWARDED:
                 signal.signal(number, self._note_stop)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
             if self._guard is not None:
                 _ignoring_failure(os.write, self._guard, b"\n")
-            return os.waitstatus_to_exitcode(status)
+            return os.waitstatus_to_exitcode(ended[1])
 
-        def _forward(self, number: int, frame: object) -> None:
+        def _forward(self, number: int) -> None:
             _ignoring_failure(os.kill, self._pid, number)
             if number in STOPPING and not self.was_told_to_stop:
                 self.was_told_to_stop = True

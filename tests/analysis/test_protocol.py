@@ -1,6 +1,7 @@
 """What a passive observer must get right, on recordings with exactly the traffic in question."""
 
 import json
+import sys
 
 import pytest
 
@@ -272,6 +273,7 @@ def test_instructions_are_unknown_until_the_server_has_been_asked(data, tmp_path
     assert report(Traffic([A]).save(data))["menu"]["instruction_tokens"] == 0
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="later versions can go this deep")
 def test_a_schema_too_deep_to_respell_leaves_the_menu_in_context_unknown(data):
     deep = tool("a", inputSchema=json.loads('{"items":[' * 400 + "]}" * 400))
     menu = report(Traffic([deep], client="codex-mcp-client").call("a", {}).save(data))["menu"]

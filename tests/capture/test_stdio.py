@@ -141,11 +141,12 @@ def test_a_process_left_holding_the_pipes_does_not_hold_the_tee():
 def test_signals_reach_the_handlers_and_a_kill_leaves_no_orphan():
     script = (
         "for n in (2, 15): signal.signal(n, lambda n, _: os.write(1, b'%d\\n' % n))\n"
-        "print(os.getpid(), flush=True); time.sleep(60)"
+        "print(os.getpid(), flush=True)\n"
+        "for _ in range(20_000): time.sleep(0.001)"
     )
     with start(script) as tee:
         server = int(tee.stdout.readline())
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM) * 200:
             tee.send_signal(number)
             assert int(tee.stdout.readline()) == number
         tee.kill()
