@@ -188,6 +188,12 @@ def test_a_restarted_server_keeps_its_menu_and_the_repeat_is_an_infrastructure_r
     assert "db: the server exited with status 3: out of memory" in run("report").stdout
 
 
+def test_a_message_past_the_size_limit_is_marked_and_the_rest_is_read(data, monkeypatch):
+    monkeypatch.setattr("mcpwatch.analysis.wire.LARGEST_MESSAGE", 1000)
+    session = report(Traffic().call("a", {}, "x" * 1000).call("b", {}).save(data))
+    assert (column(session, "outcome"), session["unreadable_lines"]) == (["unknown", "ok"], 1)
+
+
 def test_a_recording_cut_mid_line_is_read_up_to_the_cut(data):
     path = Traffic().call("a", {}).call("b", {}).save(data, ended=False)
     path.write_bytes(path.read_bytes()[:-20])

@@ -116,6 +116,16 @@ async def test_a_snapshot_opens_as_a_comparison_whose_rows_open_their_runs(study
         await screen.shows("not retained")
 
 
+async def test_the_table_of_arms_never_cuts_a_verdict_short(data):
+    for arm in ("base", "new"):
+        for number in "1234":
+            Traffic([tool("query")], arm=arm, run=number, verdict="pass").call("query", {}).save(data)
+    async with replaying(data) as screen:
+        await screen.shows("side by side")
+        await screen.press("c")
+        await screen.shows(r"Verdict\s+baseline\s+no-clear-difference")
+
+
 async def test_an_arm_can_still_be_live(shop, data):
     yesterday = shop.save(data)
     with teed(*HAND_SERVER) as tee:

@@ -27,7 +27,7 @@ from mcpwatch.tui.widgets.tabs import Tabs
 
 TABS = ("Arms", "Tasks", "Tools", "Runs", "Repeats", "Plot")
 ARMS, TASKS, TOOLS, RUNS, REPEATS, PLOT = range(len(TABS))
-WIDEST = 16
+WIDEST_NAME = 16
 SOURCE = 4  # a column of the table of runs
 VERDICT_STYLES = {"saving": "success", "costlier": "error", "regression": "error", "mixed": "warning"}
 
@@ -113,7 +113,9 @@ class CompareScreen(BackScreen):
         ]
         widest = max(range(sheet.left), key=widths.__getitem__)
         self._rows.columns = [
-            Column(title, 0 if place == widest else min(WIDEST, width + 1), right=place >= sheet.left)
+            Column(title, width + 1, right=True)
+            if place >= sheet.left
+            else Column(title, 0 if place == widest else min(WIDEST_NAME, width + 1))
             for place, (title, width) in enumerate(zip(titles, widths, strict=True))
         ]
         self._rows.border_title = plain_title(sheet.title)
