@@ -179,10 +179,9 @@ class Assembly:
             for server, own in unpaired.items():
                 _place_off_wire(own, transcript.client, teed.get(server, []), names)
         calls.sort(key=started_at)
+        is_counterfactual = any("counterfactual" in wire.labels for wire in self.wires)
         for conversation in self._conversations.values():
-            conversation.rewind(
-                since, is_counterfactual=any("counterfactual" in w.labels for w in self.wires)
-            )
+            conversation.rewind(since, is_counterfactual)
         candidates = cache(self._candidates)
         for call in calls:
             if (owner := self._conversations.get(call.conversation)) is None:

@@ -130,8 +130,7 @@ class Figures:
     @property
     def block_stamps(self) -> list[object]:
         """Per block, a value that changes when its calls or their links do."""
-        stamps = self.session.stamps
-        return [(stamps[index], block.total.calls) for index, block in enumerate(self._blocks)]
+        return [(block.stamp, block.total.calls) for block in self._blocks]
 
     @property
     def block_versions(self) -> list[object]:

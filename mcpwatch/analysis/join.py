@@ -53,13 +53,12 @@ class Join:
                     self.partners[id(call)] = first  # the same conversation, in a second file
                 elif call.kind in ("tool", "resource"):
                     self._unpaired.append((transcript, call))
-        wire_time = max((wire.time for wire in wires), default=math.inf)
         by_source = {wire.source: wire for wire in wires}
         unpaired, self._unpaired = self._unpaired, []
         for transcript, told in unpaired:
             if sent := self._on_wire(transcript, told, by_source):
                 self._pair(transcript, told, by_source[sent.source], sent)
-            elif wire_time < math.inf:
+            elif wires:
                 self._unpaired.append((transcript, told))
         for transcript in transcripts:
             for told in calls_since(transcript, transcript.changed_since):

@@ -8,7 +8,7 @@ from mcpwatch.analysis.calls import Call, CallKind
 from mcpwatch.analysis.figures import Figures
 from mcpwatch.analysis.measures import plain_name
 from mcpwatch.analysis.session import Server
-from mcpwatch.analysis.tally import Tally, percentile
+from mcpwatch.analysis.tally import NO_CALLS, Tally, percentile
 
 Summary = dict[str, Any]
 OTHER_KINDS: dict[str, CallKind] = {
@@ -74,13 +74,10 @@ def summarize(figures: Figures) -> Summary:
         "missing_servers": session.missing_servers,
         "servers": [_server(server, figures) for server in session.servers],
         "tools": [
-            _tool(server, tool, figures.by_tool.get((server, tool), _NEVER_CALLED), costs, decided)
+            _tool(server, tool, figures.by_tool.get((server, tool), NO_CALLS), costs, decided)
             for server, tool in sorted(figures.by_tool.keys() | costs.keys())
         ],
     }
-
-
-_NEVER_CALLED = Tally()
 
 
 def provenance(figures: Figures) -> dict[str, str | None]:
@@ -169,7 +166,7 @@ def _tool(server: str, tool: str, tally: Tally, costs: dict[tuple[str, str], int
         "retries": _retries(tally, decided),
         "argument_tokens": tally.argument_tokens,
         "result_tokens": tally.result_tokens,
-        "largest_call_tokens": percentile(tally.sizes, 1.0),
+        "largest_call_tokens": tally.largest,
         "p50_ms": _milliseconds(percentile(tally.latencies, 0.5)),
         "p95_ms": _milliseconds(percentile(tally.latencies, 0.95)),
     }

@@ -89,6 +89,9 @@ class Tally:
         return sorted(chain.from_iterable(self.size_runs))
 
 
+NO_CALLS = Tally()
+
+
 def tally(calls: Iterable[Call], moment: float = END) -> Tally:
     total = Tally()
     latencies: list[float] = []

@@ -11,11 +11,11 @@ from mcpwatch.analysis.session import Request, Totals
 from mcpwatch.analysis.trace import Trace
 from mcpwatch.clients import events
 from mcpwatch.clients.base import Client, TranscriptReader
+from mcpwatch.recording.reader import LATEST_TIME
 
 TIMED_TICK = 1e-5  # keeps rows without a time in order
 UNTIMED_TICK = 0.25  # a pace to replay at, where no row has a time
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-LATEST_TIME = 1e11  # seconds since the epoch; a later time cannot be shown as a date
 
 
 def read_events(reader: TranscriptReader, line: bytes) -> Iterator[events.Event]:

@@ -58,7 +58,7 @@ def prune(age: float, dry_run: bool, yes: bool, folder: Path) -> None:
         # The question may have been on the screen for a long time.
         recordings = [path for path in recordings if _is_older(path, cutoff) and not is_live(path)]
         summary = _summary(recordings, cached)
-        for path in (*recordings, *(path.with_suffix(".labels.json") for path in recordings), *cached):
+        for path in (*recordings, *(path.with_suffix(format.LABELS_SUFFIX) for path in recordings), *cached):
             path.unlink(missing_ok=True)
         say(f"Deleted {summary}.")
     else:

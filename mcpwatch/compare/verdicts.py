@@ -62,6 +62,7 @@ def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
     old_runs, new_runs = ([run for task in tasks for run in side[task]] for side in (before, after))
     old, new = totals_of(old_runs, accounting), totals_of(new_runs, accounting)
     moved = change(old.tokens_per_completed_task, new.tokens_per_completed_task)
+    cost = change(old.cost_per_completed_task, new.cost_per_completed_task)
     p = f"({p_words(chances.tokens)})"
     difference = f"{_more_or_fewer(moved)} {accounting.unit} per completed task"
     saving = None
@@ -75,7 +76,7 @@ def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
     elif chances.tokens >= THRESHOLDS.significance:
         verdict = Verdict.NO_CLEAR_DIFFERENCE
         reason = f"{difference}, but runs vary enough for that to be chance {p}."
-    elif against := _moving_against(old_runs, new_runs, accounting, moved):
+    elif against := _moving_against(old_runs, new_runs, accounting, moved, cost):
         verdict, reason = Verdict.MIXED, f"{difference} {p}, but {against}."
     else:
         verdict, saving = Verdict.SAVING if moved < 0 else Verdict.COSTLIER, -moved
@@ -149,9 +150,10 @@ def _regression_reason(old: Totals, new: Totals, chance: float) -> str:
     )
 
 
-def _moving_against(old: list[Run], new: list[Run], accounting: Accounting, moved: float) -> str | None:
-    costs = (totals_of(runs, accounting).cost_per_completed_task for runs in (old, new))
-    if (cost := change(*costs)) and cost * moved < 0:
+def _moving_against(
+    old: list[Run], new: list[Run], accounting: Accounting, moved: float, cost: float | None
+) -> str | None:
+    if cost and cost * moved < 0:
         return f"reported cost per completed task {'rose' if cost > 0 else 'fell'} {abs(cost):.1%}"
     menu, calls = _shifts(old, new, accounting)
     if not accounting.provider and menu and calls and menu * calls < 0:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import tomli_w
 
 from mcpwatch.clients.configs import Local, read_config
-from mcpwatch.clients.fields import client_folder
+from mcpwatch.clients.fields import client_folder, table
 from mcpwatch.experiment.plan import merged
 
 Table = dict[str, Any]
@@ -82,7 +82,7 @@ class ClaudeCodePreset(Preset):
         helpers = _pick(settings, "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "forceLoginMethod")
         env = {
             name: value
-            for name, value in _table(settings, "env").items()
+            for name, value in table(settings.get("env")).items()
             if self.PROVIDER_VARIABLE.match(name)
         }
         return helpers | {"env": env}
@@ -154,7 +154,7 @@ class GeminiCliPreset(Preset):
         return client_folder("GEMINI_CLI_HOME", "~") / self.folder
 
     def sign_in_settings(self) -> Table:
-        return {"security": _pick(_table(_read(self.user_folder() / "settings.json"), "security"), "auth")}
+        return {"security": _pick(table(_read(self.user_folder() / "settings.json").get("security")), "auth")}
 
     def prepare(self, launch: Launch, extra_arguments: list[str]) -> list[str]:
         settings = self.sign_in_settings() | {
@@ -187,12 +187,8 @@ def _read(path: Path) -> Table:
     return read_config(path).data if path.is_file() else {}
 
 
-def _pick(table: Table, *keys: str) -> Table:
-    return {key: table[key] for key in keys if key in table}
-
-
-def _table(table: Table, key: str) -> Table:
-    return value if isinstance(value := table.get(key), dict) else {}
+def _pick(settings: Table, *keys: str) -> Table:
+    return {key: settings[key] for key in keys if key in settings}
 
 
 def _model_option(launch: Launch) -> list[str]:

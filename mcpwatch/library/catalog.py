@@ -113,7 +113,7 @@ class Catalog:
         return self._saved
 
     def identify(self, path: Path) -> RecordingFile | TranscriptFile | None:
-        if path in self._known and self._unsure.get(path, 0.0) == (path in self._unsure and modified(path)):
+        if path in self._known and (path not in self._unsure or self._unsure[path] == modified(path)):
             return self._known[path]
         stamp = modified(path)
         try:

@@ -10,13 +10,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mcpwatch.analysis.measures import MALFORMED, parse_json
-from mcpwatch.analysis.transcript import BYTE_ORDER_MARK, LATEST_TIME, read_events
+from mcpwatch.analysis.transcript import BYTE_ORDER_MARK, read_events
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.events import About, Json
 from mcpwatch.clients.registry import client_of_transcript
 from mcpwatch.errors import UserError
 from mcpwatch.recording.format import MAGIC
-from mcpwatch.recording.reader import Header, parse_header
+from mcpwatch.recording.reader import LATEST_TIME, Header, parse_header
 
 HEAD_LINES = 30
 LONGEST_HEAD_LINE = 16 << 20

@@ -9,11 +9,11 @@ from msgspec import Struct
 from mcpwatch.analysis.measures import plain_name
 from mcpwatch.analysis.session import Session
 from mcpwatch.errors import UserError
+from mcpwatch.recording.format import LABELS_SUFFIX
 from mcpwatch.settings.files import read_text, write_atomically
 from mcpwatch.settings.folders import make_private_folder
 
 FORMAT_VERSION = 1
-SUFFIX = ".labels.json"
 
 
 class Mark(Struct):
@@ -32,14 +32,14 @@ class LabelFile(_Version):
 def _path_for(session: Session, source: int, folder: Path) -> Path:
     file = session.files[source]
     if file.client is None:
-        return Path(file.path).with_suffix(SUFFIX)
+        return Path(file.path).with_suffix(LABELS_SUFFIX)
     return transcript_labels(file.path, folder)
 
 
 def transcript_labels(path: str, folder: Path) -> Path:
     """A client's folders are only ever read, so its transcripts' labels go in the data folder."""
     name = blake2b(path.encode(errors="replace"), digest_size=12).hexdigest()
-    return folder / "labels" / f"{name}{SUFFIX}"
+    return folder / "labels" / f"{name}{LABELS_SUFFIX}"
 
 
 def _read(path: Path) -> list[Mark]:

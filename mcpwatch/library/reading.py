@@ -47,10 +47,11 @@ class Reading:
             self._cached = cache.load() or []
             if not self._cached:
                 self._feed, self._unstored = self._library.feed(self.bundle), cache
-        if self._feed and seconds is None:
-            self._feed.finish()
-        elif self._feed and seconds is not None:
-            changed |= self._feed.advance(seconds)
+        if self._feed:
+            if seconds is None:
+                self._feed.finish()
+            else:
+                changed |= self._feed.advance(seconds)
         if not self.is_busy:
             self.has_caught_up = True
             self._store()

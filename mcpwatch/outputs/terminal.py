@@ -10,13 +10,10 @@ def console(stderr: bool = False) -> Console:
     return Console(markup=False, emoji=False, highlight=False, stderr=stderr)
 
 
-def table(*columns: str, left: int = 1, title: str | None = None) -> Table:
+def table(*columns: str, left: int = 1) -> Table:
     """The first `left` columns hold names, and the rest numbers, which are never cut short."""
     made = Table(
         box=box.SIMPLE_HEAD,
-        title=title,
-        title_justify="left",
-        title_style="bold",
         show_edge=False,
         pad_edge=False,
         collapse_padding=True,

@@ -6,6 +6,7 @@ A recording is a JSON header line, then one line per record: TIME <tab> KIND <ta
 FORMAT_VERSION = 1
 MAGIC = b'{"mcpwatch":"recording"'
 SUFFIX = ".mcpwatch"
+LABELS_SUFFIX = ".labels.json"
 SUBFOLDER = "recordings"
 
 CLIENT = b"c"

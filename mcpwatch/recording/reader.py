@@ -11,6 +11,8 @@ from msgspec import Struct, ValidationError, convert
 from mcpwatch.errors import UserError
 from mcpwatch.recording.format import FORMAT_VERSION, QUOTED, UNTERMINATED
 
+LATEST_TIME = 1e11  # seconds since the epoch; a later time cannot be shown as a date
+
 
 class Header(Struct, frozen=True):
     format: int
@@ -53,7 +55,7 @@ def parse_record(line: bytes) -> Record:
             body = str(json.loads(body)).encode(errors="surrogateescape")
         kind = kind.rstrip(QUOTED + UNTERMINATED)
     seconds = float(time)
-    if not 0 <= seconds < 1e11:
+    if not 0 <= seconds < LATEST_TIME:
         raise ValueError("not a time")
     return Record(seconds, kind, stream, body)
 

@@ -116,9 +116,8 @@ def monitor(library: Library, paths: Sequence[str] = (), demo: bool = False) -> 
 
 
 def run_app(app: McpWatchApp) -> None:
-    sys.setswitchinterval(
-        0.0005
-    )  # so that a working thread holds a key up for less than the usual 5 ms a time
+    # So that a working thread holds a key up for less than the usual 5 ms at a time.
+    sys.setswitchinterval(0.0005)
     app.run()
     if app.return_code:
         raise UserError("The app stopped on the error above. Recording was not affected.")

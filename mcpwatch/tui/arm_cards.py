@@ -8,6 +8,7 @@ from mcpwatch.analysis.figures import Figures
 from mcpwatch.analysis.menus import offered_definition
 from mcpwatch.analysis.tally import call_tokens, standing
 from mcpwatch.library.payloads import Payloads
+from mcpwatch.library.same_calls import RERUN
 from mcpwatch.outputs.text import UNKNOWN, counted, number, percent, short_number
 from mcpwatch.tui.detail import Mask, argument_text, diff, heading, payload, result_code
 from mcpwatch.tui.drawing import OUTCOMES, Cell, Line, Span, first_that_fits, spread, width_of
@@ -105,7 +106,7 @@ def describe_row(arms: NamedFigures, calls: Sequence[Call | None], mask: Mask, l
         payloads = Payloads(figures.session)
         shown = payloads.received(call) if result else None
         texts.append((name, argument_text(payloads, call), result_code(shown) if shown else Code(UNKNOWN)))
-        if figures.session.is_counterfactual and figures.session.labels.counterfactual != "rerun":
+        if figures.session.is_counterfactual and figures.session.labels.counterfactual != RERUN:
             blocks.append(
                 Prose(f"{name} is repriced: its tokens changed, and the text below is the original.", "muted")
             )

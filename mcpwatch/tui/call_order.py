@@ -62,7 +62,7 @@ class CallOrder:
             self._order = array("i", numbers)
         return self._order
 
-    def _rank(self, block: list[Call], moment: float = END) -> None:
+    def _rank(self, block: list[Call], moment: float) -> None:
         ranks, key = self._ranks, self._key
         ranks += [0] * (block[-1].n + 1 - len(ranks))
         for call in block:

@@ -84,9 +84,9 @@ def bar(share: float, width: int) -> str:
     return "█" * (eighths // 8) + EIGHTHS[eighths % 8].strip()
 
 
-def gauge(share: float, width: int, style: str = "primary") -> Line:
+def gauge(share: float, width: int) -> Line:
     filled = min(width, round(share * width) or (share > 0))
-    return [("━" * filled, style), ("─" * (width - filled), "border")]
+    return [("━" * filled, "primary"), ("─" * (width - filled), "border")]
 
 
 def sparkline(values: Sequence[float]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpwatch.clients.configs import Local, Remote, backups, configured_servers, read_config
+from mcpwatch.clients.configs import Local, Remote, backups, find_configs, read_config
 from mcpwatch.clients.configs.launcher import why_short_lived
 from mcpwatch.clients.configs.wrapping import WrapRequest, plan_wrap
 from mcpwatch.errors import UserError
@@ -17,6 +17,11 @@ from tests.support.command import MCPWATCH
 from tests.support.configs import LOCAL, URL, entries, wrapped_names, write
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
+
+
+def configured_servers():
+    return [server for path, client in find_configs().items() for server in read_config(path, client).servers]
+
 
 AS_SAVED = codecs.BOM_UTF8 + (
     """// My servers

@@ -55,7 +55,8 @@ class MenuTracker:
 
     def note_called(self, server: str, tool: str) -> bool:
         """A tool that was neither deferred nor looked up was there all along. True if that is news."""
-        if self._called_unlisted or server in self._lines or (server, tool) in self._declared | self._loaded:
+        key = server, tool
+        if self._called_unlisted or server in self._lines or key in self._declared or key in self._loaded:
             return False
         self._called_unlisted = True
         return True

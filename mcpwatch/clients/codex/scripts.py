@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from mcpwatch.clients.codex.results import joined, output_parts
@@ -46,11 +47,16 @@ class Script:
         return None
 
 
-@dataclass(slots=True)
+@dataclass
 class NestedCall:
     result: ToolResult  # as a direct call would have shown it
     sent: Json
     parts: list[Shown] = field(default_factory=list)
+
+    @cached_property
+    def _json_start(self) -> str:
+        """Only the start of the result as JSON is compared, since a long printout loses its middle."""
+        return compact(self.sent.get("content", []))[:COMPARED_LENGTH]
 
     def is_printed_in(self, part: Shown) -> bool:
         own = self.result.shown
@@ -59,8 +65,7 @@ class NestedCall:
         content = self.sent.get("content", [])
         if part.text in (own.text, *(block.get("text") for block in content)):
             return True
-        # The result as JSON. Only its start is compared, since a long printout loses its middle.
-        return compact(content)[:COMPARED_LENGTH] in part.text[: 2 * COMPARED_LENGTH]
+        return self._json_start in part.text[: 2 * COMPARED_LENGTH]
 
     def settled(self) -> ToolResult:
         own, shown = self.result.shown, joined(self.parts)

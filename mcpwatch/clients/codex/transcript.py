@@ -20,7 +20,7 @@ from mcpwatch.clients.events import (
     ToolUse,
     Usage,
 )
-from mcpwatch.clients.fields import MCP_PREFIX, compact, seconds, split_name, string
+from mcpwatch.clients.fields import MCP_PREFIX, compact, full_name, seconds, split_name, string
 
 FAILED = re.compile(r"unsupported call: |err: |failed to parse function arguments|tool call error: ")
 CANCELLED = re.compile(r"user (rejected|cancelled) MCP tool call|(Wall time: [^\n]*\n)?aborted by user")
@@ -170,7 +170,7 @@ class CodexReader:
         if id in self._direct_failed:
             self._direct_failed[id] = failed
         elif self._script and tool not in LISTING_TOOLS:
-            name = tool if tool == RESOURCE_TOOL else f"{MCP_PREFIX}{identifier(item['server'])}__{tool}"
+            name = tool if tool == RESOURCE_TOOL else full_name(identifier(item["server"]), tool)
             start = event["started_at_ms"] / 1000 if event.get("started_at_ms") else time
             yield ToolUse(start, id, self._script.turn, self._agent, *_identify(name, arguments), arguments)
             sent = item.get("result") or {"content": [{"type": "text", "text": item["error"]["message"]}]}

@@ -1,7 +1,6 @@
 """A client's config file and the servers in it."""
 
 import codecs
-import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -86,18 +85,9 @@ def parse_content(path: Path, content: bytes) -> Entry:
     return data
 
 
-def find_configs(start: Path | None = None) -> dict[Path, Dialect]:
-    """The user's configs and those of the project at `start`, by default the working folder."""
-    return locations.existing_files(start.absolute() if start else Path.cwd())
-
-
-def configured_servers(start: Path | None = None) -> list[Server]:
-    """The servers of every config found. A file that cannot be read adds none; `doctor` reports it."""
-    servers = []
-    for path, client in find_configs(start).items():
-        with contextlib.suppress(UserError):
-            servers += read_config(path, client).servers
-    return servers
+def find_configs() -> dict[Path, Dialect]:
+    """The user's configs and those of the project in the working folder."""
+    return locations.existing_files(Path.cwd())
 
 
 def _syntax_of(path: Path) -> Syntax:

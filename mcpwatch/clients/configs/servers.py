@@ -83,6 +83,9 @@ class Server:
             headers["Authorization"] = "Bearer " + (self._variable(str(bearer)) if expand else f"${bearer}")
         return Remote(text(entry[url_key]), headers, entries.uses_sse(entry, url_key))
 
+    def has_variable(self, value: str) -> bool:
+        return bool(self.client.variables and self.client.variables.search(value))
+
     def expanded(self, value: str) -> str:
         return self.client.variables.sub(self._filled, value) if self.client.variables else value
 

@@ -46,7 +46,7 @@ def why_sign_in_breaks(
     if server.raw.get("oauth") is False or parts.username or any(map(CREDENTIAL_NAME.search, names)):
         return None
     # Variables stay unexpanded: a project's config could otherwise have secrets sent anywhere, unasked.
-    has_variable = server.client.variables and server.client.variables.search(remote.url)
+    has_variable = server.has_variable(remote.url)
     answer = None if has_variable else may_ask and asks_for_sign_in(parts, remote.is_sse)
     if answer is None and not is_named and (has_variable or parts.hostname not in LOOPBACK_HOSTS):
         doubt = "its URL has a variable" if has_variable else "it did not answer"

@@ -126,8 +126,7 @@ def _wrapped(server: Server, request: WrapRequest) -> Entry | str:
         if reason := _why_not_remote(server, target, request, is_named):
             return reason
         # What a variable holds is unknown, so it is treated as a secret.
-        has_variable = server.client.variables and server.client.variables.search(target.url)
-        hide_url = bool(has_variable) or redact_url(target.url) != target.url
+        hide_url = server.has_variable(target.url) or redact_url(target.url) != target.url
         network = sorted(name for name in os.environ if name.upper() in NETWORK_VARIABLES)
         return entries.with_front(server.raw, server.client, Tee(program, options, []), hide_url, network)
     return "it has no URL, and no command with a list of text arguments"

@@ -17,6 +17,7 @@ from mcpwatch.compare.runs import Arm, Run, by_task, run_of
 from mcpwatch.library.arms import session_of
 from mcpwatch.library.follower import Follower
 from mcpwatch.outputs.charts import line_chart
+from mcpwatch.outputs.comparison_view import NO_TASK
 from mcpwatch.outputs.text import number
 from mcpwatch.tui.arm_cards import card_lines, describe_menus, describe_row, menu_basis
 from mcpwatch.tui.base import app_of
@@ -75,8 +76,7 @@ class ArmsScreen(PlaybackScreen):
         self._figures: list[Figures] = []
         self._differences: list[float] | None = None
         self._drawn_position: object = None
-        self._header = Canvas(id="header")
-        self._header.background = "surface"
+        self._header = Canvas(id="header", background="surface")
         self._cards = [Canvas(classes="pane") for _ in range(MOST_COLUMNS)]
         self._rows = Rows([], self._cells)
         self._chart = Canvas(classes="chart")
@@ -265,7 +265,7 @@ class ArmsScreen(PlaybackScreen):
                 self._task_name, self._run = tasks[index], 0
                 self._load()
 
-        names = [task or "(no task)" for task in tasks]
+        names = [task or NO_TASK for task in tasks]
         self.app.push_screen(ChoiceScreen("Task", names, tasks.index(self._task_name)), choose)
 
     def action_run(self, direction: int) -> None:

@@ -51,8 +51,7 @@ class CompareScreen(BackScreen):
         self._sheets = (view.arms, view.tasks, view.tools, view.runs, view.repeats)
         self._marks = {name: arm_mark(index) for index, name in enumerate(view.arms.columns[1:])}
         self._tab = ARMS
-        self._header = Canvas(id="header")
-        self._header.background = "surface"
+        self._header = Canvas(id="header", background="surface")
         self._tabs = Tabs(TABS)
         self._rows = Rows([], self._cells)
         self._page = Page()

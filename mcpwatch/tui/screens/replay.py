@@ -23,7 +23,6 @@ class ReplayScreen(SessionScreen, PlaybackScreen):
     def __init__(self, follower: Follower) -> None:
         super().__init__(follower)
         self.playhead.is_playing = True
-        self.stops_are_stale = True
 
     @property
     def moment(self) -> float:

@@ -49,8 +49,7 @@ class SessionScreen(PumpScreen):
         self.figures: Figures | None = None
         self._views: dict[int, View] = {}
         self._chosen = 0
-        self._header = Canvas(id="header")
-        self._header.background = "surface"
+        self._header = Canvas(id="header", background="surface")
         self._notes = Canvas(id="notes")
         self._panes = Panes()
         self._tabs = Tabs(VIEWS)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mcpwatch.analysis.figures import ToolKey
-from mcpwatch.analysis.tally import Tally, percentile
+from mcpwatch.analysis.tally import NO_CALLS, Tally, percentile
 from mcpwatch.outputs.text import UNKNOWN, counted, duration, number, percent
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.definitions import describe_definition
@@ -24,7 +24,6 @@ _VALUES: dict[str, Callable[[_Row], float | None]] = {
     "p95": lambda row: percentile(row[1].latencies, 0.95),
     "definition": lambda row: row[2],
 }
-_NEVER_CALLED = Tally()
 
 
 class ToolsView(SortedView):
@@ -46,7 +45,7 @@ class ToolsView(SortedView):
     def fill(self) -> None:
         used, costs = self.figures.by_tool, self.figures.menu.definition_tokens
         selected = self._rows[self.rows.cursor][0] if self.rows.cursor and self._rows else None
-        rows = [(key, used.get(key, _NEVER_CALLED), costs.get(key)) for key in {**used, **costs}]
+        rows = [(key, used.get(key, NO_CALLS), costs.get(key)) for key in {**used, **costs}]
         rows.sort(key=lambda row: (-row[1].tokens, -(row[2] or 0)))
         if self.sort == "tool":
             rows.sort(key=lambda row: row[0], reverse=self.descending)

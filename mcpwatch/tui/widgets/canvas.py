@@ -12,12 +12,17 @@ Draw = Callable[[int, int], Sequence[Cell]]
 
 
 class Canvas(Widget):
-    background = "background"
-
-    def __init__(self, id: str | None = None, classes: str | None = None, title: str = "") -> None:
+    def __init__(
+        self,
+        id: str | None = None,
+        classes: str | None = None,
+        title: str = "",
+        background: str = "background",
+    ) -> None:
         super().__init__(id=id, classes=classes)
         self.border_title = title or None
         self._draw: Draw = lambda _width, _height: ()
+        self._background = background
         self._titles = (title, "")
         self._lines: Sequence[Cell] = ()
 
@@ -38,4 +43,4 @@ class Canvas(Widget):
 
     def render_line(self, y: int) -> Strip:
         line = self._lines[y] if y < len(self._lines) else ""
-        return strip(app_of(self).look, line, self.size.width, self.background)
+        return strip(app_of(self).look, line, self.size.width, self._background)

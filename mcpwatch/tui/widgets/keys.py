@@ -9,10 +9,8 @@ ALWAYS_KEPT = 2  # help and quit come last, and never give way
 
 
 class Keys(Canvas):
-    background = "surface"
-
     def __init__(self) -> None:
-        super().__init__(id="keys")
+        super().__init__(id="keys", background="surface")
         self._edges: list[tuple[int, str]] = []
 
     def on_mount(self) -> None:

@@ -89,8 +89,8 @@ def _wrapped(block: Block, width: int) -> Iterator[Cell | _Piece]:
 
 
 class Page(ScrollView, can_focus=True):
-    def __init__(self, id: str | None = None) -> None:
-        super().__init__(id=id)
+    def __init__(self) -> None:
+        super().__init__()
         self._blocks: Sequence[Block] = ()
         self._lines: list[Cell | _Piece] = []
 

@@ -16,20 +16,13 @@ USUAL_WINDOW = 200_000
 NO_AGENT: list[Cell] = [(UNKNOWN, "bold"), ("counterfactual:", "muted"), ("no agent decided", "muted")]
 
 
-def _figure(width: int, value: int | None, *labels: str, style: str = "bold") -> Line:
+def _figure(width: int, value: int | None, *labels: str, style: str = "bold", counting: bool = False) -> Line:
     """A number with the longest label that fits; the number is shortened only as a last resort."""
-    choices = [
-        [(write(value), style), (f" {label}", "muted")]
-        for write in (number, short_number)
-        for label in labels
-    ]
+    amounts = [number(value), short_number(value)]
+    if counting:  # the tokenizer is still adding to it
+        amounts = [f"{amount}+" if value else "…" for amount in amounts]
+    choices = [[(amount, style), (f" {label}", "muted")] for amount in amounts for label in labels]
     return first_that_fits(width, *choices)
-
-
-def _counting(width: int, value: int, *labels: str, style: str = "bold") -> Line:
-    """A sum that the tokenizer is still adding to."""
-    amount = [(f"{write(value)}+" if value else "…", style) for write in (number, short_number)]
-    return first_that_fits(width, *([each, (f" {label}", "muted")] for each in amount for label in labels))
 
 
 def window_share(tokens: int | None, window: int) -> str:
@@ -90,9 +83,7 @@ def token_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
     recent = figures.session.calls[max(0, figures.sent - width) : figures.sent]
     finished = [call for call in recent if standing(call, moment)[0] is not Outcome.PENDING]
     total = counted(calls.calls, "call")
-    headline = (_counting if calls.uncounted else _figure)(
-        width, calls.tokens, f"in {total}", total, "tokens"
-    )
+    headline = _figure(width, calls.tokens, f"in {total}", total, "tokens", counting=calls.uncounted > 0)
     if calls.uncounted > calls.calls:  # most texts are still to be counted
         return [headline, "", ("counting…", "muted")]
     arguments, results = short_number(calls.argument_tokens), short_number(calls.result_tokens)
@@ -118,15 +109,12 @@ def retry_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
     if figures.session.is_counterfactual:
         return NO_AGENT
     calls = figures.calls
-    asides = [f"{calls.failed:,} failed"] * bool(calls.failed) + [f"{calls.resends:,} resent"] * bool(
-        calls.resends
-    )
-    if calls.off_wire:
-        asides.append(f"{calls.off_wire:,} never sent")
+    counts = {"failed": calls.failed, "resent": calls.resends, "never sent": calls.off_wire}
+    asides = [f"{count:,} {what}" for what, count in counts.items() if count]
     return [
         _figure(width, calls.corrective, "corrective", style="bold warning" if calls.corrective else "bold"),
         _figure(width, calls.infrastructure, "infrastructure", "infra", style=""),
-        (_counting if calls.uncounted else _figure)(width, calls.waste, "tokens wasted", "wasted", style=""),
+        _figure(width, calls.waste, "tokens wasted", "wasted", style="", counting=calls.uncounted > 0),
         first_that_fits(width, (", ".join(asides), "muted"), ("".join(asides[:1]), "muted")),
     ]
 

@@ -45,10 +45,8 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
     class HeadingClicked(Message):
         title: str
 
-    def __init__(
-        self, columns: Sequence[Column], cells: Callable[[int], Sequence[Cell]], id: str | None = None
-    ):
-        super().__init__(id=id)
+    def __init__(self, columns: Sequence[Column], cells: Callable[[int], Sequence[Cell]]) -> None:
+        super().__init__()
         self.columns = columns
         self.count = 0
         self.cursor = 0
