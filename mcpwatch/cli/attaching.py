@@ -9,14 +9,15 @@ import click
 
 from mcpwatch.cli.dialogue import confirm, say
 from mcpwatch.cli.options import folder_option, yes_option
-from mcpwatch.clients.configs import Config, Server, read_config
-from mcpwatch.clients.configs.catalog import DIALECTS, Dialect
 from mcpwatch.errors import UserError
 from mcpwatch.settings.files import short_path
 from mcpwatch.words import counted
+from mcpwatch.wrap.clients import CLIENTS, Client
+from mcpwatch.wrap.config_file import Config, read_config
+from mcpwatch.wrap.servers import Server
 
 if TYPE_CHECKING:
-    from mcpwatch.clients.configs.plans import Plan
+    from mcpwatch.wrap.plans import Plan
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -34,9 +35,9 @@ def selection_options(command: Command) -> Command:
             "--client",
             "clients",
             multiple=True,
-            type=click.Choice(list(DIALECTS), case_sensitive=False),
+            type=click.Choice(list(CLIENTS), case_sensitive=False),
             metavar="CLIENT",
-            help=f"Only this client: {', '.join(DIALECTS)}. May be repeated.",
+            help=f"Only this client: {', '.join(CLIENTS)}. May be repeated.",
         ),
         click.option(
             "--server", "names", multiple=True, metavar="NAME", help="Only this server. May be repeated."
@@ -69,13 +70,13 @@ class Attachment:
     folder: Path
     failures: list[str] = field(default_factory=list)
 
-    def read(self, find: Callable[[], dict[Path, Dialect]]) -> list[Config]:
-        chosen: Mapping[Path, Dialect | None]
+    def read(self, find: Callable[[], dict[Path, Client]]) -> list[Config]:
+        chosen: Mapping[Path, Client | None]
         if self.files:
-            stated = DIALECTS[self.clients[0]] if len(self.clients) == 1 else None
+            stated = CLIENTS[self.clients[0]] if len(self.clients) == 1 else None
             chosen = dict.fromkeys({path.resolve(): path for path in self.files}.values(), stated)
         else:
-            wanted = self.clients or DIALECTS
+            wanted = self.clients or CLIENTS
             chosen = {path: client for path, client in find().items() if client.name in wanted}
         configs = []
         for path, client in chosen.items():
@@ -130,7 +131,7 @@ class Attachment:
 
 
 def _show(plan: "Plan") -> None:
-    from mcpwatch.clients.configs.diffs import diff_lines
+    from mcpwatch.wrap.diffs import diff_lines
 
     config = plan.config
     if not (plan.changes or plan.notes):

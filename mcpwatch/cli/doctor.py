@@ -14,15 +14,16 @@ from mcpwatch import __version__
 from mcpwatch.cli.attaching import server_label
 from mcpwatch.cli.dialogue import say
 from mcpwatch.cli.options import folder_option
-from mcpwatch.clients.configs import Config, Local, Server, read_config
-from mcpwatch.clients.configs.catalog import DIALECTS
-from mcpwatch.clients.configs.launcher import HOW_TO_INSTALL, find_launcher, why_broken, why_short_lived
 from mcpwatch.errors import UserError
 from mcpwatch.outputs.text import size
 from mcpwatch.recording import format
 from mcpwatch.recording.liveness import is_live
 from mcpwatch.settings.files import short_path
 from mcpwatch.words import counted
+from mcpwatch.wrap.clients import CLIENTS
+from mcpwatch.wrap.config_file import Config, read_config
+from mcpwatch.wrap.launcher import HOW_TO_INSTALL, find_launcher, why_broken, why_short_lived
+from mcpwatch.wrap.servers import Local, Server
 
 LARGE_FOLDER = 2_000_000_000
 LITTLE_ROOM = 100_000_000
@@ -51,7 +52,7 @@ def doctor(folder: Path) -> None:
 
 
 def _check_clients(folder: Path) -> Iterator[Problem]:
-    from mcpwatch.clients.configs.plans import known_configs
+    from mcpwatch.wrap.plans import known_configs
 
     found = known_configs(folder)
     for path, client in found.items():
@@ -66,7 +67,7 @@ def _check_clients(folder: Path) -> Iterator[Problem]:
         _list_servers(config)
         for server in config.servers:
             yield from _check_server(server, folder)
-    if absent := [client.title for client in DIALECTS.values() if client not in found.values()]:
+    if absent := [client.title for client in CLIENTS.values() if client not in found.values()]:
         say()
         say(f"No config found for {', '.join(absent)}.", "dim")
 

@@ -42,8 +42,8 @@ def target_options(command: Command) -> Command:
 def given_target(
     command: tuple[str, ...], url: str | None, header_env: tuple[str, ...], bearer_env: str | None
 ) -> "Target | None":
-    from mcpwatch.clients.configs import Remote
     from mcpwatch.experiment.teed import target_of
+    from mcpwatch.wrap.servers import Remote
 
     if command and url:
         raise click.UsageError("Give one server: its command after --, or its URL.")

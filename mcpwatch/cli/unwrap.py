@@ -14,8 +14,8 @@ def unwrap(**selection: Any) -> None:
 
     Your own later edits and your recordings are kept.
     """
-    from mcpwatch.clients.configs.plans import known_configs
-    from mcpwatch.clients.configs.wrapping import plan_unwrap
+    from mcpwatch.wrap.plans import known_configs
+    from mcpwatch.wrap.wrapping import plan_unwrap
 
     run = Attachment("unwrap", **selection)
     configs = run.read(lambda: known_configs(run.folder))

@@ -6,8 +6,9 @@ import click
 
 from mcpwatch.cli.attaching import Attachment, selection_options
 from mcpwatch.cli.dialogue import say
-from mcpwatch.clients.configs import Remote, find_configs
 from mcpwatch.errors import UserError
+from mcpwatch.wrap.config_file import find_configs
+from mcpwatch.wrap.servers import Remote
 
 
 @click.command()
@@ -19,8 +20,8 @@ def wrap(arm: str | None, **selection: Any) -> None:
     Finds your configs and this project's, shows the change, and asks before writing it. Running it again
     picks up new servers and repairs a stale path. `mcpwatch unwrap` undoes it.
     """
-    from mcpwatch.clients.configs.launcher import find_launcher
-    from mcpwatch.clients.configs.wrapping import WrapRequest, plan_wrap
+    from mcpwatch.wrap.launcher import find_launcher
+    from mcpwatch.wrap.wrapping import WrapRequest, plan_wrap
 
     run = Attachment("wrap", **selection)
     configs = run.read(find_configs)

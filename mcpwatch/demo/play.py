@@ -10,13 +10,13 @@ from typing import Any, Literal
 import anyio
 from mcp.types import CallToolResult, TextContent
 
-from mcpwatch.clients.configs.servers import Local
 from mcpwatch.demo.script import CAUSES, STEPS, TASK, TRUE_CAUSE, Step
 from mcpwatch.errors import UserError, innermost
 from mcpwatch.experiment.client import Connection, connect
 from mcpwatch.experiment.teed import PYTHON_MODULE, new_group, sessions_of_group, teed
 from mcpwatch.library.labels import save_labels
 from mcpwatch.library.library import Library
+from mcpwatch.wrap.servers import Local
 
 # One server for each era of the protocol.
 SERVERS: dict[str, Literal["auto", "legacy"]] = {"db": "auto", "tracker": "legacy"}

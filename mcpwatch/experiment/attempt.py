@@ -16,7 +16,6 @@ import anyio
 from mcpwatch import __version__
 from mcpwatch.analysis.figures import figures_of
 from mcpwatch.analysis.session import Session, State
-from mcpwatch.clients.configs import Local, Remote
 from mcpwatch.compare.accounting import accounting_for
 from mcpwatch.compare.runs import Arm, run_of
 from mcpwatch.errors import UserError
@@ -31,6 +30,7 @@ from mcpwatch.library.labels import save_labels
 from mcpwatch.library.library import Library
 from mcpwatch.recording.redact import redact_command, redact_url
 from mcpwatch.recording.secrets import mask
+from mcpwatch.wrap.servers import Local, Remote
 
 TIMED_OUT = "timed out"
 # As for git bisect: 125 is "cannot tell", 126 and 127 are "could not start", and the rest are signals.

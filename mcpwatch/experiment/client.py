@@ -16,10 +16,10 @@ from mcp.types import Implementation, Tool
 from pydantic import ValidationError
 
 from mcpwatch import __version__
-from mcpwatch.clients.configs.servers import Local
 from mcpwatch.errors import UserError, innermost
 from mcpwatch.recording.secrets import mask
 from mcpwatch.words import one_line
+from mcpwatch.wrap.servers import Local
 
 STDERR_LINES = 8
 STDERR_BYTES = 4000

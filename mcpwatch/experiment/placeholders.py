@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from mcpwatch.clients.configs import Local, Remote
+from mcpwatch.wrap.servers import Local, Remote
 
 Value = TypeVar("Value")
 

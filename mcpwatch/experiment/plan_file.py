@@ -7,7 +7,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from mcpwatch.clients.configs import Local, Remote
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.placeholders import EVERYWHERE, FOR_AGENT, FOR_SCORER, PLACEHOLDER, VARIABLE
 from mcpwatch.experiment.plan import Agent, Experiment, Task, merged
@@ -15,6 +14,7 @@ from mcpwatch.experiment.presets import PRESETS
 from mcpwatch.experiment.teed import Target
 from mcpwatch.settings.config import Kinds, checked_table
 from mcpwatch.settings.files import read_toml
+from mcpwatch.wrap.servers import Local, Remote
 
 FORMAT_VERSION = 1
 DEFAULT_RUNS = 4

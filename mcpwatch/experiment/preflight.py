@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from mcpwatch.clients.configs import Local
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.placeholders import filled, fixed_values
 from mcpwatch.experiment.plan import Experiment, Task
+from mcpwatch.wrap.servers import Local
 
 
 def check_commands(experiment: Experiment) -> None:

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 
 import tomli_w
 
-from mcpwatch.clients.configs import Local, read_config
 from mcpwatch.clients.fields import client_folder, table
 from mcpwatch.experiment.plan import merged
+from mcpwatch.wrap.config_file import read_config
+from mcpwatch.wrap.servers import Local
 
 Table = dict[str, Any]
 

@@ -7,11 +7,12 @@ from pathlib import Path
 import anyio
 
 from mcpwatch.analysis.session import Session
-from mcpwatch.clients.configs import Local, Server, read_config
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.client import connect
 from mcpwatch.experiment.teed import Target, new_group, sessions_of_group, teed
 from mcpwatch.library.library import Library
+from mcpwatch.wrap.config_file import read_config
+from mcpwatch.wrap.servers import Local, Server
 
 
 class Probe:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mcpwatch.analysis.session import Session
-from mcpwatch.clients.configs.servers import Local, Remote
 from mcpwatch.errors import UserError
 from mcpwatch.library.library import Entry, Library
 from mcpwatch.recording.redact import redact_url
 from mcpwatch.words import one_line
+from mcpwatch.wrap.servers import Local, Remote
 
 Target = Local | Remote
 

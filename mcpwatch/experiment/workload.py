@@ -7,7 +7,6 @@ from typing import Any
 
 from mcpwatch.analysis.calls import Call
 from mcpwatch.analysis.session import Session
-from mcpwatch.clients.configs import Local, Remote
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.teed import Target
 from mcpwatch.library.library import Library
@@ -15,6 +14,7 @@ from mcpwatch.library.payloads import Payloads
 from mcpwatch.library.same_calls import on_the_wire, was_answered
 from mcpwatch.recording.redact import REDACTED
 from mcpwatch.words import one_line
+from mcpwatch.wrap.servers import Local, Remote
 
 
 @dataclass

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from mcpwatch.clients.configs.catalog import CLAUDE_CODE
-from mcpwatch.clients.configs.files import read_config
-from mcpwatch.clients.configs.locations import project_folders, user_files
-from mcpwatch.clients.configs.servers import Server
 from mcpwatch.clients.fields import client_folder
 from mcpwatch.errors import UserError
 from mcpwatch.findings.evidence import Setting
+from mcpwatch.wrap.clients import CLAUDE_CODE
+from mcpwatch.wrap.config_file import read_config
+from mcpwatch.wrap.locations import project_folders, user_files
+from mcpwatch.wrap.servers import Server
 
 # Those that a shell reads last come first, since they have the last word.
 SHELL_PROFILES = (

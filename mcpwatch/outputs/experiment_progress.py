@@ -8,7 +8,6 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mcpwatch.clients.configs import Remote
 from mcpwatch.experiment.plan import Cell
 from mcpwatch.experiment.results import Record
 from mcpwatch.experiment.runner import Runner
@@ -17,6 +16,7 @@ from mcpwatch.outputs.terminal import table
 from mcpwatch.outputs.text import UNKNOWN, duration, money, number
 from mcpwatch.recording.redact import redact_command, redact_url
 from mcpwatch.words import counted, one_line
+from mcpwatch.wrap.servers import Remote
 
 MARKS = {"pass": ("✓", "green"), "fail": ("✗", "red"), None: ("?", "yellow")}
 PARTIAL, RUNNING, WAITING = ("!", "yellow"), ("▸", "bold cyan"), ("·", "dim")

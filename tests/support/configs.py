@@ -5,7 +5,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from mcpwatch.clients.configs import read_config
+from mcpwatch.wrap.config_file import read_config
 
 # Nothing listens on the discard port.
 URL = "http://127.0.0.1:9/mcp"

@@ -6,7 +6,6 @@ import shlex
 from mcpwatch.analysis.calls import Call
 from mcpwatch.analysis.figures import figures_of
 from mcpwatch.analysis.session import Session
-from mcpwatch.clients.configs.servers import Remote
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.teed import Target, describe, target_of
 from mcpwatch.experiment.workload import recorded_target
@@ -15,6 +14,7 @@ from mcpwatch.tui.base import BaseApp, in_thread
 from mcpwatch.tui.screens.form import FormScreen
 from mcpwatch.tui.screens.reader import ReaderScreen
 from mcpwatch.tui.subject import Subject
+from mcpwatch.wrap.servers import Remote
 
 CONSENT = "yes"
 

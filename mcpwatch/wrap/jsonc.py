@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mcpwatch.clients.configs.syntax import Layout, Pointer, Region, Span, Syntax
+from mcpwatch.wrap.syntax import Layout, Pointer, Region, Span, Syntax
 
 STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 COMMENT = r"//[^\r\n]*+|(?>/\*[\s\S]*?\*/)"

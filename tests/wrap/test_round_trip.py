@@ -10,11 +10,11 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpwatch.clients.configs import read_config
-from mcpwatch.clients.configs.catalog import DIALECTS
-from mcpwatch.clients.configs.jsonc import JSONC
-from mcpwatch.clients.configs.toml import TOML
-from mcpwatch.clients.configs.wrapping import WrapRequest, plan_unwrap, plan_wrap
+from mcpwatch.wrap.clients import CLIENTS
+from mcpwatch.wrap.config_file import read_config
+from mcpwatch.wrap.jsonc import JSONC
+from mcpwatch.wrap.toml import TOML
+from mcpwatch.wrap.wrapping import WrapRequest, plan_unwrap, plan_wrap
 from tests.support.configs import URL
 
 AWKWARD = ["//", "/*", "*/", '"', "'", "\\", ",", "]", "}", "#", "é", "😀", "\n", " ", "--", "${A}", "x", "="]
@@ -150,7 +150,7 @@ def server_entries(draw, client):
 
 @st.composite
 def configs(draw):
-    client = DIALECTS[draw(st.sampled_from([*DIALECTS, "codex", "codex", "codex"]))]
+    client = CLIENTS[draw(st.sampled_from([*CLIENTS, "codex", "codex", "codex"]))]
     servers = draw(st.dictionaries(texts, server_entries(client), min_size=1, max_size=3))
     data = {"before": draw(values), client.tables[0][0]: servers, "after": draw(values)}
     suffix, render = (".toml", as_toml) if client.name == "codex" else (".json", as_jsonc)

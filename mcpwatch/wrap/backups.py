@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from mcpwatch.clients.configs.entries import Entry
 from mcpwatch.settings.files import write_atomically
 from mcpwatch.settings.folders import make_private_folder
+from mcpwatch.wrap.entries import Entry
 
 SUBFOLDER = "backups"
 JOURNAL = "wrapped.json"

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from mcpwatch.clients.configs.catalog import URL_KEYS, Dialect
+from mcpwatch.wrap.clients import URL_KEYS, Client
 
 Entry = dict[str, Any]
 Options = list[tuple[str, str]]
@@ -23,7 +23,7 @@ FORWARDED_KEY = "env_vars"
 
 
 @dataclass(frozen=True)
-class Tee:
+class TeeCommand:
     """A `mcpwatch tee` command line."""
 
     program: list[str]
@@ -46,7 +46,7 @@ class Tee:
         return [*self.program, "tee", *options, *(["--", *self.server] if self.server else [])]
 
 
-def parse_tee(words: list[str]) -> Tee | None:
+def parse_tee(words: list[str]) -> TeeCommand | None:
     # The program may be `uvx mcpwatch-tui` or `python -m mcpwatch`.
     starts = (at for at in range(1, len(words)) if words[at] == "tee" and PROGRAM.search(words[at - 1]))
     start = next(starts, None)
@@ -60,7 +60,7 @@ def parse_tee(words: list[str]) -> Tee | None:
             break
         flag, equals, value = word.partition("=")
         options.append((flag, value if equals or not rest else rest.pop(0)))
-    return Tee(words[:start], options, rest)
+    return TeeCommand(words[:start], options, rest)
 
 
 def command_of(entry: Entry) -> list[str] | None:
@@ -88,10 +88,10 @@ def table_at(entry: Entry, key: str) -> Entry:
     return value if isinstance(value, dict) else {}
 
 
-def shape_of(entry: Entry, dialect: Dialect) -> Entry:
+def shape_of(entry: Entry, client: Client) -> Entry:
     """What wrapping blurs, with no secret in it: the type, the URL's key, and keys that were empty."""
     source = table_at(entry, "command") or entry
-    blurred = ("args", "oauth", dialect.env_key, dialect.headers_key, HEADER_VARIABLES_KEY, FORWARDED_KEY)
+    blurred = ("args", "oauth", client.env_key, client.headers_key, HEADER_VARIABLES_KEY, FORWARDED_KEY)
     shape = {key: source[key] for key in blurred if key in source and not source[key]}
     if isinstance(entry.get("type"), str):
         shape["type"] = entry["type"]
@@ -126,29 +126,29 @@ def _replacing(entry: Entry, old_keys: list[str], new: Entry) -> Entry:
     return result
 
 
-def with_front(entry: Entry, dialect: Dialect, tee: Tee, hide_url: bool, inherited: list[str]) -> Entry:
+def with_bridge(entry: Entry, client: Client, tee: TeeCommand, hide_url: bool, inherited: list[str]) -> Entry:
     """A remote entry as a local one. Header values go by environment, which other users cannot read.
 
     `inherited` are further variables that the tee needs from the client.
     """
     url_key = url_key_of(entry)
     assert url_key
-    env = dict(table_at(entry, dialect.env_key))
+    env = dict(table_at(entry, client.env_key))
     if hide_url:
         env[URL_VARIABLE] = entry[url_key]
     options = [*tee.options, ("--url-env", URL_VARIABLE) if hide_url else ("--url", entry[url_key])]
     if uses_sse(entry, url_key):
         options.append(("--transport", "sse"))
-    for header, value in table_at(entry, dialect.headers_key).items():
+    for header, value in table_at(entry, client.headers_key).items():
         variable = HEADER_VARIABLE + re.sub(r"[^A-Z0-9]", "_", header.upper())
         while variable in env:
             variable += "_"
         env[variable] = value
         options.append(("--header-env", f"{header}={variable}"))
 
-    old_keys = [url_key, "args", dialect.env_key, dialect.headers_key]
+    old_keys = [url_key, "args", client.env_key, client.headers_key]
     forwarded = []
-    if dialect.forwards_variables:
+    if client.forwards_variables:
         forwarded += inherited
         old_keys += [HEADER_VARIABLES_KEY, BEARER_KEY, FORWARDED_KEY]
         for header, variable in table_at(entry, HEADER_VARIABLES_KEY).items():
@@ -160,22 +160,22 @@ def with_front(entry: Entry, dialect: Dialect, tee: Tee, hide_url: bool, inherit
     if not entry.get("oauth"):
         old_keys.append("oauth")
 
-    words = Tee(tee.program, options, []).words
-    new: Entry = {"command": words} if dialect.command_is_list else {"command": words[0], "args": words[1:]}
-    new |= {key: value for key, value in ((FORWARDED_KEY, forwarded), (dialect.env_key, env)) if value}
-    return _retyped(_replacing(entry, old_keys, new), dialect.local_type)
+    words = TeeCommand(tee.program, options, []).words
+    new: Entry = {"command": words} if client.command_is_list else {"command": words[0], "args": words[1:]}
+    new |= {key: value for key, value in ((FORWARDED_KEY, forwarded), (client.env_key, env)) if value}
+    return _retyped(_replacing(entry, old_keys, new), client.local_type)
 
 
-def without_tee(entry: Entry, dialect: Dialect, tee: Tee, shape: Entry) -> Entry | None:
+def without_tee(entry: Entry, client: Client, tee: TeeCommand, shape: Entry) -> Entry | None:
     """The entry as it would be with no tee; None if it has been edited so that it names no server."""
     if tee.server:
         return with_command(entry, tee.server, shape)
-    env = dict(table_at(entry, dialect.env_key))
+    env = dict(table_at(entry, client.env_key))
     url = tee.option("--url") or env.pop(tee.option("--url-env") or "", None)
     if not url:
         return None
     is_sse = tee.option("--transport") == "sse"
-    usual_key = dialect.sse_url_key if is_sse or "type" in entry else dialect.url_key
+    usual_key = client.sse_url_key if is_sse or "type" in entry else client.url_key
     url_key = next((key for key in URL_KEYS if key in shape), usual_key)
 
     headers, header_variables = {}, {}
@@ -184,20 +184,20 @@ def without_tee(entry: Entry, dialect: Dialect, tee: Tee, shape: Entry) -> Entry
     ):
         if variable in env:
             headers[header] = env.pop(variable)
-        elif dialect.forwards_variables or not tee.is_from_wrap:
+        elif client.forwards_variables or not tee.is_from_wrap:
             header_variables[header] = variable
     restored = {
         url_key: url,
-        dialect.env_key: env,
-        dialect.headers_key: headers,
+        client.env_key: env,
+        client.headers_key: headers,
         HEADER_VARIABLES_KEY: header_variables,
         BEARER_KEY: tee.option("--bearer-env"),
     }
     new = {key: value for key, value in restored.items() if value}
-    old_keys = ["command", "args", dialect.env_key, FORWARDED_KEY]
+    old_keys = ["command", "args", client.env_key, FORWARDED_KEY]
     new |= {key: value for key, value in shape.items() if key not in new and key in old_keys}
     new |= {key: value for key, value in shape.items() if key not in new and key not in entry}
-    remote_type = shape.get("type") or (dialect.sse_type if is_sse else dialect.http_type)
+    remote_type = shape.get("type") or (client.sse_type if is_sse else client.http_type)
     return _retyped(_replacing(entry, old_keys, new), remote_type)
 
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from mcpwatch.clients.configs import Local, Remote, backups, find_configs, read_config
-from mcpwatch.clients.configs.launcher import why_short_lived
-from mcpwatch.clients.configs.wrapping import WrapRequest, plan_wrap
 from mcpwatch.errors import UserError
+from mcpwatch.wrap import backups
+from mcpwatch.wrap.config_file import find_configs, read_config
+from mcpwatch.wrap.launcher import why_short_lived
+from mcpwatch.wrap.servers import Local, Remote
+from mcpwatch.wrap.wrapping import WrapRequest, plan_wrap
 from tests.support.command import MCPWATCH
 from tests.support.configs import LOCAL, URL, entries, wrapped_names, write
 

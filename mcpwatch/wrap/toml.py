@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable
 from typing import Any
 
-from mcpwatch.clients.configs.syntax import Layout, Pointer, Region, Span, Syntax
+from mcpwatch.wrap.syntax import Layout, Pointer, Region, Span, Syntax
 
 BARE_KEY = r"[A-Za-z0-9_-]+"
 ONE_LINE_STRING = r""""(?:[^"\\]|\\.)*+"|'[^']*+'"""

@@ -8,20 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mcpwatch.clients.configs import catalog, locations
-from mcpwatch.clients.configs.catalog import Dialect
-from mcpwatch.clients.configs.entries import Entry
-from mcpwatch.clients.configs.jsonc import JSONC
-from mcpwatch.clients.configs.servers import Server
-from mcpwatch.clients.configs.syntax import Syntax
-from mcpwatch.clients.configs.toml import TOML
 from mcpwatch.errors import UserError
+from mcpwatch.wrap import clients, locations
+from mcpwatch.wrap.clients import Client
+from mcpwatch.wrap.entries import Entry
+from mcpwatch.wrap.jsonc import JSONC
+from mcpwatch.wrap.servers import Server
+from mcpwatch.wrap.syntax import Syntax
+from mcpwatch.wrap.toml import TOML
 
 
 @dataclass(frozen=True)
 class Config:
     path: Path
-    client: Dialect
+    client: Client
     content: bytes
     data: Entry
 
@@ -35,8 +35,8 @@ class Config:
         for pattern in self.client.tables:
             for owner_pointer, owner in _tables(self.data, pattern[:-1]):
                 # ~/.claude.json keeps a table for each project, under the project's folder.
-                project = Path(owner_pointer[-1]) if catalog.ANY in pattern else self._project()
-                for (table, name), entry in _tables(owner, (pattern[-1], catalog.ANY)):
+                project = Path(owner_pointer[-1]) if clients.ANY in pattern else self._project()
+                for (table, name), entry in _tables(owner, (pattern[-1], clients.ANY)):
                     pointer = (*owner_pointer, table, name)
                     if pointer not in self.client.tables:
                         is_enabled = self._is_enabled(owner, name, entry)
@@ -58,7 +58,7 @@ class Config:
         return not (is_listed or entry.get("disabled") is True or entry.get("enabled") is False)
 
 
-def read_config(path: Path, client: Dialect | None = None) -> Config:
+def read_config(path: Path, client: Client | None = None) -> Config:
     """With no `client`, the file's place decides, and failing that its shape."""
     path = Path(os.path.abspath(os.path.expanduser(path)))
     try:
@@ -66,7 +66,7 @@ def read_config(path: Path, client: Dialect | None = None) -> Config:
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     data = parse_content(path, content)
-    return Config(path, client or _dialect_of(path, data), content, data)
+    return Config(path, client or _client_of(path, data), content, data)
 
 
 def parse_content(path: Path, content: bytes) -> Entry:
@@ -85,7 +85,7 @@ def parse_content(path: Path, content: bytes) -> Entry:
     return data
 
 
-def find_configs() -> dict[Path, Dialect]:
+def find_configs() -> dict[Path, Client]:
     """The user's configs and those of the project in the working folder."""
     return locations.existing_files(Path.cwd())
 
@@ -98,20 +98,20 @@ def _tables(data: Entry, pattern: tuple[str, ...]) -> Iterator[tuple[tuple[str, 
     if not pattern:
         yield (), data
         return
-    for key in data if pattern[0] == catalog.ANY else pattern[:1]:
+    for key in data if pattern[0] == clients.ANY else pattern[:1]:
         if isinstance(data.get(key), dict):
             for pointer, table in _tables(data[key], pattern[1:]):
                 yield (key, *pointer), table
 
 
-def _dialect_of(path: Path, data: Entry) -> Dialect:
-    by_place = locations.dialect_by_place(path)
-    for client in filter(None, (by_place, *catalog.DIALECTS.values())):
+def _client_of(path: Path, data: Entry) -> Client:
+    by_place = locations.client_by_location(path)
+    for client in filter(None, (by_place, *clients.CLIENTS.values())):
         keys = {key for server in Config(path, client, b"", data).servers for key in server.raw}
         if keys and client is by_place:
             return client
         if keys:
             # Several clients share one table's name, and two of them have a key of their own.
-            marked = (other for other in (catalog.GEMINI, catalog.WINDSURF) if other.url_key in keys)
+            marked = (other for other in (clients.GEMINI, clients.WINDSURF) if other.url_key in keys)
             return next((other for other in marked if other.tables[0] == client.tables[0]), client)
-    return by_place or catalog.CLAUDE_CODE
+    return by_place or clients.CLAUDE_CODE

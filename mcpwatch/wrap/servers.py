@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mcpwatch.clients.configs import entries
-from mcpwatch.clients.configs.catalog import Dialect
-from mcpwatch.clients.configs.entries import Entry, Tee
 from mcpwatch.errors import UserError
+from mcpwatch.wrap import entries
+from mcpwatch.wrap.clients import Client
+from mcpwatch.wrap.entries import Entry, TeeCommand
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Remote:
 
 @dataclass(frozen=True)
 class Server:
-    client: Dialect
+    client: Client
     file: Path
     pointer: tuple[str, ...]
     # The folder whose sessions get this server; None when all of them do.
@@ -42,7 +42,7 @@ class Server:
         return self.pointer[-1]
 
     @cached_property
-    def tee(self) -> Tee | None:
+    def tee(self) -> TeeCommand | None:
         return entries.parse_tee(entries.command_of(self.raw) or [])
 
     @property

@@ -9,28 +9,28 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from mcpwatch.clients.configs import backups, entries
-from mcpwatch.clients.configs.backups import Journal
-from mcpwatch.clients.configs.catalog import DIALECTS, Dialect
-from mcpwatch.clients.configs.entries import Entry
-from mcpwatch.clients.configs.files import Config, find_configs, parse_content, read_config
-from mcpwatch.clients.configs.servers import Server
-from mcpwatch.clients.configs.splice import rewrite
-from mcpwatch.clients.configs.syntax import Pointer
 from mcpwatch.errors import UserError
 from mcpwatch.settings.files import write_atomically
+from mcpwatch.wrap import backups, entries
+from mcpwatch.wrap.backups import Journal
+from mcpwatch.wrap.clients import CLIENTS, Client
+from mcpwatch.wrap.config_file import Config, find_configs, parse_content, read_config
+from mcpwatch.wrap.entries import Entry
+from mcpwatch.wrap.servers import Server
+from mcpwatch.wrap.splice import rewrite
+from mcpwatch.wrap.syntax import Pointer
 
 ATTEMPTS = 5
 
 
-def known_configs(folder: Path) -> dict[Path, Dialect]:
+def known_configs(folder: Path) -> dict[Path, Client]:
     """The configs found from here, and those wrapped earlier by name or from another project."""
     found = find_configs()
     seen = {path.resolve() for path in found}
     for journal in backups.all_journals(folder):
         path = Path(journal.config)
-        if os.path.isfile(path) and path.resolve() not in seen and journal.client in DIALECTS:
-            found[path] = DIALECTS[journal.client]
+        if os.path.isfile(path) and path.resolve() not in seen and journal.client in CLIENTS:
+            found[path] = CLIENTS[journal.client]
     return found
 
 

@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from mcpwatch.clients.configs.servers import Remote, Server
 from mcpwatch.errors import UserError
 from mcpwatch.recording.redact import redact_url
+from mcpwatch.wrap.servers import Remote, Server
 
 CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
 # Credentials that the client computes at each connection.

@@ -7,16 +7,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcpwatch.clients.configs import entries
-from mcpwatch.clients.configs.catalog import URL_KEYS
-from mcpwatch.clients.configs.entries import Entry, Tee
-from mcpwatch.clients.configs.files import Config
-from mcpwatch.clients.configs.launcher import HOW_TO_INSTALL, why_short_lived
-from mcpwatch.clients.configs.plans import Plan
-from mcpwatch.clients.configs.servers import Local, Remote, Server
-from mcpwatch.clients.configs.signin import why_sign_in_breaks
 from mcpwatch.errors import UserError
 from mcpwatch.recording.redact import redact_url
+from mcpwatch.wrap import entries
+from mcpwatch.wrap.clients import URL_KEYS
+from mcpwatch.wrap.config_file import Config
+from mcpwatch.wrap.entries import Entry, TeeCommand
+from mcpwatch.wrap.launcher import HOW_TO_INSTALL, why_short_lived
+from mcpwatch.wrap.plans import Plan
+from mcpwatch.wrap.servers import Local, Remote, Server
+from mcpwatch.wrap.sign_in import why_sign_in_breaks
 
 BY_HAND = "its tee was not put there by wrap"
 # "npx -y server" as a command: some clients split it, and the tee would not.
@@ -113,14 +113,14 @@ def _wrapped(server: Server, request: WrapRequest) -> Entry | str:
     program = [str(request.launcher)]
     if old:
         options += [option for option in old.options[2:] if option[0] != "--arm"]
-        return entries.with_command(server.raw, Tee(program, options, old.server).words, {})
+        return entries.with_command(server.raw, TeeCommand(program, options, old.server).words, {})
 
     is_named = server.name in request.names
     target = server.target()
     if not server.is_enabled and not is_named:
         return "it is disabled"
     if isinstance(target, Local):
-        tee = Tee(program, options, target.command)
+        tee = TeeCommand(program, options, target.command)
         return _why_not_local(server, target) or entries.with_command(server.raw, tee.words, {})
     if isinstance(target, Remote):
         if reason := _why_not_remote(server, target, request, is_named):
@@ -128,7 +128,9 @@ def _wrapped(server: Server, request: WrapRequest) -> Entry | str:
         # What a variable holds is unknown, so it is treated as a secret.
         hide_url = server.has_variable(target.url) or redact_url(target.url) != target.url
         network = sorted(name for name in os.environ if name.upper() in NETWORK_VARIABLES)
-        return entries.with_front(server.raw, server.client, Tee(program, options, []), hide_url, network)
+        return entries.with_bridge(
+            server.raw, server.client, TeeCommand(program, options, []), hide_url, network
+        )
     return "it has no URL, and no command with a list of text arguments"
 
 

@@ -7,8 +7,8 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from mcpwatch.clients.configs.entries import PROGRAM
 from mcpwatch.errors import UserError
+from mcpwatch.wrap.entries import PROGRAM
 
 HOW_TO_INSTALL = "Install it with `uv tool install mcpwatch-tui` or `pipx install mcpwatch-tui`"
 # Where uvx and `pipx run` unpack a tool for one run, on Linux, macOS and Windows.

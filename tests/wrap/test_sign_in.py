@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from mcpwatch.clients.configs import read_config
-from mcpwatch.clients.configs.wrapping import WrapRequest, plan_wrap
+from mcpwatch.wrap.config_file import read_config
+from mcpwatch.wrap.wrapping import WrapRequest, plan_wrap
 from tests.support.configs import URL, answering, entries, wrapped_names, write
 
 OPEN = {"/mcp": (200, {})}
@@ -52,7 +52,7 @@ def test_computed_headers_are_never_wrapped(tmp_path):
 
 
 def test_a_distant_server_that_does_not_answer_is_wrapped_only_when_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("mcpwatch.clients.configs.signin.LOOPBACK_HOSTS", ())
+    monkeypatch.setattr("mcpwatch.wrap.sign_in.LOOPBACK_HOSTS", ())
     path = configure(tmp_path, url=URL)
     assert "did not answer" in plan(path).notes[0][1]
     assert plan(path, "r").changes

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from mcpwatch.clients.configs.syntax import Pointer, Span, Syntax
+from mcpwatch.wrap.syntax import Pointer, Span, Syntax
 
 Table = dict[str, Any]
 SPACE = " \t\r\n"

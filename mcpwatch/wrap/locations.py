@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcpwatch.clients.configs.catalog import DIALECTS, Dialect
+from mcpwatch.wrap.clients import CLIENTS, Client
 
 
-def user_files(dialect: Dialect) -> Iterator[Path]:
+def user_files(client: Client) -> Iterator[Path]:
     home = Path.home()
     xdg = os.environ.get("XDG_CONFIG_HOME") or home / ".config"
     apps = {
@@ -24,7 +24,7 @@ def user_files(dialect: Dialect) -> Iterator[Path]:
         "{codex}": os.environ.get("CODEX_HOME") or home / ".codex",
         "{gemini}": os.environ.get("GEMINI_CLI_HOME") or home,
     }
-    for place in dialect.user_files:
+    for place in client.user_files:
         folder, pattern = place.split("/", 1)
         root = Path(folders[folder]).absolute()
         yield from (root / found for found in sorted(glob.glob(pattern, root_dir=root)))
@@ -37,20 +37,20 @@ def project_folders(start: Path) -> list[Path]:
     return folders[: top + 1]
 
 
-def existing_files(start: Path) -> dict[Path, Dialect]:
-    found: dict[str, tuple[Path, Dialect]] = {}
+def existing_files(start: Path) -> dict[Path, Client]:
+    found: dict[str, tuple[Path, Client]] = {}
     folders = project_folders(start)
-    for dialect in DIALECTS.values():
-        in_project = (folder / name for folder in folders for name in dialect.project_files)
-        for path in (*user_files(dialect), *in_project):
+    for client in CLIENTS.values():
+        in_project = (folder / name for folder in folders for name in client.project_files)
+        for path in (*user_files(client), *in_project):
             if os.path.isfile(path):
-                found.setdefault(os.path.realpath(path), (path, dialect))
+                found.setdefault(os.path.realpath(path), (path, client))
     return dict(found.values())
 
 
-def dialect_by_place(path: Path) -> Dialect | None:
-    for dialect in DIALECTS.values():
-        endings = (place.split("/", 1)[1] for place in dialect.user_files)
-        if any(map(path.match, (*dialect.project_files, *endings))):
-            return dialect
+def client_by_location(path: Path) -> Client | None:
+    for client in CLIENTS.values():
+        endings = (place.split("/", 1)[1] for place in client.user_files)
+        if any(map(path.match, (*client.project_files, *endings))):
+            return client
     return None

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mcpwatch.clients.configs import entries
-from mcpwatch.clients.configs.catalog import Dialect
-from mcpwatch.clients.configs.entries import Entry
-from mcpwatch.clients.configs.syntax import Syntax
 from mcpwatch.recording.redact import REDACTED, redact_command, redact_url
 from mcpwatch.recording.secrets import mask
+from mcpwatch.wrap import entries
+from mcpwatch.wrap.clients import Client
+from mcpwatch.wrap.entries import Entry
+from mcpwatch.wrap.syntax import Syntax
 
 
-def diff_lines(before: Entry, after: Entry, client: Dialect, syntax: Syntax) -> Iterator[str]:
+def diff_lines(before: Entry, after: Entry, client: Client, syntax: Syntax) -> Iterator[str]:
     for sign, entry, other in (("-", before, after), ("+", after, before)):
         tee = entries.parse_tee(entries.command_of(entry) or [])
         # The tee's own words are no secret, though a random folder name may look like one.
@@ -22,7 +22,7 @@ def diff_lines(before: Entry, after: Entry, client: Dialect, syntax: Syntax) -> 
                 yield f"{sign} {syntax.member(key, _without_secrets(key, value, client, plain), {})}"
 
 
-def _without_secrets(key: str, value: Any, client: Dialect, plain: set[str]) -> Any:
+def _without_secrets(key: str, value: Any, client: Client, plain: set[str]) -> Any:
     if isinstance(value, dict) and key in (client.env_key, client.headers_key):
         return {name: _reference_or_hidden(str(text), client) for name, text in value.items()}
     if isinstance(value, dict):
@@ -39,7 +39,7 @@ def _without_secrets(key: str, value: Any, client: Dialect, plain: set[str]) -> 
     return value
 
 
-def _reference_or_hidden(value: str, client: Dialect) -> str:
+def _reference_or_hidden(value: str, client: Client) -> str:
     bare = value.removeprefix("Bearer ")
     is_reference = client.variables and client.variables.fullmatch(bare) and ":-" not in bare
     return value if is_reference else REDACTED

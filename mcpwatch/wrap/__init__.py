@@ -1,0 +1,1 @@
+"""The config editor behind `wrap`, `unwrap` and `doctor`."""
