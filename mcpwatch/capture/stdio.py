@@ -7,8 +7,8 @@ from mcpwatch.capture.child import Child, exit_as
 from mcpwatch.capture.parent import identify_parent
 from mcpwatch.capture.pump import Pump
 from mcpwatch.recording import format
-from mcpwatch.recording.redact import redact_command
 from mcpwatch.recording.writer import Destination, Writer, warn
+from mcpwatch.redact.commands import redact_command
 
 PLAIN_OPTIONS = ("--name", "--dir", "--group", "--arm", "--task", "--run", "--counterfactual")
 NOT_FOUND, NOT_RUNNABLE = 127, 126

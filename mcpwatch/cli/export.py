@@ -18,7 +18,7 @@ from mcpwatch.words import counted
 if TYPE_CHECKING:
     from mcpwatch.analysis.session import Session
     from mcpwatch.library.library import Library
-    from mcpwatch.outputs.export_redaction import Redactor
+    from mcpwatch.redact.redactor import Redactor
 
 FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", SUFFIX: "recording"}
 
@@ -76,8 +76,8 @@ def export(
     A PATH is a recording, an agent transcript, a folder of them, or a session id. With none, the
     latest session is used.
     """
-    from mcpwatch.outputs.export_calls import call_rows, csv_lines, json_lines
-    from mcpwatch.outputs.export_redaction import Redactor
+    from mcpwatch.export.calls import call_rows, csv_lines, json_lines
+    from mcpwatch.redact.redactor import Redactor
 
     if no_redact and (keys or patterns):
         raise click.UsageError("--no-redact cannot go with --redact-key or --redact-pattern.")
@@ -124,7 +124,7 @@ def _write(lines: Iterator[bytes], output: Path | None, sessions: "list[Session]
 def _share(
     library: "Library", sessions: "list[Session]", output: Path | None, redactor: "Redactor | None"
 ) -> None:
-    from mcpwatch.outputs.export_recording import recording_lines, shared_recordings
+    from mcpwatch.export.recording import recording_lines, shared_recordings
 
     recordings = shared_recordings(library, sessions)
     is_folder = output is not None and (output.is_dir() or output.suffix.lower() != SUFFIX)
@@ -148,15 +148,15 @@ def _send(
     library: "Library", paths: tuple[str, ...], url: str, follow: bool, redactor: "Redactor | None"
 ) -> None:
     try:
-        from mcpwatch.outputs import export_otlp
+        from mcpwatch.export import otlp
     except ImportError as error:
         raise UserError("--otlp needs the OpenTelemetry SDK: pip install 'mcpwatch-tui[otlp]'.") from error
 
-    sender = export_otlp.Sender(url, redactor)
+    sender = otlp.Sender(url, redactor)
     if follow:
         treat_termination_as_ctrl_c()
         say("Sending calls as they finish. Press Ctrl+C to stop.")
-        export_otlp.follow(library, paths, sender, say)
+        otlp.follow(library, paths, sender, say)
     else:
         for session in library.sessions(paths):
             sender.send(session)

@@ -67,8 +67,8 @@ def rerun(
 
     from mcpwatch.experiment import rerun as rerunning
     from mcpwatch.experiment.rerun_figures import rerun_figures
+    from mcpwatch.experiment.rerun_tables import rerun_tables
     from mcpwatch.experiment.workload import workload_of
-    from mcpwatch.outputs.rerun_tables import rerun_tables
     from mcpwatch.outputs.terminal import console
 
     target = given_target(**server)

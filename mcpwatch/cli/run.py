@@ -67,9 +67,9 @@ def run(
     from mcpwatch.experiment.caps import caps_of
     from mcpwatch.experiment.plan_file import read_experiment
     from mcpwatch.experiment.preflight import check_commands
+    from mcpwatch.experiment.progress import plan_lines
     from mcpwatch.experiment.results import Results
     from mcpwatch.experiment.runner import Runner
-    from mcpwatch.outputs.experiment_progress import plan_lines
     from mcpwatch.outputs.terminal import console
 
     experiment = read_experiment(file)
@@ -100,7 +100,7 @@ def run(
 def _run_showing_progress(runner: "Runner", jobs: int, caps: "list[Cap]", terminal: "Console") -> None:
     from rich.live import Live
 
-    from mcpwatch.outputs.experiment_progress import cell_line, progress_table
+    from mcpwatch.experiment.progress import cell_line, progress_table
 
     def show(cell: "Cell") -> None:
         if record := runner.complete.get(cell) or runner.partial.get(cell):

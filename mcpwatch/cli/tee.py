@@ -8,8 +8,8 @@ import click
 
 from mcpwatch.cli.options import folder_option
 from mcpwatch.errors import UserError
-from mcpwatch.recording.redact import REDACTED, redact_url
 from mcpwatch.recording.writer import Destination
+from mcpwatch.redact.commands import REDACTED, redact_url
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

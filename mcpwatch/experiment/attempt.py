@@ -28,8 +28,8 @@ from mcpwatch.experiment.teed import PYTHON_MODULE, Target, new_group, teed
 from mcpwatch.experiment.workspace import Fixture
 from mcpwatch.library.labels import save_labels
 from mcpwatch.library.library import Library
-from mcpwatch.recording.redact import redact_command, redact_url
-from mcpwatch.recording.secrets import mask
+from mcpwatch.redact.commands import redact_command, redact_url
+from mcpwatch.redact.text import mask
 from mcpwatch.wrap.servers import Local, Remote
 
 TIMED_OUT = "timed out"

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from mcpwatch import __version__
 from mcpwatch.errors import UserError, innermost
-from mcpwatch.recording.secrets import mask
+from mcpwatch.redact.text import mask
 from mcpwatch.words import one_line
 from mcpwatch.wrap.servers import Local
 

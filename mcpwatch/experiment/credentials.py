@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from mcpwatch.recording.redact import REDACTED, is_secret_key, is_secret_variable
+from mcpwatch.redact.commands import REDACTED, is_secret_key, is_secret_variable
 from mcpwatch.settings.files import write_atomically
 
 SHORTEST = 8

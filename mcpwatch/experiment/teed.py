@@ -9,7 +9,7 @@ from pathlib import Path
 from mcpwatch.analysis.session import Session
 from mcpwatch.errors import UserError
 from mcpwatch.library.library import Entry, Library
-from mcpwatch.recording.redact import redact_url
+from mcpwatch.redact.commands import redact_url
 from mcpwatch.words import one_line
 from mcpwatch.wrap.servers import Local, Remote
 

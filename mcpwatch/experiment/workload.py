@@ -12,7 +12,7 @@ from mcpwatch.experiment.teed import Target
 from mcpwatch.library.library import Library
 from mcpwatch.library.payloads import Payloads
 from mcpwatch.library.same_calls import on_the_wire, was_answered
-from mcpwatch.recording.redact import REDACTED
+from mcpwatch.redact.commands import REDACTED
 from mcpwatch.words import one_line
 from mcpwatch.wrap.servers import Local, Remote
 

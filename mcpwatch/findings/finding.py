@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from mcpwatch.recording.secrets import mask
+from mcpwatch.redact.text import mask
 from mcpwatch.words import one_line
 
 Provenance = Literal["computed", "estimated"]

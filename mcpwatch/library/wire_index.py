@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from mcpwatch.analysis.session import Place, Session
 from mcpwatch.recording import format
-from mcpwatch.recording.secrets import PrivateKeyLines
+from mcpwatch.redact.text import PrivateKeyLines
 
 
 def is_side_line(kind: bytes, body: bytes) -> bool:

@@ -5,7 +5,7 @@ from pathlib import PurePath
 from mcpwatch.analysis.session import Session, State
 from mcpwatch.library.payloads import NotRetained, Payloads
 from mcpwatch.outputs.text import counted, one_line
-from mcpwatch.recording.secrets import mask
+from mcpwatch.redact.text import mask
 
 KIND_TITLES = {
     "resource": "Resource reads",

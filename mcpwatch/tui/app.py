@@ -19,7 +19,7 @@ from mcpwatch.errors import UserError
 from mcpwatch.library.library import Library
 from mcpwatch.library.lookout import Lookout
 from mcpwatch.outputs.text import printable
-from mcpwatch.recording.secrets import mask
+from mcpwatch.redact.text import mask
 from mcpwatch.settings.config import config_path
 from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.dialogs import window_dialog

@@ -15,7 +15,7 @@ from textual.screen import Screen
 
 from mcpwatch.errors import UserError
 from mcpwatch.library.library import Library
-from mcpwatch.recording.secrets import mask
+from mcpwatch.redact.text import mask
 from mcpwatch.settings.config import TOKENIZERS, save_setting
 from mcpwatch.tokens import claude
 from mcpwatch.tui.themes import Look

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mcpwatch.recording.redact import REDACTED, redact_command, redact_url
-from mcpwatch.recording.secrets import mask
+from mcpwatch.redact.commands import REDACTED, redact_command, redact_url
+from mcpwatch.redact.text import mask
 from mcpwatch.wrap import entries
 from mcpwatch.wrap.clients import Client
 from mcpwatch.wrap.entries import Entry

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
 from mcpwatch.errors import UserError
-from mcpwatch.recording.redact import redact_url
+from mcpwatch.redact.commands import redact_url
 from mcpwatch.wrap.servers import Remote, Server
 
 CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcpwatch.errors import UserError
-from mcpwatch.recording.redact import redact_url
+from mcpwatch.redact.commands import redact_url
 from mcpwatch.wrap import entries
 from mcpwatch.wrap.clients import URL_KEYS
 from mcpwatch.wrap.config_file import Config

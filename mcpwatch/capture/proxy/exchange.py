@@ -7,8 +7,8 @@ from mcpwatch.capture import sse
 from mcpwatch.capture.proxy.callers import Callers, Line
 from mcpwatch.capture.proxy.messages import Head, Request
 from mcpwatch.recording import format
-from mcpwatch.recording.redact import redact_path
 from mcpwatch.recording.writer import Writer
+from mcpwatch.redact.commands import redact_path
 
 SAFE_HEADERS = {
     name.encode(): name

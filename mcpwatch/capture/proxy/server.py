@@ -15,8 +15,8 @@ from mcpwatch.capture.proxy.messages import Request
 from mcpwatch.capture.proxy.route import Route, is_loopback
 from mcpwatch.capture.remote import explain, wait_for_signal
 from mcpwatch.errors import UserError
-from mcpwatch.recording.redact import redact_path
 from mcpwatch.recording.writer import Destination, Writer, warn
+from mcpwatch.redact.commands import redact_path
 
 OPEN_FILES_WANTED = 8192
 

@@ -14,7 +14,7 @@ from mcpwatch.library.wire_index import WireIndex, is_side_line
 from mcpwatch.outputs.text import clock
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import Record
-from mcpwatch.recording.secrets import MASK
+from mcpwatch.redact.text import MASK
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import laid_out, payload
 from mcpwatch.tui.drawing import Cell, Span

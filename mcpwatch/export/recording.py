@@ -12,12 +12,12 @@ from mcpwatch.analysis.measures import MALFORMED, compact, parse_json
 from mcpwatch.analysis.session import Session
 from mcpwatch.analysis.transcript import BYTE_ORDER_MARK
 from mcpwatch.errors import UserError
+from mcpwatch.export.other_conversations import Bystanders
 from mcpwatch.library.library import Library
-from mcpwatch.outputs.export_bystanders import Bystanders
-from mcpwatch.outputs.export_redaction import Redactor
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import parse_record
-from mcpwatch.recording.secrets import MASK, PrivateKeyLines
+from mcpwatch.redact.redactor import Redactor
+from mcpwatch.redact.text import MASK, PrivateKeyLines
 
 FREE_TEXT_NOTES = ("path", "headers", "detail", "error", "client")
 

@@ -9,8 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from mcpwatch.analysis.measures import MALFORMED, compact
-from mcpwatch.recording.secrets import MASK, NAMING_FIELDS, mask, may_hold_secret, names_secret
+from mcpwatch.redact.text import MASK, NAMING_FIELDS, mask, may_hold_secret, names_secret
 
 Trail = tuple[str, ...]
 
@@ -24,11 +23,13 @@ OPTION = re.compile(r"--[\w-]+")
 CODE_ESCAPES = re.compile(r"\\\\*+(?:u([0-9a-fA-F]{4})|/)|\\\\++")
 SPACE_ESCAPES = re.compile(r"\\[bfnrt]")
 
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
 
 def _parsed(text: str) -> Any:
     try:
         return json.loads(text)
-    except MALFORMED:
+    except (ValueError, RecursionError):
         return None
 
 
@@ -62,12 +63,12 @@ class Redactor:
         masked = self._plain(text)
         if text.lstrip().startswith(("{", "[")) and (parsed := _parsed(text)) is not None:
             walked = self.value(parsed)
-            return masked if _parsed(masked) == walked else compact(walked)
+            return masked if _parsed(masked) == walked else _compact(walked)
         return masked
 
     def value(self, value: Any, is_message: bool = False) -> Any:
         try:
-            if self.is_clean(compact(value)):
+            if self.is_clean(_compact(value)):
                 return value
             return self._walk(value, () if is_message else ("",), hidden=False)
         except RecursionError:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from mcpwatch.recording.redact import SECRET_ENDINGS, TOKEN_PREFIXES, is_secret_key, squash
+from mcpwatch.redact.commands import SECRET_ENDINGS, TOKEN_PREFIXES, is_secret_key, squash
 
 MASK = "[masked]"
 VARIABLE_ENDINGS = ("KEY", "PASS", "PAT", "PWD")  # secret as the last word of a name in capitals

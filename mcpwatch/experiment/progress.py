@@ -14,7 +14,7 @@ from mcpwatch.experiment.runner import Runner
 from mcpwatch.experiment.teed import Target
 from mcpwatch.outputs.terminal import table
 from mcpwatch.outputs.text import UNKNOWN, duration, money, number
-from mcpwatch.recording.redact import redact_command, redact_url
+from mcpwatch.redact.commands import redact_command, redact_url
 from mcpwatch.words import counted, one_line
 from mcpwatch.wrap.servers import Remote
 

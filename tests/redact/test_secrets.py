@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpwatch.recording.redact import redact_command
-from mcpwatch.recording.secrets import mask
+from mcpwatch.redact.commands import redact_command
+from mcpwatch.redact.text import mask
 
 KEY = "a1B2c3D4e5F6g7H8i9J0hunter2"
 

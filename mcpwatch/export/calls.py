@@ -12,8 +12,8 @@ from mcpwatch.analysis.session import Session
 from mcpwatch.analysis.summary import call_row
 from mcpwatch.analysis.tally import first_attempt_mark
 from mcpwatch.library.payloads import Payloads
-from mcpwatch.outputs.export_redaction import Redactor
 from mcpwatch.outputs.text import printable
+from mcpwatch.redact.redactor import Redactor
 
 Row = dict[str, Any]
 

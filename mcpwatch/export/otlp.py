@@ -11,11 +11,11 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 
 from mcpwatch.analysis.session import Session, State
 from mcpwatch.errors import UserError
+from mcpwatch.export.spans import Spans, identity
 from mcpwatch.library.library import Library
-from mcpwatch.outputs.export_redaction import Redactor
-from mcpwatch.outputs.export_spans import Spans, identity
 from mcpwatch.outputs.text import counted, one_line
-from mcpwatch.recording.redact import redact_path, redact_url
+from mcpwatch.redact.commands import redact_path, redact_url
+from mcpwatch.redact.redactor import Redactor
 
 TRACES_PATH = "/v1/traces"
 BATCH = 512

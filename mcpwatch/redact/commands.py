@@ -139,7 +139,7 @@ def _redact_script(script: str) -> str:
     """An argument that is itself a command line or JSON, as after `sh -c`."""
     import re
 
-    from mcpwatch.recording.secrets import mask
+    from mcpwatch.redact.text import mask
 
     previous = ""
 

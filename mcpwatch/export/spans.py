@@ -21,7 +21,7 @@ from mcpwatch.analysis.session import Session
 from mcpwatch.analysis.summary import call_row
 from mcpwatch.findings.evidence import retained
 from mcpwatch.library.payloads import Payloads
-from mcpwatch.outputs.export_redaction import Redactor
+from mcpwatch.redact.redactor import Redactor
 
 SCOPE = InstrumentationScope("mcpwatch", __version__)
 METHOD = "tools/call"

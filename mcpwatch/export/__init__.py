@@ -1,0 +1,1 @@
+"""Export sessions as rows, as recordings to share, and as OpenTelemetry spans."""

@@ -1,0 +1,1 @@
+"""Keep secrets out of what mcpwatch stores, shows and exports. The stdio tee imports this, so it imports nothing."""
