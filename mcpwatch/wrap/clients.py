@@ -9,7 +9,7 @@ EDITOR_VARIABLES = re.compile(r"\$\{(?:env:(?P<name>\w+)|(?P<other>[^{}]+))\}")
 
 
 @dataclass(frozen=True)
-class Dialect:
+class Client:
     name: str
     title: str
     # "~" is the home folder; the folders in braces are defined in `locations.py`.
@@ -36,7 +36,7 @@ class Dialect:
     is_strict: bool = False
 
 
-CLAUDE_CODE = Dialect(
+CLAUDE_CODE = Client(
     "claude-code",
     "Claude Code",
     user_files=("{claude}/.claude.json",),
@@ -45,7 +45,7 @@ CLAUDE_CODE = Dialect(
     disabled_list=("disabledMcpServers",),
     variables=re.compile(r"\$\{(?P<name>\w+)(?::-(?P<default>[^}]*))?\}"),
 )
-CODEX = Dialect(
+CODEX = Client(
     "codex",
     "Codex",
     user_files=("{codex}/config.toml",),
@@ -55,7 +55,7 @@ CODEX = Dialect(
     forwards_variables=True,
     is_strict=True,
 )
-GEMINI = Dialect(
+GEMINI = Client(
     "gemini-cli",
     "Gemini CLI",
     user_files=("{gemini}/.gemini/settings.json",),
@@ -64,17 +64,17 @@ GEMINI = Dialect(
     variables=re.compile(r"\$(\{)?(?P<name>\w+)(?(1)(?::-(?P<default>[^}]*))?\})"),
     url_key="httpUrl",
 )
-CLAUDE_DESKTOP = Dialect(
+CLAUDE_DESKTOP = Client(
     "claude-desktop", "Claude Desktop", user_files=("{apps}/Claude/claude_desktop_config.json",)
 )
-CURSOR = Dialect(
+CURSOR = Client(
     "cursor",
     "Cursor",
     user_files=("~/.cursor/mcp.json",),
     project_files=(".cursor/mcp.json",),
     variables=EDITOR_VARIABLES,
 )
-VS_CODE = Dialect(
+VS_CODE = Client(
     "vscode",
     "VS Code",
     user_files=(
@@ -87,7 +87,7 @@ VS_CODE = Dialect(
     tables=(("servers",),),
     variables=EDITOR_VARIABLES,
 )
-WINDSURF = Dialect(
+WINDSURF = Client(
     "windsurf",
     "Windsurf",
     user_files=("~/.codeium/windsurf/mcp_config.json",),
@@ -95,7 +95,7 @@ WINDSURF = Dialect(
     url_key="serverUrl",
     sse_url_key="serverUrl",
 )
-OPENCODE = Dialect(
+OPENCODE = Client(
     "opencode",
     "opencode",
     user_files=("{xdg}/opencode/opencode.json", "{xdg}/opencode/opencode.jsonc"),
@@ -109,7 +109,7 @@ OPENCODE = Dialect(
     sse_type="remote",
     is_strict=True,
 )
-ZED = Dialect(
+ZED = Client(
     "zed",
     "Zed",
     user_files=("{xdg}/zed/settings.json", "{apps}/Zed/settings.json"),
@@ -117,9 +117,9 @@ ZED = Dialect(
     tables=(("context_servers",),),
 )
 
-DIALECTS = {
-    dialect.name: dialect
-    for dialect in (CLAUDE_CODE, CODEX, GEMINI, CLAUDE_DESKTOP, CURSOR, VS_CODE, WINDSURF, OPENCODE, ZED)
+CLIENTS = {
+    client.name: client
+    for client in (CLAUDE_CODE, CODEX, GEMINI, CLAUDE_DESKTOP, CURSOR, VS_CODE, WINDSURF, OPENCODE, ZED)
 }
 # In order of precedence, for an entry that has several.
 URL_KEYS = ("httpUrl", "serverUrl", "url")
