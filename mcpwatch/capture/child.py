@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import NoReturn
 else:
-    import _signal as signal  # the same functions, without the cost of `enum`
+    import _signal as signal  # the same functions, without the 3 ms that `signal` takes to import
 
 
 class _Stoppable:

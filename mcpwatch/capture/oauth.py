@@ -1,6 +1,6 @@
-"""OAuth sign-ins for the stdio front, kept privately under the data folder.
+"""OAuth sign-ins for the bridge, kept privately under the data folder.
 
-The mcp SDK signs in. Importing it takes longer than some clients wait for a server, and a front often
+The mcp SDK signs in. Importing it takes longer than some clients wait for a server, and a bridge often
 starts with an expired token, so tokens are refreshed here.
 """
 
@@ -18,7 +18,8 @@ import httpx2
 import msgspec
 from msgspec import Struct
 
-from mcpwatch.capture.remote import CONNECT_SECONDS, explain
+from mcpwatch.capture.network import http_client
+from mcpwatch.capture.remote import POST_HEADERS, explain
 from mcpwatch.errors import UserError
 from mcpwatch.recording import liveness
 from mcpwatch.settings.files import write_atomically
@@ -27,7 +28,7 @@ from mcpwatch.settings.folders import make_private_folder
 SUBFOLDER = "logins"
 EXPIRY_MARGIN_SECONDS = 10
 LOCK_POLL_SECONDS = 0.02
-KNOCK = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
+PING = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
 
 
 class SignInNeeded(Exception):
@@ -100,14 +101,12 @@ class Login:
     async def sign_in(self) -> None:
         from mcp.client.oauth import BrowserAuth, Challenge, OAuthError, authorize_in_browser
 
-        from mcpwatch.capture.front.http import POST_HEADERS
-
-        auth = BrowserAuth("mcpwatch").for_server(self._url)
+        auth = BrowserAuth("mcpwatch", http_client_factory=http_client).for_server(self._url)
         try:
             # The server's refusal says where to sign in, and with which scopes.
             async with (
-                httpx2.AsyncClient(timeout=CONNECT_SECONDS) as client,
-                client.stream("POST", self._url, json=KNOCK, headers=POST_HEADERS) as response,
+                http_client() as client,
+                client.stream("POST", self._url, json=PING, headers=POST_HEADERS) as response,
             ):
                 challenge = Challenge.from_response(response, self._url)
             await authorize_in_browser(auth, challenge)
@@ -140,7 +139,7 @@ class Login:
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[None]:
-        """Several fronts share one sign-in, and an issuer may end it if a refresh token is used twice."""
+        """Several bridges share one sign-in, and an issuer may end it if a refresh token is used twice."""
         (path := self._folder / "lock").touch(0o600)
         with path.open("ab") as lock:
             while True:
@@ -171,8 +170,8 @@ async def _refresh(grant: Grant) -> None:
 async def _post(endpoint: str, form: dict[str, str], client: Registration) -> httpx2.Response:
     """The client proves itself in the way that the issuer accepted at sign-in."""
     named = form | {"client_id": client.client_id}
-    headers = {"accept": "application/json"}
-    async with httpx2.AsyncClient(timeout=CONNECT_SECONDS, headers=headers) as http:
+    async with http_client() as http:
+        http.headers["accept"] = "application/json"
         if not client.client_secret or client.token_endpoint_auth_method == "none":
             return await http.post(endpoint, data=named)
         if client.token_endpoint_auth_method == "client_secret_post":

@@ -3,7 +3,7 @@
 import io
 import os
 import time
-from _thread import allocate_lock, start_new_thread
+from _thread import allocate_lock, start_new_thread  # `threading` takes 2 ms to import
 
 from mcpwatch.recording import format
 from mcpwatch.recording.writer import Writer

@@ -1,4 +1,4 @@
-"""What the listening proxy and the stdio front share: the remote address, its failures, and stopping."""
+"""What the listening proxy and the bridge share: the remote address, its failures, and stopping."""
 
 import os
 import signal
@@ -18,6 +18,7 @@ from mcpwatch.recording.format import TRANSPORT_FAILURE
 CONNECT_SECONDS = 15
 DEFAULT_PORTS = {"http": 80, "https": 443}
 TRANSPORT_ERROR_CODE = -32000
+POST_HEADERS = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 
 
 def origin_of(url: str) -> tuple[str, str, int] | None:
@@ -45,6 +46,12 @@ def authority_of(url: SplitResult) -> str:
 
 def explain(error: BaseException) -> str:
     """Why a connection failed, in words that cannot quote a URL or a header."""
+    if isinstance(error, httpx2.ProxyError):
+        return f"the proxy failed: {error}"
+    return " ".join([_root_cause(error), *getattr(error, "__notes__", ())])
+
+
+def _root_cause(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, ssl.SSLCertVerificationError):

@@ -7,12 +7,16 @@ MESSAGE, ENDPOINT = b"message", b"endpoint"
 
 
 class Event(NamedTuple):
+    """One server-sent event."""
+
     name: bytes
     data: bytes
     id: bytes | None
 
 
 class EventParser:
+    """Parses one stream, and keeps what is needed to resume it."""
+
     def __init__(self) -> None:
         self.last_id: bytes | None = None
         self.retry_seconds: float | None = None

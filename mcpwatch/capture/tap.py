@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from mcp.client import Transport
     from mcp.client._transport import TransportStreams
 
-Verdict = Literal["pass", "fail"] | bool
+VerdictValue = Literal["pass", "fail"] | bool
 
 # How the SDK's HTTP transport words the errors that it makes up when no answer came.
-MADE_UP_BY_SDK = (
+SDK_TRANSPORT_ERRORS = (
     "Server returned an error response",
     "Session terminated",
     "HTTP request failed",
@@ -35,7 +35,7 @@ def record(
     arm: str | None = None,
     task: str | None = None,
     run: str | int | None = None,
-    verdict: Verdict | None = None,
+    verdict: VerdictValue | None = None,
     counterfactual: str | None = None,
 ) -> "RecordedTransport":
     """Wrap an mcp SDK client transport so that its messages are recorded; pass the result to `mcp.Client`.
@@ -60,7 +60,7 @@ def record(
     return RecordedTransport(transport, destination)
 
 
-def _verdict_label(verdict: Verdict | None) -> str | None:
+def _verdict_label(verdict: VerdictValue | None) -> str | None:
     if isinstance(verdict, bool):
         return "pass" if verdict else "fail"
     if verdict not in (None, "pass", "fail"):
@@ -83,7 +83,7 @@ class RecordedTransport:
         return self._verdict
 
     @verdict.setter
-    def verdict(self, verdict: Verdict | None) -> None:
+    def verdict(self, verdict: VerdictValue | None) -> None:
         if self._has_ended:
             raise RuntimeError("The recording has ended. Set the verdict before the client closes.")
         self._verdict = _verdict_label(verdict)
@@ -98,7 +98,7 @@ class RecordedTransport:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> bool | None:
-        by = "server" if self._incoming.has_run_dry else "client"
+        by = "server" if self._incoming.reached_end else "client"
         try:
             return await self._transport.__aexit__(kind, error, trace)
         finally:
@@ -122,7 +122,7 @@ class RecordedTransport:
             kind == format.SERVER
             and error
             and error.data is None
-            and error.message.startswith(MADE_UP_BY_SDK)
+            and error.message.startswith(SDK_TRANSPORT_ERRORS)
         ):
             marked = error.model_copy(update={"data": format.TRANSPORT_FAILURE})
             message = message.model_copy(update={"error": marked})
@@ -155,6 +155,8 @@ _open_runs = _OpenRuns()
 
 
 class _Stream:
+    """An SDK message stream whose items are shown to `observe`."""
+
     def __init__(self, stream: Any, observe: Callable[[Any], None]) -> None:
         self._stream, self._observe = stream, observe
 
@@ -170,13 +172,17 @@ class _Stream:
 
 
 class _Outgoing(_Stream):
+    """The client's messages."""
+
     async def send(self, item: Any) -> None:
         self._observe(item)
         await self._stream.send(item)
 
 
 class _Incoming(_Stream):
-    has_run_dry = False
+    """The server's messages."""
+
+    reached_end = False
 
     @property
     def last_context(self) -> contextvars.Context | None:
@@ -194,7 +200,7 @@ class _Incoming(_Stream):
         try:
             item = await anext(self._stream)
         except StopAsyncIteration:
-            self.has_run_dry = True
+            self.reached_end = True
             raise
         self._observe(item)
         return item

@@ -75,7 +75,7 @@ def tee(
 
         server.run(url, shown_url, *_address(listen), destination)
     else:
-        from mcpwatch.capture.front import bridge
+        from mcpwatch.capture.bridge import server as bridge
         from mcpwatch.capture.oauth import Login
 
         headers = headers_from(header_env, bearer_env)
@@ -97,7 +97,7 @@ def _variable(name: str) -> str:
 
 
 def headers_from(header_env: tuple[str, ...], bearer_env: str | None) -> dict[str, str]:
-    from mcpwatch.capture.front.routing import HEADER_NAME
+    from mcpwatch.capture.bridge.routing import HEADER_NAME
 
     headers = {}
     for pair in header_env:

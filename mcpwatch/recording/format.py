@@ -8,6 +8,7 @@ MAGIC = b'{"mcpwatch":"recording"'
 SUFFIX = ".mcpwatch"
 LABELS_SUFFIX = ".labels.json"
 SUBFOLDER = "recordings"
+BRIDGE = "front"  # the header's `transport` in a recording by the stdio-to-HTTP bridge
 
 CLIENT = b"c"
 SERVER = b"s"

@@ -1,7 +1,7 @@
 """Append records to a new recording. A failure costs one warning and never reaches the caller.
 
-The stdio tee imports this. `json` and `threading` would double its start-up time, so their C cores
-are used directly.
+The stdio tee imports this. It starts in about 20 ms, and importing `json` takes 5 ms and `threading`
+2 ms, so it uses their C modules directly.
 """
 
 import os

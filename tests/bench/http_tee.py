@@ -1,4 +1,4 @@
-"""The HTTP proxy beside a direct connection and mcpsnoop (when on PATH), and the stdio front's start."""
+"""The HTTP proxy beside a direct connection and mcpsnoop (when on PATH), and the bridge's start."""
 
 import socket
 import subprocess
@@ -63,15 +63,15 @@ def open_streams(port, home):
 
 def front_start(url):
     def first_reply():
-        with running([MCPWATCH, "tee", "--url", url], stdin=PIPE, stdout=PIPE, bufsize=0) as front:
-            front.stdin.write(b'{"jsonrpc":"2.0","id":0,"method":"initialize"}\n')
-            assert b'"result"' in front.stdout.readline()
+        with running([MCPWATCH, "tee", "--url", url], stdin=PIPE, stdout=PIPE, bufsize=0) as bridge:
+            bridge.stdin.write(b'{"jsonrpc":"2.0","id":0,"method":"initialize"}\n')
+            assert b'"result"' in bridge.stdout.readline()
 
     def bare():
         subprocess.run([sys.executable, "-c", ""], check=True)
 
     show(
-        "stdio front: launch, reply, exit",
+        "bridge: launch, reply, exit",
         medians({"bare Python": bare, "mcpwatch": first_reply}, 9),
         "ms",
         1e3,

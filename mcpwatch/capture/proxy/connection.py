@@ -10,8 +10,8 @@ import httptools
 from anyio.abc import ByteStream, SocketAttribute, SocketStream
 
 from mcpwatch.capture import sse
-from mcpwatch.capture.proxy.callers import Line
-from mcpwatch.capture.proxy.exchange import Exchange
+from mcpwatch.capture.proxy.clients import Peer
+from mcpwatch.capture.proxy.exchange import ExchangeRecorder
 from mcpwatch.capture.proxy.messages import LAST_CHUNK, Head, Request, RequestReader, ResponseReader
 from mcpwatch.capture.proxy.route import Route
 from mcpwatch.capture.remote import explain, transport_error
@@ -21,10 +21,10 @@ GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError,
 NOT_HTTP = (httptools.HttpParserError, httptools.HttpParserUpgrade)
 
 
-class Reply:
+class ResponseRelay:
     """Turns the upstream's bytes into the client's, and records them first."""
 
-    def __init__(self, request: Request, exchange: Exchange, route: Route) -> None:
+    def __init__(self, request: Request, exchange: ExchangeRecorder, route: Route) -> None:
         self.request, self.exchange = request, exchange
         self.response = ResponseReader(request)
         self.has_begun = False
@@ -76,13 +76,15 @@ class Reply:
         return body
 
 
-class Connection:
+class ProxyConnection:
+    """One client connection, whose requests are relayed one at a time."""
+
     def __init__(
-        self, client: SocketStream, route: Route, record: Callable[[Request, Line], Exchange]
+        self, client: SocketStream, route: Route, record: Callable[[Request, Peer], ExchangeRecorder]
     ) -> None:
         self._client, self._route, self._record = client, route, record
         self._upstream: ByteStream | None = None
-        self._reply: Reply | None = None
+        self._reply: ResponseRelay | None = None
         self._sending = False  # a reply is finished, but its last bytes are still going out
         self._became_free: anyio.Event | None = None
         self._tasks = anyio.create_task_group()
@@ -96,7 +98,7 @@ class Connection:
             self._tasks.cancel_scope.cancel()
 
     async def _relay_requests(self) -> None:
-        line = Line(str(self._client.extra(SocketAttribute.remote_address, ("",))[0]))
+        peer = Peer(str(self._client.extra(SocketAttribute.remote_address, ("",))[0]))
         reader = RequestReader()
         while True:
             try:
@@ -111,13 +113,13 @@ class Connection:
                 if refusal := self._route.refusal(request):
                     await self._answer(HTTPStatus.FORBIDDEN, refusal)
                     return
-                await self._forward(request, line)
+                await self._forward(request, peer)
             if reader.awaits_continue and not self._reply:
                 reader.awaits_continue = False
                 await self._client.send(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    async def _forward(self, request: Request, line: Line) -> None:
-        self._reply = Reply(request, self._record(request, line), self._route)
+    async def _forward(self, request: Request, peer: Peer) -> None:
+        self._reply = ResponseRelay(request, self._record(request, peer), self._route)
         if self._upstream is None:
             try:
                 self._upstream = await self._route.connect()
@@ -125,7 +127,7 @@ class Connection:
                 await self._fail(f"cannot reach {self._route.authority}: {explain(error)}")
                 return
             self._tasks.start_soon(self._relay_responses, self._upstream)
-        # If this fails, the other task finds the upstream's last words or its absence.
+        # If this fails, the other task reads the upstream's response or reports the failure.
         with suppress(*GONE):
             await self._upstream.send(self._route.head_for_upstream(request) + request.body)
 
@@ -144,7 +146,7 @@ class Connection:
         try:
             data = await upstream.receive(READ_SIZE)
             if not (reply := self._reply):
-                self._upstream = None  # it spoke out of turn
+                self._upstream = None  # it sent bytes with no request open
                 return
             outgoing = reply.translate(data)
         except (*GONE, *NOT_HTTP) as error:
@@ -162,7 +164,7 @@ class Connection:
         elif outgoing:
             await self._client.send(outgoing)
 
-    async def _send_last(self, reply: Reply, outgoing: bytes) -> None:
+    async def _send_last(self, reply: ResponseRelay, outgoing: bytes) -> None:
         self._reply, self._sending = None, True
         if outgoing:
             await self._client.send(outgoing)
@@ -172,7 +174,7 @@ class Connection:
         elif self._became_free:
             self._became_free.set()
 
-    def _take_reply(self) -> Reply | None:
+    def _take_reply(self) -> ResponseRelay | None:
         reply, self._reply = self._reply, None
         return reply
 

@@ -4,7 +4,7 @@ import zlib
 from urllib.parse import urljoin, urlsplit
 
 from mcpwatch.capture import sse
-from mcpwatch.capture.proxy.callers import Callers, Line
+from mcpwatch.capture.proxy.clients import ClientTracker, Peer
 from mcpwatch.capture.proxy.messages import Head, Request
 from mcpwatch.recording import format
 from mcpwatch.recording.writer import Writer
@@ -17,7 +17,7 @@ SAFE_HEADERS = {
         *("mcp-protocol-version", "mcp-method"),
     )
 }
-LARGEST_INFLATED_PIECE = 128 << 20
+MAX_INFLATED_PIECE = 128 << 20
 GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
@@ -36,7 +36,7 @@ class Inflater:
     def feed(self, piece: bytes) -> bytes:
         if self._stream and not self.problem:
             try:
-                piece = self._stream.decompress(piece, LARGEST_INFLATED_PIECE)
+                piece = self._stream.decompress(piece, MAX_INFLATED_PIECE)
             except zlib.error:
                 self.problem = "the compressed body is damaged"
             if self._stream.unconsumed_tail:
@@ -44,14 +44,18 @@ class Inflater:
         return b"" if self.problem else piece
 
 
-class Exchange:
-    def __init__(self, number: int, request: Request, line: Line, callers: Callers, writer: Writer) -> None:
+class ExchangeRecorder:
+    """Writes the records of one request and its response."""
+
+    def __init__(
+        self, number: int, request: Request, peer: Peer, clients: ClientTracker, writer: Writer
+    ) -> None:
         self.endpoint: bytes | None = None  # where an HTTP+SSE stream says to post
         self.events: sse.EventParser | None = None
         self._stream = b"%d" % number
-        self._request, self._callers, self._writer = request, callers, writer
-        self._session = callers.session_of(request)
-        self._client = callers.client_of(request, self._session, line)
+        self._request, self._clients, self._writer = request, clients, writer
+        self._session = clients.session_of(request)
+        self._client = clients.client_of(request, self._session, peer)
         self._body: list[bytes] = []
         self._inflater = Inflater(request)
         writer.note(
@@ -71,11 +75,11 @@ class Exchange:
         if head.by_name.get(b"content-type", b"").lower().startswith(sse.CONTENT_TYPE.encode()):
             self.events = sse.EventParser()
         if identifier := head.by_name.get(b"mcp-session-id"):
-            self._session = self._callers.disguise(identifier)
+            self._session = self._clients.hash_id(identifier)
         elif self.events and self._request.method == b"GET" and not self._session:
-            self._session = self._callers.disguise(b"stream " + self._stream)
+            self._session = self._clients.hash_id(b"stream " + self._stream)
         if self._session:
-            self._callers.add_session(self._session, self._client)
+            self._clients.add_session(self._session, self._client)
         headers = _safe_headers(head)
         self._writer.note(format.STATUS, self._stream, status=status, headers=headers, session=self._session)
 
@@ -89,7 +93,7 @@ class Exchange:
                 self._learn_endpoint(event.data)
             elif event.name == sse.MESSAGE:
                 if event.id:  # it may embed the session id
-                    self._writer.note(format.EVENT, self._stream, id=self._callers.disguise(event.id))
+                    self._writer.note(format.EVENT, self._stream, id=self._clients.hash_id(event.id))
                 self._writer.message(format.SERVER, event.data, self._stream)
 
     def close(self, reason: str, detail: str | None = None) -> None:
@@ -107,7 +111,7 @@ class Exchange:
         except ValueError:
             return
         if self._session:
-            self._callers.add_endpoint(url.path + (url.query and b"?" + url.query), self._session)
+            self._clients.add_endpoint(url.path + (url.query and b"?" + url.query), self._session)
 
     def _record_body(self, kind: bytes, body: bytes) -> None:
         # Other bodies are sign-in traffic and error pages, which hold or echo credentials.

@@ -15,6 +15,8 @@ LAST_CHUNK = b"0\r\n\r\n"
 
 @dataclass(slots=True)
 class Head:
+    """The headers of a request or a response."""
+
     headers: Headers = field(default_factory=list)
     by_name: dict[bytes, bytes] = field(default_factory=dict)  # names in lower case
 
@@ -35,6 +37,8 @@ class Head:
 
 @dataclass(slots=True)
 class Request(Head):
+    """A whole request from a client."""
+
     method: bytes = b""
     target: bytes = b""
     body: bytes = b""

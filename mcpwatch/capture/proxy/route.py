@@ -2,14 +2,14 @@
 
 import base64
 import ipaddress
-import ssl
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import anyio
 import httpx2
 from anyio.abc import ByteStream
 
+from mcpwatch.capture.network import tls_context
 from mcpwatch.capture.proxy.messages import Request
 from mcpwatch.capture.remote import CONNECT_SECONDS, DEFAULT_PORTS, authority_of, origin_of, parse_url
 
@@ -36,6 +36,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Route:
+    """The upstream server's address, and the proxy's own."""
+
     def __init__(self, url: str, listen_host: str) -> None:
         self._url = parse_url(url)
         self._origin = origin_of(url)
@@ -83,13 +85,11 @@ class Route:
         parts = urlsplit(text)._replace(scheme="http", netloc=request.by_name[b"host"].decode("latin-1"))
         return parts.geturl().encode("latin-1")
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return httpx2.create_ssl_context()
-
     async def connect(self) -> ByteStream:
         host, port = self._url.hostname or "", self._url.port or DEFAULT_PORTS[self._url.scheme]
         with anyio.fail_after(CONNECT_SECONDS):
             if self._url.scheme == "http":
                 return await anyio.connect_tcp(host, port)
-            return await anyio.connect_tcp(host, port, ssl_context=self._tls, tls_standard_compatible=False)
+            return await anyio.connect_tcp(
+                host, port, ssl_context=tls_context(), tls_standard_compatible=False
+            )

@@ -8,9 +8,9 @@ from contextlib import suppress
 import anyio
 from anyio.abc import SocketAttribute, SocketStream
 
-from mcpwatch.capture.proxy.callers import Callers, Line
-from mcpwatch.capture.proxy.connection import Connection
-from mcpwatch.capture.proxy.exchange import Exchange
+from mcpwatch.capture.proxy.clients import ClientTracker, Peer
+from mcpwatch.capture.proxy.connection import ProxyConnection
+from mcpwatch.capture.proxy.exchange import ExchangeRecorder
 from mcpwatch.capture.proxy.messages import Request
 from mcpwatch.capture.proxy.route import Route, is_loopback
 from mcpwatch.capture.remote import explain, wait_for_signal
@@ -33,13 +33,13 @@ async def _serve(route: Route, shown_url: str, host: str, port: int, destination
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot listen on {host}:{port}: {explain(error)}.") from error
     writer = Writer(destination, "http", {"url": shown_url}, (None, None))
-    callers, numbers = Callers(), itertools.count(1)
+    clients, numbers = ClientTracker(), itertools.count(1)
 
-    def record(request: Request, line: Line) -> Exchange:
-        return Exchange(next(numbers), request, line, callers, writer)
+    def record(request: Request, peer: Peer) -> ExchangeRecorder:
+        return ExchangeRecorder(next(numbers), request, peer, clients, writer)
 
     async def relay(client: SocketStream) -> None:
-        await Connection(client, route, record).serve()
+        await ProxyConnection(client, route, record).serve()
 
     def announce() -> None:
         address = f"{f'[{host}]' if ':' in host else host}:{listener.extra(SocketAttribute.local_port)}"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mcpwatch.capture.front.message import Message, object_at
+from mcpwatch.capture.bridge.message import Message, object_at
 
 NAME_PARAMETERS = {
     "tools/call": "name",
@@ -20,6 +20,8 @@ HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class RoutingHeaders:
+    """Builds a request's `Mcp-*` headers from its body and the tools listed so far."""
+
     def __init__(self) -> None:
         self._schemas: dict[str, dict[str, Any]] = {}
 

@@ -1,4 +1,4 @@
-"""The stdio front and OAuth, through the installed command."""
+"""The bridge and OAuth, through the installed command."""
 
 import json
 import os
@@ -25,7 +25,7 @@ ECHO = rpc("tools/call", name="echo", arguments={"text": "hi"})
 TRANSPORT = {"mcpwatch": "transport"}
 
 
-def front(url, *options):
+def bridge(url, *options):
     return StdioServerParameters(command=MCPWATCH, args=["tee", "--url", url, *options], env=dict(os.environ))
 
 
@@ -70,7 +70,7 @@ def session_server(on_call):
     ],
 )
 async def test_an_sdk_conversation_passes(path, mode, options, remote, converse, data):
-    await converse(front(remote + path, *options), mode)
+    await converse(bridge(remote + path, *options), mode)
     recording = written(data)
     asked = [message["id"] for message in recording.parsed("c") if {"id", "method"} <= message.keys()]
     assert [message["id"] for message in recording.parsed("s") if "method" not in message] == asked
@@ -100,7 +100,7 @@ async def test_a_cancellation_reaches_the_server(mode, remote):
 
     naps = f"{remote}/naps"
     before = httpx2.get(naps).json()
-    async with Client(front(f"{remote}/mcp"), mode=mode) as client:
+    async with Client(bridge(f"{remote}/mcp"), mode=mode) as client:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(client.call_tool, "nap", {})
             await until_more("begun")
@@ -222,7 +222,7 @@ def test_login_refresh_and_forget(method, remote, mcpwatch, exchange, data, tmp_
     assert has_login(data, url)
     assert "result" in call()
     httpx2.post(f"{remote}/expire")
-    with ThreadPoolExecutor() as pool:  # a refresh token works once, so the fronts must take turns
+    with ThreadPoolExecutor() as pool:  # a refresh token works once, so the bridges must take turns
         assert all("result" in reply for reply in pool.map(lambda _: call(), range(3)))
     httpx2.post(f"{remote}/expire")
     with monkeypatch.context() as patch:

@@ -9,16 +9,15 @@ import httpx2
 
 from mcpwatch import __version__
 from mcpwatch.capture import sse
+from mcpwatch.capture.network import http_client
 from mcpwatch.capture.oauth import Login, SignInNeeded
-from mcpwatch.capture.remote import CONNECT_SECONDS, authority_of, explain, origin_of, parse_url
-from mcpwatch.errors import UserError
+from mcpwatch.capture.remote import authority_of, explain, origin_of, parse_url
 
-MOST_REDIRECTS = 5
-POST_HEADERS = {"accept": f"application/json, {sse.CONTENT_TYPE}", "content-type": "application/json"}
+MAX_REDIRECTS = 5
 GET_HEADERS = {"accept": sse.CONTENT_TYPE}
 
 
-class Failure(Exception):
+class HttpError(Exception):
     """HTTP did not carry a message. `error` is the JSON-RPC error in the server's answer, if it had one."""
 
     def __init__(self, reason: str, status: int | None = None, error: dict[str, Any] | None = None) -> None:
@@ -26,21 +25,16 @@ class Failure(Exception):
         self.status, self.error = status, error
 
 
-class Http:
+class HttpClient:
+    """Sends requests to one server, adding its headers and sign-in token."""
+
     def __init__(self, url: str, headers: dict[str, str], login: Login | None) -> None:
         self.url = url
         self.authority = authority_of(parse_url(url))
         self._login = login
-        try:
-            self._client = httpx2.AsyncClient(
-                headers=[(name.encode(), value.encode()) for name, value in headers.items()],
-                timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-                limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),  # Node hangs up after 5 s
-            )
-        except (ImportError, ValueError, httpx2.InvalidURL) as error:
-            raise UserError("HTTP_PROXY, HTTPS_PROXY and ALL_PROXY must name an HTTP proxy.") from error
-        if "user-agent" not in headers:
-            self._client.headers["user-agent"] = f"mcpwatch/{__version__}"
+        self._client = http_client(read_seconds=None)
+        self._client.headers["user-agent"] = f"mcpwatch/{__version__}"
+        self._client.headers.update([(name.encode(), value.encode()) for name, value in headers.items()])
 
     @asynccontextmanager
     async def request(
@@ -59,9 +53,9 @@ class Http:
                 with anyio.CancelScope(shield=True):
                     await response.aclose()
         except SignInNeeded as error:
-            raise Failure(str(error)) from error
+            raise HttpError(str(error)) from error
         except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-            raise Failure(f"no answer from {self.authority}: {explain(error)}") from error
+            raise HttpError(f"no answer from {self.authority}: {explain(error)}") from error
 
     async def _send(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None, token: str | None
@@ -69,22 +63,22 @@ class Http:
         if token:
             headers = {**headers, "authorization": f"Bearer {token}"}
         request = self._client.build_request(method, url, headers=headers, content=body)
-        for _ in range(MOST_REDIRECTS):
+        for _ in range(MAX_REDIRECTS):
             if origin_of(str(request.url)) != origin_of(self.url):
-                raise Failure(f"{self.authority} points to another origin; use that address as the URL")
+                raise HttpError(f"{self.authority} points to another origin; use that address as the URL")
             response = await self._client.send(request, stream=True)
             if response.next_request is None or response.next_request.method != method:
                 return response
             await response.aclose()
             request = response.next_request
-        raise Failure(f"{self.authority} redirects in a loop")
+        raise HttpError(f"{self.authority} redirects in a loop")
 
-    def refusal(self, response: httpx2.Response, error: dict[str, Any] | None = None) -> Failure:
+    def refusal(self, response: httpx2.Response, error: dict[str, Any] | None = None) -> HttpError:
         status = response.status_code
         reason = f"{self.authority} answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
         if status == httpx2.codes.UNAUTHORIZED:
             reason += " (check its key, or sign in with `mcpwatch login URL`)"
-        return Failure(reason, status, error)
+        return HttpError(reason, status, error)
 
 
 def is_event_stream(response: httpx2.Response) -> bool:

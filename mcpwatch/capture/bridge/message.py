@@ -1,4 +1,4 @@
-"""The little that the front needs to know of a JSON-RPC message, which it passes on unchanged."""
+"""The little that the bridge needs to know of a JSON-RPC message, which it passes on unchanged."""
 
 import json
 from typing import Any

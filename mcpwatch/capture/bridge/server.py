@@ -1,4 +1,4 @@
-"""The front's stdio side, which is the side that it records."""
+"""The bridge's stdio side, which is the side that it records."""
 
 import os
 from collections.abc import AsyncIterator
@@ -7,9 +7,9 @@ from contextlib import suppress
 import anyio
 from anyio.abc import TaskGroup
 
-from mcpwatch.capture.front.http import Failure, Http
-from mcpwatch.capture.front.link import INITIALIZED, Errand, Link
-from mcpwatch.capture.front.message import Message, encode, id_key
+from mcpwatch.capture.bridge.http import HttpClient, HttpError
+from mcpwatch.capture.bridge.message import Message, encode, id_key
+from mcpwatch.capture.bridge.transport import INITIALIZED, HttpTransport, PendingRequest
 from mcpwatch.capture.oauth import Login
 from mcpwatch.capture.parent import identify_parent
 from mcpwatch.capture.pump import read_some, write_all
@@ -31,8 +31,8 @@ def run(
     destination: Destination,
 ) -> None:
     prepare_standard_streams()
-    http = Http(url, headers, login)
-    writer = Writer(destination, "front", {"url": shown_url}, identify_parent())
+    http = HttpClient(url, headers, login)
+    writer = Writer(destination, format.BRIDGE, {"url": shown_url}, identify_parent())
 
     async def serve() -> None:
         async with anyio.create_task_group() as tasks:
@@ -45,9 +45,11 @@ def run(
 
 
 class Bridge:
-    def __init__(self, http: Http, uses_old_sse: bool, writer: Writer, tasks: TaskGroup) -> None:
+    """Reads the client's messages from stdin, and writes the server's to stdout."""
+
+    def __init__(self, http: HttpClient, uses_old_sse: bool, writer: Writer, tasks: TaskGroup) -> None:
         self._writer, self._tasks = writer, tasks
-        self._link = Link(http, uses_old_sse, self._deliver, tasks)
+        self._transport = HttpTransport(http, uses_old_sse, self._deliver, tasks)
         self._writing = anyio.Lock()
         self._is_modern = False
         self._cancellable: dict[str, anyio.CancelScope] = {}
@@ -82,23 +84,27 @@ class Bridge:
         after = None if message.replies else self._handshake_step
         if message.method in ("initialize", INITIALIZED.method):
             self._handshake_step = finished
-        self._tasks.start_soon(self._send, Errand(message), after, scope, finished)
+        self._tasks.start_soon(self._send, PendingRequest(message), after, scope, finished)
 
     async def _send(
-        self, errand: Errand, after: anyio.Event | None, scope: anyio.CancelScope, finished: anyio.Event
+        self,
+        pending: PendingRequest,
+        after: anyio.Event | None,
+        scope: anyio.CancelScope,
+        finished: anyio.Event,
     ) -> None:
         try:
             with scope:
                 if after:
                     await after.wait()
-                await self._link.send(errand)
-        except Failure as failure:
-            if not errand.owed:
+                await self._transport.send(pending)
+        except HttpError as failure:
+            if not pending.owed:
                 warn(str(failure))
                 self._writer.message(format.STDERR, f"mcpwatch: {failure}".encode(errors="replace"))
-            for request in errand.owed.values():
+            for request in pending.owed.values():
                 await self._deliver(encode(transport_error(request["id"], str(failure), failure.error)))
-        for key in errand.message.requests:
+        for key in pending.message.requests:
             if self._cancellable.get(key) is scope:
                 del self._cancellable[key]
         self._unfinished.discard(finished)
@@ -119,7 +125,7 @@ class Bridge:
     async def _stop(self) -> None:
         self._writer.end(status=0, by="client")
         with anyio.move_on_after(GOODBYE_SECONDS):
-            await self._link.close()
+            await self._transport.close()
         os._exit(0)  # a thread may be waiting on stdin or stdout for good
 
 

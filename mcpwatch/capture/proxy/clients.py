@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from mcpwatch.capture.proxy.messages import Request
 
 CLIENT_INFO = re.compile(rb'/clientInfo"\s*:\s*(\{[^{}]{0,500})')
-LARGEST_HANDSHAKE = 1 << 16
+MAX_HANDSHAKE = 1 << 16
 
 
 @dataclass(slots=True)
-class Line:
+class Peer:
     """One TCP connection, and who last used it."""
 
     address: str
@@ -23,7 +23,7 @@ class Line:
     was_probing: bool = False
 
 
-class Callers:
+class ClientTracker:
     """A session id names its client exactly. Without one, a handshake starts a new client, and a request
     belongs to the client that last used its connection, or else to the newest one that looks the same."""
 
@@ -34,7 +34,7 @@ class Callers:
         self._by_signature: dict[tuple[object, bytes | None], str] = {}
         self._session_by_endpoint: dict[bytes, str] = {}
 
-    def disguise(self, identifier: bytes) -> str:
+    def hash_id(self, identifier: bytes) -> str:
         return hashlib.blake2b(identifier, key=self._salt, digest_size=8).hexdigest()
 
     def add_session(self, session: str, client: str) -> None:
@@ -45,10 +45,10 @@ class Callers:
 
     def session_of(self, request: Request) -> str | None:
         if identifier := request.by_name.get(b"mcp-session-id"):
-            return self.disguise(identifier)
+            return self.hash_id(identifier)
         return self._session_by_endpoint.get(request.target)
 
-    def client_of(self, request: Request, session: str | None, line: Line) -> str:
+    def client_of(self, request: Request, session: str | None, peer: Peer) -> str:
         if session:
             if session not in self._by_session:
                 self.add_session(session, self._new_client())
@@ -57,19 +57,19 @@ class Callers:
         if request.method == b"GET" and b"mcp-protocol-version" not in headers:
             return self._new_client()  # an HTTP+SSE stream
 
-        agent = hash((line.address, headers.get(b"user-agent"), headers.get(b"authorization")))
+        agent = hash((peer.address, headers.get(b"user-agent"), headers.get(b"authorization")))
         found = CLIENT_INFO.search(request.body) if b"mcp-method" in headers else None
         info = found[1] if found else None
         is_probe = headers.get(b"mcp-method") == b"server/discover"
         if _is_initialize(request.body):
-            client = self._newest(agent, info, line.client if line.was_probing else None)
-        elif line.client and agent == line.signature[0] and info in (None, line.signature[1]):
-            client, info = line.client, line.signature[1]
+            client = self._newest(agent, info, peer.client if peer.was_probing else None)
+        elif peer.client and agent == peer.signature[0] and info in (None, peer.signature[1]):
+            client, info = peer.client, peer.signature[1]
         elif is_probe or (agent, info) not in self._by_signature:
             client = self._newest(agent, info, None)
         else:
             client = self._by_signature[agent, info]
-        line.client, line.signature, line.was_probing = client, (agent, info), is_probe
+        peer.client, peer.signature, peer.was_probing = client, (agent, info), is_probe
         return client
 
     def _newest(self, agent: object, info: bytes | None, client: str | None) -> str:
@@ -82,7 +82,7 @@ class Callers:
 
 
 def _is_initialize(body: bytes) -> bool:
-    if len(body) > LARGEST_HANDSHAKE or b'"initialize"' not in body:
+    if len(body) > MAX_HANDSHAKE or b'"initialize"' not in body:
         return False
     try:
         return bool(json.loads(body)["method"] == "initialize")

@@ -1,0 +1,1 @@
+"""The bridge: a stdio server whose answers come from a remote one."""
