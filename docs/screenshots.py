@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from mcpwatch.demo.play import play
-from mcpwatch.library.library import Library
+from mcpwatch.sessions.store import SessionStore
 from mcpwatch.tui.app import monitor
 
 IMAGES = Path(__file__).resolve().parent / "images"
@@ -16,7 +16,7 @@ KEYS = {"monitor": ["home", "down", "down", "down"], "menu": ["3"], "arms": ["a"
 
 
 async def shoot(folder: Path) -> None:
-    app = monitor(Library(folder))
+    app = monitor(SessionStore(folder))
     async with app.run_test(size=SIZE) as pilot:
         await pilot.pause(2)
         for name, keys in KEYS.items():

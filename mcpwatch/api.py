@@ -13,14 +13,14 @@ from pathlib import Path
 
 from mcpwatch.capture.tap import RecordedTransport, record
 from mcpwatch.compare import comparison
+from mcpwatch.compare.arms import Spec, baseline_first, load_arms, load_runs
 from mcpwatch.compare.comparison import ArmResult, Comparison
+from mcpwatch.compare.render.files import write_comparison
 from mcpwatch.compare.runs import Run
 from mcpwatch.compare.verdicts import Verdict
 from mcpwatch.errors import UserError
-from mcpwatch.library.arms import Spec, baseline_first, load_arms, load_runs
-from mcpwatch.library.library import Library
-from mcpwatch.outputs.comparison_files import write_comparison
-from mcpwatch.snapshots.snapshot import write_snapshot
+from mcpwatch.report.snapshot import write_snapshot
+from mcpwatch.sessions.store import SessionStore
 
 __all__ = [
     "ArmResult",
@@ -49,7 +49,7 @@ def load(path: StrPath | None = None, *, tokenizer: str | None = None, folder: S
 
 def load_all(*paths: StrPath, tokenizer: str | None = None, folder: StrPath | None = None) -> list[Run]:
     """The figures of every session in these paths."""
-    return load_runs(_library(folder, tokenizer), [os.fspath(path) for path in paths], tokenizer)
+    return load_runs(_store(folder, tokenizer), [os.fspath(path) for path in paths], tokenizer)
 
 
 def compare(
@@ -74,7 +74,7 @@ def compare(
         if not arms or arms.keys() - {spec.arm for spec in specs}:
             raise UserError("Every arm needs at least one path.")
     return comparison.compare(
-        baseline_first(load_arms(_library(folder, tokenizer), specs, tokenizer), baseline)
+        baseline_first(load_arms(_store(folder, tokenizer), specs, tokenizer), baseline)
     )
 
 
@@ -86,5 +86,5 @@ def save(figures: Comparison | Run | Iterable[Run], path: StrPath) -> None:
         write_snapshot(Path(path), [figures] if isinstance(figures, Run) else figures)
 
 
-def _library(folder: StrPath | None, tokenizer: str | None) -> Library:
-    return Library(None if folder is None else Path(folder), tokenizer)
+def _store(folder: StrPath | None, tokenizer: str | None) -> SessionStore:
+    return SessionStore(None if folder is None else Path(folder), tokenizer)

@@ -21,9 +21,9 @@ from msgspec import Struct
 from mcpwatch.capture.network import http_client
 from mcpwatch.capture.remote import POST_HEADERS, explain
 from mcpwatch.errors import UserError
+from mcpwatch.files import write_atomically
+from mcpwatch.folders import make_private_folder
 from mcpwatch.recording import liveness
-from mcpwatch.settings.files import write_atomically
-from mcpwatch.settings.folders import make_private_folder
 
 SUBFOLDER = "logins"
 EXPIRY_MARGIN_SECONDS = 10

@@ -10,8 +10,8 @@ import click
 from mcpwatch.cli.dialogue import confirm, say
 from mcpwatch.cli.options import folder_option, yes_option
 from mcpwatch.errors import UserError
-from mcpwatch.settings.files import short_path
-from mcpwatch.words import counted
+from mcpwatch.files import short_path
+from mcpwatch.text import counted
 from mcpwatch.wrap.clients import CLIENTS, Client
 from mcpwatch.wrap.config_file import Config, read_config
 from mcpwatch.wrap.servers import Server

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpwatch.cli.options import folder_option, json_option, open_library, paths_argument, tokenizer_option
+from mcpwatch.cli.options import folder_option, json_option, open_store, paths_argument, tokenizer_option
 from mcpwatch.errors import UserError
 
 if TYPE_CHECKING:
@@ -95,18 +95,18 @@ def check(
     A PATH is a recording, an agent transcript, a folder of them, a session id or a snapshot. With none,
     the latest session is used. It is counted with the snapshot's tokenizer.
     """
+    from mcpwatch.compare.arms import baseline_first, gather, load_runs, store_for
     from mcpwatch.compare.gate import Budgets, Tolerances, check_against, check_budgets, outcome_of
     from mcpwatch.compare.runs import tokenizer_of
-    from mcpwatch.library.arms import baseline_first, gather, library_for, load_runs
-    from mcpwatch.snapshots.snapshot import read_snapshot
+    from mcpwatch.report.snapshot import read_snapshot
 
     if not against and Budgets(**budgets) == Budgets():
         raise UserError("Give --against FILE.toml, or a budget such as --max-menu-tokens 5000.")
-    library, saved = open_library(folder, tokenizer), []
+    store, saved = open_store(folder, tokenizer), []
     if against:
         saved = baseline_first(gather(read_snapshot(against)), arm)[0].runs
-        library = library_for(saved, library, tokenizer)
-    runs = load_runs(library, paths, tokenizer)
+        store = store_for(saved, store, tokenizer)
+    runs = load_runs(store, paths, tokenizer)
     counted_with = tokenizer_of(runs + saved)
     checks = list(check_budgets(runs, Budgets(**budgets)))
     if saved:
@@ -129,8 +129,8 @@ def check(
 def _print(heading: str, checks: "list[Check]", outcome: str) -> None:
     from rich.text import Text
 
-    from mcpwatch.outputs.terminal import console
-    from mcpwatch.outputs.text import one_line
+    from mcpwatch.terminal import console
+    from mcpwatch.text import one_line
 
     lines = [Text(one_line(heading), "dim")]
     for each in checks:

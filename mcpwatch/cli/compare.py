@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option, what_if_option
+from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option, what_if_option
 
 if TYPE_CHECKING:
     from mcpwatch.compare.runs import Arm
@@ -17,7 +17,7 @@ def _known_formats(
 ) -> Sequence[Path]:
     """Checked before any work is done."""
     for path in paths:
-        from mcpwatch.outputs.comparison_files import check_suffix
+        from mcpwatch.compare.render.files import check_suffix
 
         check_suffix(path)
     return paths
@@ -63,18 +63,18 @@ def compare(
       mcpwatch compare before=runs/old after=runs/new
       mcpwatch compare runs.csv -o report.html
     """
-    from mcpwatch.library.arms import baseline_first, load_arms
-    from mcpwatch.library.what_if import with_what_ifs
+    from mcpwatch.compare.arms import baseline_first, load_arms
+    from mcpwatch.whatif.arms import with_what_ifs
 
-    library = open_library(folder, tokenizer)
-    arms = baseline_first(load_arms(library, specs, tokenizer), baseline)
-    print_comparison(with_what_ifs(library, arms, what_ifs), as_json, outputs)
+    store = open_store(folder, tokenizer)
+    arms = baseline_first(load_arms(store, specs, tokenizer), baseline)
+    print_comparison(with_what_ifs(store, arms, what_ifs), as_json, outputs)
 
 
 def print_comparison(arms: "list[Arm]", as_json: bool, outputs: Sequence[Path] = ()) -> None:
     from mcpwatch.compare.comparison import compare as compare_arms
-    from mcpwatch.outputs.comparison_data import comparison_json
-    from mcpwatch.outputs.comparison_files import write_comparison
+    from mcpwatch.compare.render.data import comparison_json
+    from mcpwatch.compare.render.files import write_comparison
 
     comparison = compare_arms(arms)
     for path in outputs:
@@ -82,9 +82,9 @@ def print_comparison(arms: "list[Arm]", as_json: bool, outputs: Sequence[Path] =
     if as_json:
         click.echo(comparison_json(comparison), nl=False)
     else:
-        from mcpwatch.outputs.comparison_terminal import comparison_tables
-        from mcpwatch.outputs.comparison_view import view_of
-        from mcpwatch.outputs.terminal import console
+        from mcpwatch.compare.render.terminal import comparison_tables
+        from mcpwatch.compare.render.view import view_of
+        from mcpwatch.terminal import console
 
         terminal = console()
         for part in comparison_tables(view_of(comparison), terminal.width):

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from mcpwatch.cli.options import json_option, open_library
+from mcpwatch.cli.options import json_option, open_store
 from mcpwatch.cli.report import print_report
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
-from mcpwatch.settings.folders import data_folder
+from mcpwatch.folders import data_folder
 
 SCRIPTED = (
     "This demo is scripted: the servers, the tee and the figures are real, but no model is deciding.\n"
@@ -46,14 +46,14 @@ def _watch(folder: Path) -> None:
     with playing(folder):
         from mcpwatch.tui.app import run_monitor
 
-        run_monitor(open_library(folder, None, claude_menus=True), demo=True)
+        run_monitor(open_store(folder, None, claude_menus=True), demo=True)
 
 
 def _report(folder: Path, as_json: bool) -> None:
     from mcpwatch.demo.play import play
     from mcpwatch.experiment.teed import sessions_of_group
 
-    library = open_library(folder, None)
+    store = open_store(folder, None)
     click.echo(SCRIPTED + "\n", err=as_json)
-    sessions = sessions_of_group(library, play(folder))
+    sessions = sessions_of_group(store, play(folder))
     print_report(sorted(sessions, key=lambda session: session.ended), as_json)

@@ -3,7 +3,7 @@
 import click
 
 from mcpwatch.errors import UserError
-from mcpwatch.words import one_line
+from mcpwatch.text import one_line
 
 
 def say(line: str = "", style: str | None = None) -> None:

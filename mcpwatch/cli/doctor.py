@@ -15,11 +15,10 @@ from mcpwatch.cli.attaching import server_label
 from mcpwatch.cli.dialogue import say
 from mcpwatch.cli.options import folder_option
 from mcpwatch.errors import UserError
-from mcpwatch.outputs.text import size
+from mcpwatch.files import short_path
 from mcpwatch.recording import format
 from mcpwatch.recording.liveness import is_live
-from mcpwatch.settings.files import short_path
-from mcpwatch.words import counted
+from mcpwatch.text import counted, size
 from mcpwatch.wrap.clients import CLIENTS
 from mcpwatch.wrap.config_file import Config, read_config
 from mcpwatch.wrap.launcher import HOW_TO_INSTALL, find_launcher, why_broken, why_short_lived
@@ -108,7 +107,7 @@ def _check_server(server: Server, folder: Path) -> Iterator[Problem]:
 
 
 def _check_folder(folder: Path) -> Iterator[Problem]:
-    from mcpwatch.settings.config import load_config
+    from mcpwatch.config import load_config
 
     say()
     say(f"Data folder: {short_path(folder)}", "bold")

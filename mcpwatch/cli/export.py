@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpwatch.cli.options import folder_option, open_library, paths_argument, tokenizer_option
+from mcpwatch.cli.options import folder_option, open_store, paths_argument, tokenizer_option
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.errors import UserError
 from mcpwatch.recording.format import SUFFIX
-from mcpwatch.words import counted
+from mcpwatch.text import counted
 
 if TYPE_CHECKING:
-    from mcpwatch.analysis.session import Session
-    from mcpwatch.library.library import Library
+    from mcpwatch.model import Session
     from mcpwatch.redact.redactor import Redactor
+    from mcpwatch.sessions.store import SessionStore
 
 FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", SUFFIX: "recording"}
 
@@ -86,7 +86,7 @@ def export(
     if follow and url is None:
         raise click.UsageError("--follow needs --otlp.")
     redactor = None if no_redact else Redactor(keys, patterns)
-    library = open_library(folder, tokenizer)
+    library = open_store(folder, tokenizer)
     if url is not None:
         _send(library, paths, url, follow, redactor)
         return
@@ -107,7 +107,7 @@ def export(
 
 
 def _write(lines: Iterator[bytes], output: Path | None, sessions: "list[Session]") -> None:
-    from mcpwatch.settings.files import write_atomically
+    from mcpwatch.files import write_atomically
 
     if output is None:
         sys.stdout.buffer.writelines(lines)
@@ -122,7 +122,7 @@ def _write(lines: Iterator[bytes], output: Path | None, sessions: "list[Session]
 
 
 def _share(
-    library: "Library", sessions: "list[Session]", output: Path | None, redactor: "Redactor | None"
+    library: "SessionStore", sessions: "list[Session]", output: Path | None, redactor: "Redactor | None"
 ) -> None:
     from mcpwatch.export.recording import recording_lines, shared_recordings
 
@@ -145,7 +145,7 @@ def _share(
 
 
 def _send(
-    library: "Library", paths: tuple[str, ...], url: str, follow: bool, redactor: "Redactor | None"
+    library: "SessionStore", paths: tuple[str, ...], url: str, follow: bool, redactor: "Redactor | None"
 ) -> None:
     try:
         from mcpwatch.export import otlp

@@ -9,7 +9,7 @@ from mcpwatch.cli.options import (
     age_in_seconds,
     folder_option,
     json_option,
-    open_library,
+    open_store,
     paths_argument,
     tokenizer_option,
 )
@@ -37,28 +37,28 @@ def findings(
     A PATH is a recording, an agent transcript, a folder of them, or a session id. With none, the
     last week's sessions are read, or failing that the latest.
     """
-    from mcpwatch.library.advice import findings_of
-    from mcpwatch.outputs.findings_report import findings_json, findings_text
-    from mcpwatch.outputs.terminal import console
+    from mcpwatch.findings.collect import findings_of
+    from mcpwatch.findings.render import findings_json, findings_text
+    from mcpwatch.terminal import console
 
-    library = open_library(folder, tokenizer)
+    store = open_store(folder, tokenizer)
     cutoff = time.time() - (age_in_seconds(DEFAULT_AGE) if age is None else age)
-    sessions = library.sessions(paths) if paths else list(library.recent(cutoff))
+    sessions = store.sessions(paths) if paths else list(store.recent(cutoff))
     if age is not None:
         sessions = [session for session in sessions if session.ended >= cutoff]
     elif not sessions:
-        sessions = library.sessions()
-    found = findings_of(library, sessions)
+        sessions = store.sessions()
+    found = findings_of(store, sessions)
     if as_json:
-        click.echo(findings_json(found, len(sessions), library.tokenizer))
+        click.echo(findings_json(found, len(sessions), store.tokenizer))
     elif not sessions:
         click.echo("No session was active in that time. Try a longer --since.")
     else:
         terminal = console()
-        stored = {each.id for each in library.catalog.processes}
+        stored = {each.id for each in store.catalog.processes}
         names = {
             each.id: each.id if not paths or each.id.partition(".")[0] in stored else each.sources[0]
             for each in sessions
         }
-        for part in findings_text(found, names, library.tokenizer):
+        for part in findings_text(found, names, store.tokenizer):
             terminal.print(part)

@@ -9,7 +9,7 @@ import click
 
 from mcpwatch import __version__
 from mcpwatch.errors import UserError
-from mcpwatch.words import printable
+from mcpwatch.text import printable
 
 SECTIONS = {
     "Watch": {

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from mcpwatch.cli.options import folder_option, open_library
+from mcpwatch.cli.options import folder_option, open_store
 from mcpwatch.errors import UserError
 
 
@@ -25,9 +25,9 @@ def mark(
     A SESSION is an id, a recording, an agent transcript, or a folder of them. With none, the latest
     session is marked. Other labels are kept, and an empty value removes one.
     """
-    from mcpwatch.library.labels import save_labels
-    from mcpwatch.outputs.notes import labels_of
-    from mcpwatch.outputs.text import one_line
+    from mcpwatch.report.notes import labels_of
+    from mcpwatch.sessions.labels import save_labels
+    from mcpwatch.text import one_line
 
     if passed and failed:
         raise UserError("Give --pass or --fail, not both.")
@@ -35,7 +35,7 @@ def mark(
     labels = {key: (value or "").strip() for key, value in given.items() if clear or value is not None}
     if not labels:
         raise UserError("Give a label: --arm, --task, --run, --pass or --fail.")
-    library = open_library(folder, None)
-    for session in library.sessions(names):
-        save_labels(session, library.folder, labels)
+    store = open_store(folder, None)
+    for session in store.sessions(names):
+        save_labels(session, store.folder, labels)
         click.echo(f"{one_line(session.id)}: {labels_of(session) or 'no labels'}")

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from mcpwatch.errors import UserError
-from mcpwatch.findings.setups import SETUPS
-from mcpwatch.settings.folders import data_folder
+from mcpwatch.folders import data_folder
+from mcpwatch.whatif.setups import SETUPS
 
 if TYPE_CHECKING:
-    from mcpwatch.library.library import Library
+    from mcpwatch.sessions.store import SessionStore
 
 UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -48,18 +48,18 @@ def age_in_seconds(age: str) -> float:
     return float(match[1]) * UNIT_SECONDS[match[2]]
 
 
-def open_library(folder: Path, tokenizer: str | None, claude_menus: bool = False) -> "Library":
+def open_store(folder: Path, tokenizer: str | None, claude_menus: bool = False) -> "SessionStore":
     """The library for this command. Files that it had to pass over are named when the command ends."""
-    from mcpwatch.library.library import Library
+    from mcpwatch.sessions.store import SessionStore
 
-    library = Library(folder, tokenizer, claude_menus=claude_menus)
+    store = SessionStore(folder, tokenizer, claude_menus=claude_menus)
 
     def name_skipped_files() -> None:
-        for problem in library.catalog.problems.values():
+        for problem in store.catalog.problems.values():
             click.echo(f"Skipped: {problem}", err=True)
 
     click.get_current_context().call_on_close(name_skipped_files)
-    return library
+    return store
 
 
 def require_terminal() -> None:

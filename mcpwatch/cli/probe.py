@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option
+from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option
 from mcpwatch.cli.report import print_report
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.cli.snapshot import save_snapshot
@@ -59,7 +59,7 @@ def probe(
     from mcpwatch.experiment.probe import Probe
 
     treat_termination_as_ctrl_c()
-    probing = Probe(open_library(folder, tokenizer), timeout)
+    probing = Probe(open_store(folder, tokenizer), timeout)
     failures = []
     if target:
         probing.record(target, name)
@@ -77,7 +77,7 @@ def probe(
 def _probe_config(probing: "Probe", config: Path, only: str | None) -> list[str]:
     """One at a time, so that the start-up times are each server's own. Returns what went wrong."""
     from mcpwatch.experiment.probe import configured_target, servers_in
-    from mcpwatch.words import one_line
+    from mcpwatch.text import one_line
 
     failures = []
     for server in servers_in(config, only):

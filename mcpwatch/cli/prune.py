@@ -8,11 +8,10 @@ import click
 
 from mcpwatch.cli.dialogue import confirm, say
 from mcpwatch.cli.options import age_in_seconds, folder_option, yes_option
-from mcpwatch.outputs.text import date_and_time, size
+from mcpwatch.files import short_path
 from mcpwatch.recording import format
 from mcpwatch.recording.liveness import is_live
-from mcpwatch.settings.files import short_path
-from mcpwatch.words import counted
+from mcpwatch.text import counted, date_and_time, size
 
 LISTED = 10
 # By name, since --dir may be a folder whose `cache` belongs to something else.

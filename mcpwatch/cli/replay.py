@@ -6,7 +6,7 @@ import click
 
 from mcpwatch.cli.options import (
     folder_option,
-    open_library,
+    open_store,
     require_terminal,
     tokenizer_option,
     what_if_option,
@@ -28,4 +28,4 @@ def replay(specs: tuple[str, ...], what_ifs: tuple[str, ...], tokenizer: str | N
     from mcpwatch.tui.app import run_app
     from mcpwatch.tui.opening import player
 
-    run_app(player(open_library(folder, tokenizer, claude_menus=True), specs, what_ifs, tokenizer))
+    run_app(player(open_store(folder, tokenizer, claude_menus=True), specs, what_ifs, tokenizer))

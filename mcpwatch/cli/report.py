@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpwatch.cli.options import folder_option, json_option, open_library, paths_argument, tokenizer_option
+from mcpwatch.cli.options import folder_option, json_option, open_store, paths_argument, tokenizer_option
 
 if TYPE_CHECKING:
-    from mcpwatch.analysis.session import Session
+    from mcpwatch.model import Session
 
 
 @click.command()
@@ -23,18 +23,18 @@ def report(paths: tuple[str, ...], as_json: bool, tokenizer: str | None, folder:
     A PATH is a recording, an agent transcript, a folder of them, or a session id. With none, the
     latest session is used.
     """
-    print_report(open_library(folder, tokenizer).sessions(paths), as_json)
+    print_report(open_store(folder, tokenizer).sessions(paths), as_json)
 
 
 def print_report(sessions: "list[Session]", as_json: bool) -> None:
     if as_json:
-        from mcpwatch.outputs.report_json import report_json
+        from mcpwatch.report.json import report_json
 
         sys.stdout.buffer.writelines(report_json(sessions))
         sys.stdout.buffer.flush()
         return
-    from mcpwatch.outputs.report_tables import report_tables
-    from mcpwatch.outputs.terminal import console
+    from mcpwatch.report.tables import report_tables
+    from mcpwatch.terminal import console
 
     terminal = console()
     for session in sessions:

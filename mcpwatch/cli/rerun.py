@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option
+from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.cli.targets import given_target, target_options
 from mcpwatch.errors import UserError
-from mcpwatch.settings.folders import data_folder
+from mcpwatch.folders import data_folder
 
 if TYPE_CHECKING:
     from mcpwatch.experiment.teed import Target
@@ -69,10 +69,10 @@ def rerun(
     from mcpwatch.experiment.rerun_figures import rerun_figures
     from mcpwatch.experiment.rerun_tables import rerun_tables
     from mcpwatch.experiment.workload import workload_of
-    from mcpwatch.outputs.terminal import console
+    from mcpwatch.terminal import console
 
     target = given_target(**server)
-    library = open_library(folder, tokenizer)
+    library = open_store(folder, tokenizer)
     workload = workload_of(library, library.session(path), server_name)
     target = target or _confirmed_target(workload)
     treat_termination_as_ctrl_c()

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import click
 
 from mcpwatch.cli.dialogue import confirm
-from mcpwatch.cli.options import folder_option, json_option, open_library, tokenizer_option, yes_option
+from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option, yes_option
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.errors import UserError
-from mcpwatch.words import counted
+from mcpwatch.text import counted
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -70,13 +70,13 @@ def run(
     from mcpwatch.experiment.progress import plan_lines
     from mcpwatch.experiment.results import Results
     from mcpwatch.experiment.runner import Runner
-    from mcpwatch.outputs.terminal import console
+    from mcpwatch.terminal import console
 
     experiment = read_experiment(file)
     check_commands(experiment)
     caps = caps_of(experiment, max_cost, max_tokens)
     results = Results(Path(os.path.abspath(output or file.with_name(f"{file.stem}-results"))))
-    runner = Runner(experiment, results, open_library(folder, tokenizer))
+    runner = Runner(experiment, results, open_store(folder, tokenizer))
     terminal = console(stderr=as_json)
     terminal.print(*plan_lines(runner), sep="\n")
     if dry_run:
@@ -116,7 +116,7 @@ def _run_showing_progress(runner: "Runner", jobs: int, caps: "list[Cap]", termin
 
 def _compare(runner: "Runner", as_json: bool) -> None:
     from mcpwatch.cli.compare import print_comparison
-    from mcpwatch.library.arms import load_arms
+    from mcpwatch.compare.arms import load_arms
 
     print_comparison(load_arms(runner.library, [str(runner.results.runs_csv)]), as_json)
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpwatch.cli.options import folder_option, open_library, paths_argument, tokenizer_option
+from mcpwatch.cli.options import folder_option, open_store, paths_argument, tokenizer_option
 
 if TYPE_CHECKING:
-    from mcpwatch.analysis.session import Session
+    from mcpwatch.model import Session
 
 
 @click.command()
@@ -29,13 +29,13 @@ def snapshot(paths: tuple[str, ...], output: Path, tokenizer: str | None, folder
     It holds figures and names, and no arguments or results. A PATH is a recording, an agent transcript,
     a folder of them, or a session id. With none, the latest session is used.
     """
-    save_snapshot(open_library(folder, tokenizer).sessions(paths), output)
+    save_snapshot(open_store(folder, tokenizer).sessions(paths), output)
 
 
 def save_snapshot(sessions: "list[Session]", output: Path) -> None:
-    from mcpwatch.library.arms import runs_of
-    from mcpwatch.outputs.text import counted
-    from mcpwatch.snapshots.snapshot import write_snapshot
+    from mcpwatch.compare.arms import runs_of
+    from mcpwatch.report.snapshot import write_snapshot
+    from mcpwatch.text import counted
 
     runs = runs_of(sessions)
     write_snapshot(output, runs)

@@ -6,7 +6,7 @@ import click
 
 from mcpwatch.cli.options import (
     folder_option,
-    open_library,
+    open_store,
     paths_argument,
     require_terminal,
     tokenizer_option,
@@ -25,4 +25,4 @@ def watch(paths: tuple[str, ...], tokenizer: str | None, folder: Path) -> None:
     require_terminal()
     from mcpwatch.tui.app import run_monitor
 
-    run_monitor(open_library(folder, tokenizer, claude_menus=True), paths)
+    run_monitor(open_store(folder, tokenizer, claude_menus=True), paths)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from mcpwatch.clients.content import describe_block, show_content
-from mcpwatch.clients.events import Event, Json, MenuShown, Shown
+from mcpwatch.clients.events import Event, Json, MenuShown, ModelContent
 from mcpwatch.clients.fields import definition
 
 
@@ -33,7 +33,7 @@ class Client:
         """A tool's or a server's name as this client's transcripts spell it."""
         return listed_name
 
-    def show_result(self, result: Json, tool: Json | None = None) -> Shown:
+    def show_result(self, result: Json, tool: Json | None = None) -> ModelContent:
         """A `tools/call` result as this client would pass it to the model. `tool` is the listed one."""
         return show_content(result, describe_block)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mcpwatch.clients.events import Json, Shown
+from mcpwatch.clients.events import Json, ModelContent
 from mcpwatch.clients.fields import compact, string
 
 # A block's text, and its image in base64.
@@ -31,7 +31,7 @@ def show_content(
     describe: Callable[[Json], Described],
     prefer_structured: bool = False,
     fall_back: bool = True,
-) -> Shown:
+) -> ModelContent:
     """The text blocks or `structuredContent`, never both. Other blocks are shown in either case.
 
     With `fall_back`, the structured form stands in for missing text.
@@ -52,7 +52,7 @@ def show_content(
     return shown
 
 
-def cut_middle(shown: Shown, head: int, tail: int) -> Shown:
+def cut_middle(shown: ModelContent, head: int, tail: int) -> ModelContent:
     """Keep so many characters from each end."""
     dropped = len(shown.text) - head - tail
     if dropped > 0:
@@ -61,7 +61,7 @@ def cut_middle(shown: Shown, head: int, tail: int) -> Shown:
     return shown
 
 
-def _show_blocks(blocks: list[Any], describe: Callable[[Json], Described]) -> Shown:
+def _show_blocks(blocks: list[Any], describe: Callable[[Json], Described]) -> ModelContent:
     texts, images = [], []
     for block in blocks:
         text, image = describe(block) if isinstance(block, dict) else (string(block), None)
@@ -69,7 +69,7 @@ def _show_blocks(blocks: list[Any], describe: Callable[[Json], Described]) -> Sh
             texts.append(text)
         if image is not None:
             images.append(image)
-    return Shown("\n".join(texts), images)
+    return ModelContent("\n".join(texts), images)
 
 
 def _is_text(block: Any) -> bool:

@@ -5,35 +5,16 @@ main thread and names the subagent otherwise.
 """
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta, Struct
+from mcpwatch.model import Amount, Tokens, Usage
 
 Json = dict[str, Any]
 ToolKind = Literal["tool", "resource", "builtin", "search"]
-Tokens = Annotated[int, Meta(ge=0, le=10**15)]
-Amount = Annotated[float, Meta(ge=0, le=1e12)]
-
-
-class Usage(Struct, frozen=True):
-    """Tokens as the provider reported them. `input` excludes cached tokens; None is unreported."""
-
-    input: Tokens
-    cache_read: Tokens
-    cache_write: Tokens | None
-    output: Tokens | None
-
-    @property
-    def context(self) -> int:
-        return self.input + self.cache_read + (self.cache_write or 0)
-
-    @property
-    def total(self) -> int:
-        return self.context + (self.output or 0)
 
 
 @dataclass(slots=True)
-class Shown:
+class ModelContent:
     """A tool result as the model gets it."""
 
     text: str
@@ -50,7 +31,7 @@ class Shown:
 
 
 @dataclass(slots=True)
-class About:
+class Metadata:
     """Facts about the conversation. None leaves a fact as it was."""
 
     time: float | None = None
@@ -93,7 +74,7 @@ class ToolResult:
 
     time: float | None
     id: str
-    shown: Shown
+    shown: ModelContent
     is_error: bool
     cancelled: bool = False  # the user refused or interrupted the call
 
@@ -124,4 +105,4 @@ class Finished:
     seconds: Amount | None = None
 
 
-Event = About | ModelRequest | ToolUse | ToolResult | MenuShown | Finished
+Event = Metadata | ModelRequest | ToolUse | ToolResult | MenuShown | Finished

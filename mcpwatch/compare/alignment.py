@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
-from mcpwatch.analysis.calls import Call
+from mcpwatch.model import Call
 
 Row = tuple[Call | None, ...]
 Pair = tuple[int, int]

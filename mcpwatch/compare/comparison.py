@@ -7,7 +7,7 @@ from mcpwatch.compare.accounting import Accounting, accounting_for
 from mcpwatch.compare.runs import Arm, Run, by_task, tokenizer_of, tool_names
 from mcpwatch.compare.totals import ToolTotals, Totals, change, tool_totals, totals_of
 from mcpwatch.compare.verdicts import Judgement, Verdict, judge
-from mcpwatch.words import counted
+from mcpwatch.text import counted
 
 PARTIAL = "partial"
 REPEATED = "listed twice"

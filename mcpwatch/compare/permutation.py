@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 Trial = tuple[int, bool]  # a run's tokens, and whether it passed
 _TOKENS = 1 << 32  # a trial is packed into one number, so that one sum adds up tokens and passes
-_MOST_LISTED = 200_000  # with fewer ways than this to split a task, listing them all beats shuffling
+_MAX_LISTED = 200_000  # with fewer ways than this to split a task, listing them all beats shuffling
 _TIE = 1e-12
 
 
@@ -54,6 +54,6 @@ def _draw_sums(values: list[int], size: int, shuffles: int, generator: random.Ra
     if size > len(values) - size:
         whole = sum(values)
         return [whole - rest for rest in _draw_sums(values, len(values) - size, shuffles, generator)]
-    if math.comb(len(values), size) <= _MOST_LISTED:
+    if math.comb(len(values), size) <= _MAX_LISTED:
         return generator.choices(list(map(sum, combinations(values, size))), k=shuffles)
     return [sum(generator.sample(values, size)) for _ in range(shuffles)]

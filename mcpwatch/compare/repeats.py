@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from mcpwatch.analysis.calls import Call, Outcome
-from mcpwatch.analysis.tally import first_attempt_mark
+from mcpwatch.metrics.call_stats import first_attempt_mark
+from mcpwatch.model import Call, Outcome
 
 DEEPEST = 6  # stands for this depth and all beyond it
 
@@ -18,12 +18,12 @@ class Depth(Struct):
     first_time: Annotated[int, Meta(ge=0)]
 
 
-def depths_of(calls: Iterable[Call], moment: float) -> list[Depth]:
+def depths_of(calls: Iterable[Call], timestamp: float) -> list[Depth]:
     succeeded: Counter[object] = Counter()
     marks: Counter[tuple[int, bool | None]] = Counter()
     for call in calls:
         key = (call.agent, call.server, call.tool, call.argument_digest)
-        marks[min(succeeded[key], DEEPEST), first_attempt_mark(call, moment)] += 1
+        marks[min(succeeded[key], DEEPEST), first_attempt_mark(call, timestamp)] += 1
         succeeded[key] += call.outcome is Outcome.OK
     return add_depths(
         Depth(depth, times, times * mark) for (depth, mark), times in marks.items() if mark is not None

@@ -7,12 +7,11 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.session import Session, State
-from mcpwatch.analysis.summary import summarize
-from mcpwatch.clients.events import Usage
 from mcpwatch.compare.repeats import Depth, add_depths, depths_of
 from mcpwatch.errors import UserError
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.metrics.summary import summarize
+from mcpwatch.model import Session, State, Usage
 
 # Runs are also read from snapshots, which people can edit.
 Whole = Annotated[int, Meta(ge=0, le=10**15)]
@@ -177,16 +176,16 @@ class Arm:
         return add_depths(row for run in self.runs for row in run.repeat_depths)
 
 
-def run_of(figures: Figures) -> Run:
+def run_of(metrics: Metrics) -> Run:
     """Figures from before the session's end, or before all is counted, make a partial run."""
-    session, summary = figures.session, summarize(figures)
+    session, summary = metrics.session, summarize(metrics)
     summary |= summary["labels"]
     if summary["verdict"] not in ("pass", "fail"):
         summary["verdict"] = None
-    if figures.moment < session.ended:
-        elapsed = round(max(0.0, figures.moment - session.started), 3) if session.timed else None
+    if metrics.timestamp < session.ended:
+        elapsed = round(max(0.0, metrics.timestamp - session.started), 3) if session.timed else None
         summary |= {"state": State.INCOMPLETE, "verdict": None, "seconds": elapsed}
-    elif figures.calls.uncounted:
+    elif metrics.calls.uncounted:
         summary["state"] = State.INCOMPLETE
     try:
         run = msgspec.convert(summary, Run)
@@ -195,7 +194,7 @@ def run_of(figures: Figures) -> Run:
     run.tools = [
         row if row.calls else ToolRow(row.server, row.tool, row.definition_tokens) for row in run.tools
     ]
-    run.repeat_depths = [] if run.counterfactual else depths_of(session.calls, figures.moment)
+    run.repeat_depths = [] if run.counterfactual else depths_of(session.calls, metrics.timestamp)
     run.break_even_searches = session.break_even_searches
     run.session = session
     return run

@@ -14,8 +14,8 @@ from mcpwatch.demo.script import CAUSES, STEPS, TASK, TRUE_CAUSE, Step
 from mcpwatch.errors import UserError, innermost
 from mcpwatch.experiment.client import Connection, connect
 from mcpwatch.experiment.teed import PYTHON_MODULE, new_group, sessions_of_group, teed
-from mcpwatch.library.labels import save_labels
-from mcpwatch.library.library import Library
+from mcpwatch.sessions.labels import save_labels
+from mcpwatch.sessions.store import SessionStore
 from mcpwatch.wrap.servers import Local
 
 # One server for each era of the protocol.
@@ -41,7 +41,7 @@ async def _play(folder: Path, pause: float) -> str:
             tasks.start_soon(compact.play, baseline.ended.wait)
     except ExceptionGroup as errors:
         raise UserError(f"The demo could not play. {innermost(errors)}") from errors
-    library, verdicts = Library(folder), {arm.name: arm.verdict for arm in (baseline, compact)}
+    library, verdicts = SessionStore(folder), {arm.name: arm.verdict for arm in (baseline, compact)}
     for session in sessions_of_group(library, group):
         save_labels(session, folder, {"verdict": verdicts.get(session.labels.arm or "", "")})
     return group

@@ -14,8 +14,6 @@ from pathlib import Path
 import anyio
 
 from mcpwatch import __version__
-from mcpwatch.analysis.figures import figures_of
-from mcpwatch.analysis.session import Session, State
 from mcpwatch.compare.accounting import accounting_for
 from mcpwatch.compare.runs import Arm, run_of
 from mcpwatch.errors import UserError
@@ -26,10 +24,12 @@ from mcpwatch.experiment.presets import PRESETS, Launch, preset_named, write_jso
 from mcpwatch.experiment.results import FORMAT_VERSION, INTERRUPTED, Record
 from mcpwatch.experiment.teed import PYTHON_MODULE, Target, new_group, teed
 from mcpwatch.experiment.workspace import Fixture
-from mcpwatch.library.labels import save_labels
-from mcpwatch.library.library import Library
+from mcpwatch.metrics.session import metrics_of
+from mcpwatch.model import Session, State
 from mcpwatch.redact.commands import redact_command, redact_url
 from mcpwatch.redact.text import mask
+from mcpwatch.sessions.labels import save_labels
+from mcpwatch.sessions.store import SessionStore
 from mcpwatch.wrap.servers import Local, Remote
 
 TIMED_OUT = "timed out"
@@ -46,7 +46,7 @@ def definition_of(experiment: Experiment, cell: Cell, fixture_version: str | Non
 
 class Attempt:
     def __init__(
-        self, experiment: Experiment, cell: Cell, folder: Path, fixture: Fixture, library: Library
+        self, experiment: Experiment, cell: Cell, folder: Path, fixture: Fixture, library: SessionStore
     ) -> None:
         self._cell, self._folder, self._fixture, self._library = cell, folder, fixture, library
         self._agent, self._task = experiment.arms[cell.arm], experiment.tasks[cell.task]
@@ -152,7 +152,7 @@ class Attempt:
             sessions = self._library.sessions([self._folder])
         except UserError:
             return []
-        runs = [run_of(figures_of(session)) for session in sessions]
+        runs = [run_of(metrics_of(session)) for session in sessions]
         accounting = accounting_for([Arm(self._cell.arm, runs)])
         tokens = [count for run in runs if (count := accounting.tokens(run)) is not None]
         costs = [run.cost for run in runs if run.cost is not None]

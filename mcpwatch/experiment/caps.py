@@ -7,7 +7,7 @@ from mcpwatch.errors import UserError
 from mcpwatch.experiment.plan import Experiment
 from mcpwatch.experiment.presets import preset_named
 from mcpwatch.experiment.results import Record
-from mcpwatch.outputs.text import money, number
+from mcpwatch.text import money, number
 
 
 @dataclass(frozen=True)

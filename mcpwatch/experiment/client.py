@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from mcpwatch import __version__
 from mcpwatch.errors import UserError, innermost
 from mcpwatch.redact.text import mask
-from mcpwatch.words import one_line
+from mcpwatch.text import one_line
 from mcpwatch.wrap.servers import Local
 
 STDERR_LINES = 8

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from mcpwatch.files import write_atomically
 from mcpwatch.redact.commands import REDACTED, is_secret_key, is_secret_variable
-from mcpwatch.settings.files import write_atomically
 
 SHORTEST = 8
 LARGEST_SIGN_IN_FILE = 1 << 20

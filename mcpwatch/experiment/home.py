@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.presets import Preset
-from mcpwatch.settings.files import write_atomically
+from mcpwatch.files import write_atomically
 
 HOME_VARIABLES = ("HOME", "USERPROFILE")
 # Each of these would lead an agent out of its home, to the user's own settings or conversation.

@@ -7,13 +7,13 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from mcpwatch.config import Kinds, checked_table
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.placeholders import EVERYWHERE, FOR_AGENT, FOR_SCORER, PLACEHOLDER, VARIABLE
 from mcpwatch.experiment.plan import Agent, Experiment, Task, merged
 from mcpwatch.experiment.presets import PRESETS
 from mcpwatch.experiment.teed import Target
-from mcpwatch.settings.config import Kinds, checked_table
-from mcpwatch.settings.files import read_toml
+from mcpwatch.files import read_toml
 from mcpwatch.wrap.servers import Local, Remote
 
 FORMAT_VERSION = 1

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import anyio
 
-from mcpwatch.analysis.session import Session
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.client import connect
 from mcpwatch.experiment.teed import Target, new_group, sessions_of_group, teed
-from mcpwatch.library.library import Library
+from mcpwatch.model import Session
+from mcpwatch.sessions.store import SessionStore
 from mcpwatch.wrap.config_file import read_config
 from mcpwatch.wrap.servers import Local, Server
 
@@ -18,7 +18,7 @@ from mcpwatch.wrap.servers import Local, Server
 class Probe:
     """The servers that one probe records form one session."""
 
-    def __init__(self, library: Library, timeout: float) -> None:
+    def __init__(self, library: SessionStore, timeout: float) -> None:
         self.answered = 0
         self._library, self._timeout = library, timeout
         self._group = new_group("probe")

@@ -12,10 +12,9 @@ from mcpwatch.experiment.plan import Cell
 from mcpwatch.experiment.results import Record
 from mcpwatch.experiment.runner import Runner
 from mcpwatch.experiment.teed import Target
-from mcpwatch.outputs.terminal import table
-from mcpwatch.outputs.text import UNKNOWN, duration, money, number
 from mcpwatch.redact.commands import redact_command, redact_url
-from mcpwatch.words import counted, one_line
+from mcpwatch.terminal import table
+from mcpwatch.text import UNKNOWN, counted, duration, money, number, one_line
 from mcpwatch.wrap.servers import Remote
 
 MARKS = {"pass": ("✓", "green"), "fail": ("✗", "red"), None: ("?", "yellow")}

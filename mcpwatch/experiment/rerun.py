@@ -11,17 +11,16 @@ from mcp import MCPError
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
-from mcpwatch.analysis.calls import Call
-from mcpwatch.analysis.session import Session
 from mcpwatch.clients.registry import client_of
+from mcpwatch.compare.same_calls import RERUN, was_answered
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.client import Connection, connect
 from mcpwatch.experiment.teed import Target, new_group, sessions_of_group, teed
 from mcpwatch.experiment.workload import Request, Workload, workload_of
-from mcpwatch.library.library import Library
-from mcpwatch.library.payloads import Payloads
-from mcpwatch.library.same_calls import RERUN, was_answered
-from mcpwatch.words import one_line
+from mcpwatch.model import Call, Session
+from mcpwatch.sessions.payloads import Payloads
+from mcpwatch.sessions.store import SessionStore
+from mcpwatch.text import one_line
 
 ORIGINAL_CALL = "mcpwatch/rerunOf"  # in a request's _meta: the `n` of the call that it repeats
 VANISHED = "vanished: the server does not list it"
@@ -55,7 +54,7 @@ class _Step:
     is_read_only: bool
 
 
-async def rerun(library: Library, workload: Workload, target: Target, options: Options) -> Rerun:
+async def rerun(library: SessionStore, workload: Workload, target: Target, options: Options) -> Rerun:
     original, group = workload.session, new_group("rerun")
     server = teed(
         target,
@@ -81,7 +80,7 @@ async def rerun(library: Library, workload: Workload, target: Target, options: O
 
 
 async def rerun_call(
-    library: Library, session: Session, call: Call, target: Target, allow_writes: bool = False
+    library: SessionStore, session: Session, call: Call, target: Target, allow_writes: bool = False
 ) -> tuple[Session, Call]:
     """Send one call again, and return the new recording with its call. Writes nothing to the terminal."""
     workload = await anyio.to_thread.run_sync(workload_of, library, session, call.server, call)

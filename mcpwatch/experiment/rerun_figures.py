@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from mcpwatch.analysis.calls import FAILED, Call
-from mcpwatch.analysis.menu_figures import menu_figures
-from mcpwatch.analysis.session import Session
-from mcpwatch.analysis.tally import END, percentile, tally
 from mcpwatch.experiment.rerun import Rerun
+from mcpwatch.metrics.call_stats import END, percentile, tally
+from mcpwatch.metrics.menu import menu_metrics
+from mcpwatch.model import FAILED, Call, Session
 
 PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99}
 
@@ -88,7 +87,7 @@ def rerun_figures(rerun: Rerun) -> RerunFigures:
 
 def _side(session: Session, server: str, calls: list[Call]) -> Side:
     total = tally(calls)
-    listing = menu_figures(session, END, set()).listings.get(server)
+    listing = menu_metrics(session, END, set()).listings.get(server)
     menu = listing.count.tokens if listing and listing.complete else None
     return Side(
         session.id,

@@ -7,9 +7,8 @@ from rich.text import Text
 
 from mcpwatch.compare.totals import change
 from mcpwatch.experiment.rerun_figures import PERCENTILES, RerunFigures
-from mcpwatch.outputs.terminal import table
-from mcpwatch.outputs.text import duration, number, signed
-from mcpwatch.words import counted, one_line
+from mcpwatch.terminal import table
+from mcpwatch.text import counted, duration, number, one_line, signed
 
 
 def rerun_tables(figures: RerunFigures) -> Iterator[RenderableType]:

@@ -13,12 +13,12 @@ import msgspec
 import tomli_w
 from msgspec import Struct
 
+from mcpwatch.compare import runs_csv
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.plan import Cell, Experiment
-from mcpwatch.library import runs_csv
+from mcpwatch.files import read_toml, write_atomically
+from mcpwatch.folders import make_private_folder
 from mcpwatch.recording import format, liveness
-from mcpwatch.settings.files import read_toml, write_atomically
-from mcpwatch.settings.folders import make_private_folder
 
 FORMAT_VERSION = 1
 RECORD = "cell.toml"

@@ -14,14 +14,14 @@ from mcpwatch.experiment.caps import Cap
 from mcpwatch.experiment.plan import Cell, Experiment
 from mcpwatch.experiment.results import INTERRUPTED, Record, Results
 from mcpwatch.experiment.workspace import fixture_of
-from mcpwatch.library.library import Library
-from mcpwatch.settings.folders import make_private_folder
+from mcpwatch.folders import make_private_folder
+from mcpwatch.sessions.store import SessionStore
 
 MOST_FAILURES_IN_A_ROW = 3
 
 
 class Runner:
-    def __init__(self, experiment: Experiment, results: Results, library: Library) -> None:
+    def __init__(self, experiment: Experiment, results: Results, library: SessionStore) -> None:
         self.experiment, self.results, self.library = experiment, results, library
         self.running: set[Cell] = set()
         self.partial: dict[Cell, Record] = {}  # in this sitting

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mcpwatch.analysis.session import Session
 from mcpwatch.errors import UserError
-from mcpwatch.library.library import Entry, Library
+from mcpwatch.model import Session
 from mcpwatch.redact.commands import redact_url
-from mcpwatch.words import one_line
+from mcpwatch.sessions.store import SessionRef, SessionStore
+from mcpwatch.text import one_line
 from mcpwatch.wrap.servers import Local, Remote
 
 Target = Local | Remote
@@ -60,13 +60,13 @@ def new_group(purpose: str) -> str:
     return f"{purpose}-{os.urandom(4).hex()}"
 
 
-def sessions_of_group(library: Library, group: str) -> list[Session]:
+def sessions_of_group(library: SessionStore, group: str) -> list[Session]:
     library.catalog.forget_recordings()
     sessions = [
         session
         for process in library.catalog.processes
         if process.recordings[0].header.labels.get("group") == group
-        for session in library.load(Entry(process.active, process))
+        for session in library.load(SessionRef(process.active, process))
     ]
     if not sessions:
         raise UserError(f"Nothing was recorded. Check that {library.folder} can be written to.")

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcpwatch.analysis.calls import Call
-from mcpwatch.analysis.session import Session
+from mcpwatch.compare.same_calls import on_the_wire, was_answered
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.teed import Target
-from mcpwatch.library.library import Library
-from mcpwatch.library.payloads import Payloads
-from mcpwatch.library.same_calls import on_the_wire, was_answered
+from mcpwatch.model import Call, Session
 from mcpwatch.redact.commands import REDACTED
-from mcpwatch.words import one_line
+from mcpwatch.sessions.payloads import Payloads
+from mcpwatch.sessions.store import SessionStore
+from mcpwatch.text import one_line
 from mcpwatch.wrap.servers import Local, Remote
 
 
@@ -32,7 +31,9 @@ class Workload:
     left_out: Counter[tuple[str, str]]  # calls by tool and reason
 
 
-def workload_of(library: Library, session: Session, server: str | None, only: Call | None = None) -> Workload:
+def workload_of(
+    library: SessionStore, session: Session, server: str | None, only: Call | None = None
+) -> Workload:
     """One server's calls. `server` may be left out when the session called only one."""
     called = list(dict.fromkeys(call.server for call in session.calls))
     if not called:

@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from mcpwatch.analysis.measures import compact
-from mcpwatch.analysis.session import Session
-from mcpwatch.analysis.summary import call_row
-from mcpwatch.analysis.tally import first_attempt_mark
-from mcpwatch.library.payloads import Payloads
-from mcpwatch.outputs.text import printable
+from mcpwatch.metrics.call_stats import first_attempt_mark
+from mcpwatch.metrics.measure import compact
+from mcpwatch.metrics.summary import call_row
+from mcpwatch.model import Session
 from mcpwatch.redact.redactor import Redactor
+from mcpwatch.sessions.payloads import Payloads
+from mcpwatch.text import printable
 
 Row = dict[str, Any]
 

@@ -9,13 +9,13 @@ from urllib.parse import urlsplit
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from mcpwatch.analysis.session import Session, State
 from mcpwatch.errors import UserError
 from mcpwatch.export.spans import Spans, identity
-from mcpwatch.library.library import Library
-from mcpwatch.outputs.text import counted, one_line
+from mcpwatch.model import Session, State
 from mcpwatch.redact.commands import redact_path, redact_url
 from mcpwatch.redact.redactor import Redactor
+from mcpwatch.sessions.store import SessionStore
+from mcpwatch.text import counted, one_line
 
 TRACES_PATH = "/v1/traces"
 BATCH = 512
@@ -89,7 +89,7 @@ class Sender:
         )
 
 
-def follow(library: Library, paths: Sequence[str], sender: Sender, say: Callable[[str], None]) -> None:
+def follow(library: SessionStore, paths: Sequence[str], sender: Sender, say: Callable[[str], None]) -> None:
     """Until interrupted. Whatever the collector refuses is sent again later, from the files."""
     since = min([time.time(), *(entry.active for entry in library.entries()[:1])])
     is_down = False

@@ -8,16 +8,16 @@ from pathlib import Path, PurePath
 
 from msgspec.structs import asdict
 
-from mcpwatch.analysis.measures import MALFORMED, compact, parse_json
-from mcpwatch.analysis.session import Session
-from mcpwatch.analysis.transcript import BYTE_ORDER_MARK
 from mcpwatch.errors import UserError
 from mcpwatch.export.other_conversations import Bystanders
-from mcpwatch.library.library import Library
+from mcpwatch.metrics.measure import MALFORMED, compact, parse_json
+from mcpwatch.model import Session
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import parse_record
 from mcpwatch.redact.redactor import Redactor
 from mcpwatch.redact.text import MASK, PrivateKeyLines
+from mcpwatch.sessions.store import SessionStore
+from mcpwatch.sessions.transcript_parser import BYTE_ORDER_MARK
 
 FREE_TEXT_NOTES = ("path", "headers", "detail", "error", "client")
 
@@ -29,7 +29,7 @@ class SharedRecording:
     bystanders: Bystanders = field(default_factory=Bystanders)
 
 
-def shared_recordings(library: Library, sessions: list[Session]) -> list[SharedRecording]:
+def shared_recordings(library: SessionStore, sessions: list[Session]) -> list[SharedRecording]:
     recordings: dict[str, SharedRecording] = {}
     for session in sessions:
         for file in (session.files[index] for index in session.used):
@@ -45,7 +45,9 @@ def shared_recordings(library: Library, sessions: list[Session]) -> list[SharedR
         for call in (*other.calls, *other.others):
             if call.on_wire and (recording := recordings.get(other.files[call.source].path)):
                 offsets = recording.bystanders.ours if other.id in chosen else recording.bystanders.theirs
-                offsets.update((call.offset, call.sent.offset if call.sent else call.offset))
+                offsets.update(
+                    (call.offset, call.server_result.offset if call.server_result else call.offset)
+                )
     return list(recordings.values())
 
 

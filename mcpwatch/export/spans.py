@@ -15,13 +15,12 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mcpwatch import __version__
-from mcpwatch.analysis.calls import FAILED, Call, Outcome
-from mcpwatch.analysis.replies import error_code
-from mcpwatch.analysis.session import Session
-from mcpwatch.analysis.summary import call_row
 from mcpwatch.findings.evidence import retained
-from mcpwatch.library.payloads import Payloads
+from mcpwatch.metrics.summary import call_row
+from mcpwatch.model import FAILED, Call, Outcome, Session
+from mcpwatch.protocol.replies import error_code
 from mcpwatch.redact.redactor import Redactor
+from mcpwatch.sessions.payloads import Payloads
 
 SCOPE = InstrumentationScope("mcpwatch", __version__)
 METHOD = "tools/call"
@@ -50,8 +49,8 @@ class Spans:
         request = retained(self._payloads.request, call) or {}
         context, parent = self._contexts(call, request)
         links = []
-        if call.link:
-            earlier = self._session.calls[call.link.of]
+        if call.retry:
+            earlier = self._session.calls[call.retry.of]
             linked, _ = self._contexts(earlier, retained(self._payloads.request, earlier) or {})
             links.append(Link(linked, {"mcpwatch.link": "retry_of"}))
         attributes = self._attributes(call, request)

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from mcpwatch.analysis.figures import ToolKey
-from mcpwatch.analysis.menu_figures import menu_figures
-from mcpwatch.analysis.tally import END
 from mcpwatch.clients.claude_code.menu import FIRST_DEFERRING_VERSION
 from mcpwatch.clients.fields import full_name
 from mcpwatch.findings.evidence import Evidence, Seen, Setting, ids, refs, retained
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
-from mcpwatch.words import counted
+from mcpwatch.metrics.call_stats import END
+from mcpwatch.metrics.menu import menu_metrics
+from mcpwatch.metrics.session import ToolKey
+from mcpwatch.text import counted
 
 DEFERRAL_OFF_SESSIONS = 2
 SESSIONS_PER_CALL = 5  # a pin is idle below one call in this many sessions
@@ -201,7 +201,7 @@ def _threshold_draft(
     keys = {seen: _unpinned(seen) for seen in group}
     size = _size_of(last, keys[last])
     # Claude Code holds the threshold against Claude's own count.
-    menu = menu_figures(last.session, END, set())
+    menu = menu_metrics(last.session, END, set())
     ratio = (
         menu.claude.in_context / menu.in_context
         if menu.claude and menu.claude.in_context and menu.in_context

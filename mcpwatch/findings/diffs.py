@@ -5,11 +5,11 @@ import re
 from difflib import SequenceMatcher
 from itertools import accumulate
 
-from mcpwatch.analysis.measures import compact
+from mcpwatch.metrics.measure import compact
 
 UNCHANGED = "Same as this call's last result."
 CHANGED = "Same as this call's last result, but for these [position, old, new] edits: "
-MOST_PIECES = 4_000  # matching is quadratic at worst, so longer texts are matched by position alone
+MAX_PIECES = 4_000  # matching is quadratic at worst, so longer texts are matched by position alone
 
 # Commas end a piece too, since JSON often comes on one line.
 _PIECE = re.compile(r"[^\n,]*[\n,]|[^\n,]+")
@@ -34,7 +34,7 @@ def _changed_spans(old: list[str], new: list[str]) -> list[tuple[int, int, int, 
     while head + tail < most and old[-1 - tail] == new[-1 - tail]:
         tail += 1
     old_end, new_end = len(old) - tail, len(new) - tail
-    if max(old_end, new_end) - head <= MOST_PIECES:
+    if max(old_end, new_end) - head <= MAX_PIECES:
         blocks = SequenceMatcher(None, old[head:old_end], new[head:new_end]).get_opcodes()
         return [(head + a, head + b, head + c, head + d) for tag, a, b, c, d in blocks if tag != "equal"]
     if old_end == new_end:

@@ -7,17 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from mcpwatch.analysis.calls import Call
-from mcpwatch.analysis.figures import ToolKey
-from mcpwatch.analysis.measures import MALFORMED
-from mcpwatch.analysis.session import Listing, MenuInContext, Place, Session, Tool
-from mcpwatch.analysis.tally import END
-from mcpwatch.clients.events import Json, Shown
+from mcpwatch.clients.events import Json, ModelContent
 from mcpwatch.clients.registry import client_of
+from mcpwatch.config import Config
 from mcpwatch.errors import UserError
 from mcpwatch.findings.finding import CallRef
+from mcpwatch.metrics.call_stats import END
+from mcpwatch.metrics.measure import MALFORMED
+from mcpwatch.metrics.session import ToolKey
+from mcpwatch.model import Call, Listing, Location, MenuInContext, Session, Tool
 from mcpwatch.recording.reader import Record
-from mcpwatch.settings.config import Config
 
 Value = TypeVar("Value")
 CountTokens = Callable[[list[str]], list[int]]
@@ -26,10 +25,10 @@ CountTokens = Callable[[list[str]], list[int]]
 class PayloadReader(Protocol):
     """Each method raises a UserError if the file is gone."""
 
-    def record(self, place: Place) -> Record: ...
+    def record(self, place: Location) -> Record: ...
     def arguments(self, call: Call) -> Any: ...
     def reply(self, call: Call) -> Json | None: ...
-    def received(self, call: Call) -> Shown | None: ...
+    def received(self, call: Call) -> ModelContent | None: ...
     def tools(self, listing: Listing) -> list[Json]: ...
     def definitions(self) -> dict[ToolKey, Json]: ...
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from mcpwatch.redact.text import mask
-from mcpwatch.words import one_line
+from mcpwatch.text import one_line
 
 Provenance = Literal["computed", "estimated"]
 Claims = dict[Hashable, int]  # a definition or a call in one session -> how many of its tokens would go

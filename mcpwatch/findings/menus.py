@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from mcpwatch.analysis.figures import ToolKey
 from mcpwatch.findings.evidence import Evidence, Seen, ids, refs
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
-from mcpwatch.words import counted
+from mcpwatch.metrics.session import ToolKey
+from mcpwatch.text import counted
 
 UNUSED_TOKENS = 1_000  # of one server's unused definitions, in one session
 UNUSED_SESSIONS = 3  # it takes this many sessions,
@@ -151,12 +151,14 @@ def menu_churn(evidence: Evidence) -> Iterator[Draft]:
     previous: dict[object, tuple[Seen, _Version]] = {}
     for seen in evidence.with_agent:
         # A change costs only between two requests to the model.
-        moments = [request.time for request in seen.session.requests] or [call.started for call in seen.calls]
+        timestamps = [request.time for request in seen.session.requests] or [
+            call.started for call in seen.calls
+        ]
         for server, versions in _versions(seen).items():
             own = [
                 _change(seen, before, after)
                 for before, after in pairwise(versions)
-                if before.tools != after.tools and moments[0] < after.time <= moments[-1]
+                if before.tools != after.tools and timestamps[0] < after.time <= timestamps[-1]
             ]
             changes[server] += [change for change in own if len(own) >= CHURN_CHANGES or not change.tools]
             scope = (server, seen.session.client, seen.session.cwd, seen.session.labels.arm)

@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from mcpwatch.analysis.calls import Outcome
-from mcpwatch.analysis.figures import ToolKey
-from mcpwatch.analysis.measures import MALFORMED
-from mcpwatch.analysis.session import Fault, FaultKind
 from mcpwatch.findings.evidence import Evidence, Seen, Sighting, ids, refs, retained, spread
 from mcpwatch.findings.finding import Draft, Finding, quoted, some
-from mcpwatch.words import counted
+from mcpwatch.metrics.measure import MALFORMED
+from mcpwatch.metrics.session import ToolKey
+from mcpwatch.model import Fault, FaultKind, Outcome
+from mcpwatch.text import counted
 
 # Validation is slow, so tools share these among them.
 RESULTS_VALIDATED = 1_000
@@ -117,7 +116,9 @@ def _output_schemas(evidence: Evidence) -> Iterator[Finding]:
                 promised[key] += [
                     (seen, call)
                     for call in calls
-                    if call.sent and call.sent.outcome is Outcome.OK and call.started >= since
+                    if call.server_result
+                    and call.server_result.outcome is Outcome.OK
+                    and call.started >= since
                 ]
     for key, sightings in promised.items():
         checked = list(_checked(key, sightings, share=1 / len(promised)))
@@ -142,7 +143,7 @@ def _was_relisted(seen: Seen, name: str) -> bool:
 def _checked(key: ToolKey, sightings: list[Sighting], share: float) -> Iterator[tuple[Sighting, str | None]]:
     structured = []
     for seen, call in sightings:
-        if call.sent and call.sent.structured:
+        if call.server_result and call.server_result.structured:
             structured.append((seen, call))
         else:
             yield (seen, call), "there is no structuredContent"
@@ -153,9 +154,9 @@ def _checked(key: ToolKey, sightings: list[Sighting], share: float) -> Iterator[
             schemas[seen] = (seen.definition(key) or {}).get("outputSchema")
             budget -= seen.listings[key[0]].wire_size / 20  # parsing is that much quicker than validating
         reply = retained(seen.payloads.reply, call)
-        if reply and call.sent and isinstance(schemas[seen], dict):
+        if reply and call.server_result and isinstance(schemas[seen], dict):
             yield (seen, call), _problem(schemas[seen], reply["result"].get("structuredContent"))
-            budget -= call.sent.size + call.sent.spare_size
+            budget -= call.server_result.size + call.server_result.spare_size
         if budget < 0:
             return
 

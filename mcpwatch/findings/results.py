@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from mcpwatch.analysis.calls import Call, Outcome
-from mcpwatch.analysis.figures import ToolKey
-from mcpwatch.analysis.tally import call_tokens
 from mcpwatch.findings.diffs import make_diff
 from mcpwatch.findings.evidence import Evidence, Seen, Sighting, ids, refs, retained, spread
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
-from mcpwatch.words import counted
+from mcpwatch.metrics.call_stats import call_tokens
+from mcpwatch.metrics.session import ToolKey
+from mcpwatch.model import Call, Outcome
+from mcpwatch.text import counted
 
 OVERSIZE_TOKENS = 10_000
 RESULT_BUDGET = 5_000  # what an oversize result is taken to shrink to
@@ -31,7 +31,7 @@ NARROWING = re.compile(
 
 
 def result_tokens(call: Call) -> int:
-    result = call.received or call.sent
+    result = call.model_result or call.server_result
     return (result.tokens or 0) if result else 0
 
 
@@ -44,7 +44,7 @@ def oversize_results(evidence: Evidence) -> Iterator[Draft]:
         found = [
             (seen, call)
             for seen, call in sightings
-            if (result := call.received or call.sent)
+            if (result := call.model_result or call.server_result)
             and (result.cut or result.outcome is Outcome.OVERSIZE or (result.tokens or 0) >= OVERSIZE_TOKENS)
             and call.outcome in (Outcome.OK, Outcome.OVERSIZE)
         ]
@@ -151,12 +151,12 @@ def _repeats(sightings: list[Sighting]) -> tuple[list[_Pair], list[_Pair]]:
     similar: list[_Pair] = []
     previous: dict[object, Call] = {}
     for seen, call in sightings:
-        result = call.received or call.sent
+        result = call.model_result or call.server_result
         if not result or (result.tokens or 0) < REPEAT_RESULT_TOKENS or call.outcome is not Outcome.OK:
             continue
         key = (seen.index, call.agent, call.argument_digest)
         earlier, previous[key] = previous.get(key), call
-        if earlier and (before := earlier.received or earlier.sent):
+        if earlier and (before := earlier.model_result or earlier.server_result):
             if before.digest == result.digest:
                 same.append(_Pair(seen, earlier, call, result.tokens or 0))
             elif (

@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from mcpwatch.analysis.calls import Outcome
-from mcpwatch.analysis.figures import ToolKey
-from mcpwatch.analysis.tally import JUDGED, call_tokens, first_attempt_mark
 from mcpwatch.findings.evidence import Evidence, Sighting, ids, refs, retained
 from mcpwatch.findings.finding import Claims, Draft, Finding, quoted
 from mcpwatch.findings.results import any_estimated
-from mcpwatch.words import counted
+from mcpwatch.metrics.call_stats import JUDGED, call_tokens, first_attempt_mark
+from mcpwatch.metrics.session import ToolKey
+from mcpwatch.model import Outcome
+from mcpwatch.text import counted
 
 RETRY_INTENTS = 4
 RETRY_MISSES = 2
@@ -25,7 +25,7 @@ def retry_prone(evidence: Evidence) -> Iterator[Draft]:
     for key, sightings in evidence.calls_by_tool.items():
         # Most calls plainly worked, and are not worth judging one by one.
         doubtful = [
-            call for _, call in sightings if call.link or call.retried_at or call.outcome is not Outcome.OK
+            call for _, call in sightings if call.retry or call.retried_at or call.outcome is not Outcome.OK
         ]
         missed = [call for call in doubtful if first_attempt_mark(call) is False]
         first_time = len(sightings) - len(doubtful)
@@ -42,8 +42,8 @@ def _retry_prone(key: ToolKey, sightings: list[Sighting], first_time: int, inten
         for seen, call in sightings
         if call.outcome in JUDGED and (call.outcome is not Outcome.OK or call.retried_at is not None)
     ]
-    corrections = [(seen, call) for seen, call in sightings if call.link and not call.link.infrastructure]
-    corrected = Counter(name for _, call in corrections if call.link for name in call.link.changed)
+    corrections = [(seen, call) for seen, call in sightings if call.retry and not call.retry.infrastructure]
+    corrected = Counter(name for _, call in corrections if call.retry for name in call.retry.changed)
     told = [f"{first_time:,} of {counted(intents, 'intent')} worked first time."]
     fix = f"In the server {key[0]}, say in the description of {key[1]} when it applies and what it needs"
     for name, times in corrected.most_common(1):

@@ -9,8 +9,8 @@ import time
 from _json import encode_basestring_ascii
 from _thread import allocate_lock
 
+from mcpwatch.folders import data_folder, make_private_folder
 from mcpwatch.recording import format, liveness
-from mcpwatch.settings.folders import data_folder, make_private_folder
 
 PREFIX = b"%.6f\t%b\t%b\t"
 CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)

@@ -9,7 +9,7 @@ import zlib
 from importlib.metadata import version
 from pathlib import Path
 
-from mcpwatch.settings.folders import make_private_folder
+from mcpwatch.folders import make_private_folder
 
 ENTRY = struct.Struct("<12sII")  # a text's hash, its count, and a checksum of both
 

@@ -5,13 +5,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Protocol
 
-from msgspec import Struct
-
+from mcpwatch.model import Count
 from mcpwatch.tokens.bpe import PIECE_LENGTH, bpe, pieces
 from mcpwatch.tokens.claude import claude, family_of
 
 BATCH_LENGTH = 400_000
-MOST_BATCHES = 12  # bounds the text held in memory
+MAX_BATCHES = 12  # bounds the text held in memory
 
 
 class Tokenizer(Protocol):
@@ -26,10 +25,6 @@ class Tokenizer(Protocol):
 
 def tokenizer_named(name: str, model: str | None, cache_folder: Path) -> Tokenizer:
     return claude(family_of(model), cache_folder) if name == "claude" else bpe(name)
-
-
-class Count(Struct, gc=False, array_like=True):
-    tokens: int | None = None
 
 
 class _Sum:
@@ -67,7 +62,7 @@ class Counter:
 
     @property
     def is_full(self) -> bool:
-        return len(self._batches) >= MOST_BATCHES
+        return len(self._batches) >= MAX_BATCHES
 
     def count_into(self, target: Any, field: str, text: str, extra: int = 0) -> None:
         if len(text) > 2 * PIECE_LENGTH:

@@ -6,7 +6,7 @@ import struct
 
 PIXELS_PER_TOKEN = 750
 LONGEST_EDGE = 1568
-MOST_TOKENS = 1600  # larger images are scaled down to this
+MAX_TOKENS = 1600  # larger images are scaled down to this
 _HEAD_CHARACTERS = 400_000  # a JPEG may put long metadata before its size
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
@@ -16,8 +16,8 @@ def image_tokens(base64: str) -> int:
         width, height = _pixel_size(binascii.a2b_base64(base64[:_HEAD_CHARACTERS]))
         scale = min(1.0, LONGEST_EDGE / max(width, height, 1))
     except (ValueError, IndexError, struct.error):
-        return MOST_TOKENS
-    return min(MOST_TOKENS, math.ceil(width * height * scale**2 / PIXELS_PER_TOKEN))
+        return MAX_TOKENS
+    return min(MAX_TOKENS, math.ceil(width * height * scale**2 / PIXELS_PER_TOKEN))
 
 
 def _pixel_size(data: bytes) -> tuple[int, ...]:

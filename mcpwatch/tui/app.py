@@ -15,19 +15,19 @@ from textual.screen import Screen
 from textual.theme import BUILTIN_THEMES
 from textual.worker import WorkerFailed
 
+from mcpwatch.config import config_path
 from mcpwatch.errors import UserError
-from mcpwatch.library.library import Library
-from mcpwatch.library.lookout import Lookout
-from mcpwatch.outputs.text import printable
 from mcpwatch.redact.text import mask
-from mcpwatch.settings.config import config_path
+from mcpwatch.sessions.store import SessionStore
+from mcpwatch.sessions.watcher import SessionWatcher
+from mcpwatch.text import printable
 from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.dialogs import window_dialog
 from mcpwatch.tui.help import help_blocks
 from mcpwatch.tui.screens.live import LiveScreen
 from mcpwatch.tui.screens.reader import ReaderScreen
 from mcpwatch.tui.subject import Subject
-from mcpwatch.tui.themes import load_looks
+from mcpwatch.tui.themes import load_themes
 
 
 class McpWatchApp(BaseApp):
@@ -45,29 +45,29 @@ class McpWatchApp(BaseApp):
         Binding("ctrl+c,ctrl+q", "quit", "Quit", show=False, system=True, priority=True),
     ]
 
-    def __init__(self, library: Library, first_screen: Callable[[], Screen[None]]) -> None:
+    def __init__(self, store: SessionStore, first_screen: Callable[[], Screen[None]]) -> None:
         super().__init__()
-        library.counter()  # a tokenizer that cannot be had is reported before the screen is taken over
-        self.library = library
+        store.counter()  # a tokenizer that cannot be had is reported before the screen is taken over
+        self.store = store
         self.animation_level = "none"
         self._first_screen = first_screen
-        self.looks, self._problems = load_looks()
-        wanted = library.config.theme.strip().lower()
-        if wanted not in self.looks:
+        self.color_themes, self._problems = load_themes()
+        wanted = store.config.theme.strip().lower()
+        if wanted not in self.color_themes:
             self._problems.append(
-                f"{config_path()}: there is no theme {wanted}; choose from {', '.join(self.looks)}."
+                f"{config_path()}: there is no theme {wanted}; choose from {', '.join(self.color_themes)}."
             )
-        for look in self.looks.values():
-            self.register_theme(look.for_textual())
-        self.theme = wanted if wanted in self.looks else "dark"
-        for name in BUILTIN_THEMES.keys() - self.looks.keys():
+        for color_theme in self.color_themes.values():
+            self.register_theme(color_theme.for_textual())
+        self.theme = wanted if wanted in self.color_themes else "dark"
+        for name in BUILTIN_THEMES.keys() - self.color_themes.keys():
             self.unregister_theme(name)
 
     def on_mount(self) -> None:
         self.push_screen(self._first_screen())
         self.watch(self, "theme", partial(self.remember, "theme"), init=False)
-        for problem in (*self._problems, *self.library.catalog.problems.values()):
-            self.complain(problem)
+        for problem in (*self._problems, *self.store.catalog.problems.values()):
+            self.notify_error(problem)
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key):
@@ -110,9 +110,9 @@ class McpWatchApp(BaseApp):
         self.reveals_secrets = not self.reveals_secrets
 
 
-def monitor(library: Library, paths: Sequence[str] = (), demo: bool = False) -> McpWatchApp:
-    lookout = Lookout(library, paths, recordings_only=demo)
-    return McpWatchApp(library, lambda: LiveScreen(lookout, demo))
+def monitor(store: SessionStore, paths: Sequence[str] = (), demo: bool = False) -> McpWatchApp:
+    watcher = SessionWatcher(store, paths, recordings_only=demo)
+    return McpWatchApp(store, lambda: LiveScreen(watcher, demo))
 
 
 def run_app(app: McpWatchApp) -> None:
@@ -123,5 +123,5 @@ def run_app(app: McpWatchApp) -> None:
         raise UserError("The app stopped on the error above. Recording was not affected.")
 
 
-def run_monitor(library: Library, paths: Sequence[str] = (), demo: bool = False) -> None:
-    run_app(monitor(library, paths, demo))
+def run_monitor(store: SessionStore, paths: Sequence[str] = (), demo: bool = False) -> None:
+    run_app(monitor(store, paths, demo))

@@ -3,24 +3,24 @@
 import json
 from collections.abc import Callable, Sequence
 
-from mcpwatch.analysis.calls import Call
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.menus import offered_definition
-from mcpwatch.analysis.tally import call_tokens, standing
-from mcpwatch.library.payloads import Payloads
-from mcpwatch.library.same_calls import RERUN
-from mcpwatch.outputs.text import UNKNOWN, counted, number, percent, short_number
+from mcpwatch.compare.same_calls import RERUN
+from mcpwatch.metrics.call_stats import call_tokens, standing
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.model import Call
+from mcpwatch.protocol.listings import offered_definition
+from mcpwatch.sessions.payloads import Payloads
+from mcpwatch.text import UNKNOWN, counted, number, percent, short_number
 from mcpwatch.tui.detail import Mask, argument_text, diff, heading, payload, result_code
 from mcpwatch.tui.drawing import OUTCOMES, Cell, Line, Span, first_that_fits, spread, width_of
 from mcpwatch.tui.widgets.page import JSON, Block, Code, Prose
 
-NamedFigures = Sequence[tuple[str, Figures]]
+NamedFigures = Sequence[tuple[str, Metrics]]
 
 
-def menu_basis(everyone: Sequence[Figures]) -> tuple[str, list[int | None]]:
+def menu_basis(everyone: Sequence[Metrics]) -> tuple[str, list[int | None]]:
     """One kind of menu size for all the arms, so that like is set against like."""
-    in_context = [figures.menu.in_context for figures in everyone]
-    offered = [figures.menu.tokens for figures in everyone]
+    in_context = [metrics.menu.in_context for metrics in everyone]
+    offered = [metrics.menu.tokens for metrics in everyone]
     if in_context.count(None) < len(everyone) and in_context.count(None) <= offered.count(None):
         return "in context", in_context
     return "offered", offered
@@ -42,13 +42,13 @@ def _relative(base: float, value: float) -> str:
     return percent(abs(value - base) / base) if base else number(value)
 
 
-def card_lines(everyone: Sequence[Figures], side: int, width: int, _height: int) -> list[Cell]:
+def card_lines(everyone: Sequence[Metrics], side: int, width: int, _height: int) -> list[Cell]:
     basis, menus = menu_basis(everyone)
     shown = everyone[side].menu.shown
     about = "~" if basis == "in context" and shown and shown.estimated else ""
 
-    def retries(figures: Figures) -> int | None:
-        return None if figures.session.is_counterfactual else figures.calls.corrective
+    def retries(metrics: Metrics) -> int | None:
+        return None if metrics.session.is_counterfactual else metrics.calls.corrective
 
     def line(
         titles: Sequence[str],
@@ -95,18 +95,18 @@ def describe_row(arms: NamedFigures, calls: Sequence[Call | None], mask: Mask, l
     blocks: list[Block] = []
     texts: list[tuple[str, str, Code]] = []
     width = max(len(name) for name, _ in arms)
-    for (name, figures), call in zip(arms, calls, strict=True):
+    for (name, metrics), call in zip(arms, calls, strict=True):
         label = (f"{name:<{width}}  ", "bold")
-        if call is None or call.started > figures.moment:
+        if call is None or call.started > metrics.timestamp:
             blocks.append([label, ("no such call" if call is None else "not yet sent", "muted")])
             continue
-        outcome, result = standing(call, figures.moment)
-        tokens = counted(call_tokens(call, figures.moment), "token")
+        outcome, result = standing(call, metrics.timestamp)
+        tokens = counted(call_tokens(call, metrics.timestamp), "token")
         blocks.append([label, (f"#{call.n} {call.name}  ", ""), OUTCOMES[outcome], (f"  {tokens}", "muted")])
-        payloads = Payloads(figures.session)
+        payloads = Payloads(metrics.session)
         shown = payloads.received(call) if result else None
         texts.append((name, argument_text(payloads, call), result_code(shown) if shown else Code(UNKNOWN)))
-        if figures.session.is_counterfactual and figures.session.labels.counterfactual != RERUN:
+        if metrics.session.is_counterfactual and metrics.session.labels.counterfactual != RERUN:
             blocks.append(
                 Prose(f"{name} is repriced: its tokens changed, and the text below is the original.", "muted")
             )
@@ -123,16 +123,16 @@ def describe_row(arms: NamedFigures, calls: Sequence[Call | None], mask: Mask, l
 def describe_menus(arms: NamedFigures, mask: Mask) -> list[Block]:
     (base_name, base), *others = arms
     blocks: list[Block] = []
-    for name, figures in others:
+    for name, metrics in others:
         blocks += heading(
             f"- {base_name}  + {name}",
-            f"{number(base.menu.tokens)} → {number(figures.menu.tokens)} tokens offered",
+            f"{number(base.menu.tokens)} → {number(metrics.menu.tokens)} tokens offered",
         )
-        if base.menu.tokens is None or figures.menu.tokens is None:
+        if base.menu.tokens is None or metrics.menu.tokens is None:
             blocks.append(Prose("A menu that was never listed cannot be compared.", "muted"))
             continue
-        same_servers = base.menu.listings.keys() == figures.menu.listings.keys()
-        old, new = _definitions(base, same_servers), _definitions(figures, same_servers)
+        same_servers = base.menu.listings.keys() == metrics.menu.listings.keys()
+        old, new = _definitions(base, same_servers), _definitions(metrics, same_servers)
         blocks += [Code(f"- {tool}  {old[tool][0]:,} tokens", "error") for tool in old if tool not in new]
         blocks += [Code(f"+ {tool}  {new[tool][0]:,} tokens", "success") for tool in new if tool not in old]
         changed = [tool for tool in old if tool in new and old[tool] != new[tool]]
@@ -144,10 +144,10 @@ def describe_menus(arms: NamedFigures, mask: Mask) -> list[Block]:
     return blocks[1:]
 
 
-def _definitions(figures: Figures, with_server: bool) -> dict[str, tuple[int, str]]:
-    payloads = Payloads(figures.session)
+def _definitions(metrics: Metrics, with_server: bool) -> dict[str, tuple[int, str]]:
+    payloads = Payloads(metrics.session)
     found: dict[str, tuple[int, str]] = {}
-    for server, listing in figures.menu.listings.items():
+    for server, listing in metrics.menu.listings.items():
         for tool, listed in zip(listing.tools, payloads.tools(listing), strict=True):
             name = f"{server}.{tool.name}" if with_server or tool.name in found else tool.name
             found[name] = (

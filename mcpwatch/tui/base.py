@@ -13,25 +13,25 @@ from textual.dom import DOMNode
 from textual.reactive import var
 from textual.screen import Screen
 
+from mcpwatch.config import TOKENIZERS, save_setting
 from mcpwatch.errors import UserError
-from mcpwatch.library.library import Library
 from mcpwatch.redact.text import mask
-from mcpwatch.settings.config import TOKENIZERS, save_setting
+from mcpwatch.sessions.store import SessionStore
 from mcpwatch.tokens import claude
-from mcpwatch.tui.themes import Look
+from mcpwatch.tui.themes import ColorTheme
 
 Result = TypeVar("Result")
 
 
 class BaseApp(App[None]):
-    library: Library
-    looks: dict[str, Look]
+    store: SessionStore
+    color_themes: dict[str, ColorTheme]
     reveals_secrets = var(False)
     last_key_time = 0.0
 
     @property
-    def look(self) -> Look:
-        return self.looks.get(self.theme) or self.looks["dark"]
+    def color_theme(self) -> ColorTheme:
+        return self.color_themes.get(self.theme) or self.color_themes["dark"]
 
     def masked(self, text: str) -> str:
         return text if self.reveals_secrets else mask(text, objects=True)
@@ -40,19 +40,19 @@ class BaseApp(App[None]):
         try:
             save_setting(setting, value)
         except UserError as error:
-            self.complain(error)
+            self.notify_error(error)
 
     def use_next_tokenizer(self) -> None:
         names = [name for name in TOKENIZERS if name != "claude" or claude.is_available()]
-        name = names[(names.index(self.library.tokenizer) + 1) % len(names)]
-        self.library = self.library.with_tokenizer(name)
+        name = names[(names.index(self.store.tokenizer) + 1) % len(names)]
+        self.store = self.store.with_tokenizer(name)
         self.remember("tokenizer", name)
-        self.tell(f"Counting with {name}, here and in reports.")
+        self.notify_info(f"Counting with {name}, here and in reports.")
 
-    def tell(self, message: str) -> None:
+    def notify_info(self, message: str) -> None:
         self.notify(message, markup=False, timeout=4)
 
-    def complain(self, problem: object) -> None:
+    def notify_error(self, problem: object) -> None:
         self.notify(str(problem), markup=False, severity="error", timeout=10)
 
 
@@ -111,6 +111,6 @@ class Background:
             try:
                 then(await in_thread(work))
             except UserError as error:
-                app_of(self._owner).complain(error)
+                app_of(self._owner).notify_error(error)
             await asyncio.sleep((time.monotonic() - started) * self._rest)
         self._is_working = False

@@ -1,16 +1,16 @@
 """Describe a listed tool."""
 
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.library.payloads import Payloads
-from mcpwatch.outputs.text import counted
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.sessions.payloads import Payloads
+from mcpwatch.text import counted
 from mcpwatch.tui.detail import Mask, heading, indented, payload
 from mcpwatch.tui.widgets.page import JSON, Block, Code, Prose
 
 
 def describe_definition(
-    figures: Figures, payloads: Payloads, server: str, name: str, mask: Mask, limit: int
+    metrics: Metrics, payloads: Payloads, server: str, name: str, mask: Mask, limit: int
 ) -> list[Block]:
-    listing = figures.menu.listings.get(server)
+    listing = metrics.menu.listings.get(server)
     index = (
         next((index for index, tool in enumerate(listing.tools) if tool.name == name), None)
         if listing

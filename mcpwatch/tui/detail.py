@@ -4,13 +4,12 @@ import difflib
 import json
 from collections.abc import Callable, Iterator
 
-from mcpwatch.analysis.calls import Call, Result
-from mcpwatch.analysis.measures import MALFORMED
-from mcpwatch.analysis.session import Session
-from mcpwatch.analysis.tally import standing, was_retried
-from mcpwatch.clients.events import Shown
-from mcpwatch.library.payloads import NotRetained, Payloads
-from mcpwatch.outputs.text import counted, duration, number
+from mcpwatch.clients.events import ModelContent
+from mcpwatch.metrics.call_stats import standing, was_retried
+from mcpwatch.metrics.measure import MALFORMED
+from mcpwatch.model import Call, Result, Session
+from mcpwatch.sessions.payloads import NotRetained, Payloads
+from mcpwatch.text import counted, duration, number
 from mcpwatch.tui.drawing import OUTCOMES, Line
 from mcpwatch.tui.widgets.page import JSON, Block, Code, Prose
 
@@ -18,7 +17,7 @@ PREVIEW = 6_000  # characters of a payload in a side pane
 SHORT_LINE = 64
 WHOLE = 2_000_000
 LARGEST_TO_INDENT = 400_000
-MOST_DIFF_LINES = 3_000
+MAX_DIFF_LINES = 3_000
 Mask = Callable[[str], str]
 
 
@@ -53,7 +52,7 @@ def heading(title: str, note: str = "") -> list[Block]:
 def diff(before: str, after: str, mask: Mask, context: int = 2) -> list[Block]:
     # Without the commas at line ends, or adding a key would also mark the one before it.
     texts = (mask(text[:LARGEST_TO_INDENT]).replace(",\n", "\n") for text in (before, after))
-    old, new = (text.split("\n")[:MOST_DIFF_LINES] for text in texts)
+    old, new = (text.split("\n")[:MAX_DIFF_LINES] for text in texts)
     lines = list(difflib.unified_diff(old, new, n=context, lineterm=""))[3:]
     styles = {"-": "error", "+": "success"}
     blocks: list[Block] = [
@@ -62,7 +61,7 @@ def diff(before: str, after: str, mask: Mask, context: int = 2) -> list[Block]:
         else Code(f"{line[0]} {line[1:]}", styles.get(line[0], "muted"))
         for line in lines
     ]
-    if max(len(before), len(after)) > LARGEST_TO_INDENT or MOST_DIFF_LINES in (len(old), len(new)):
+    if max(len(before), len(after)) > LARGEST_TO_INDENT or MAX_DIFF_LINES in (len(old), len(new)):
         blocks.append(Prose("Only the start of each was compared.", "muted"))
     return blocks or [
         Prose(
@@ -77,16 +76,16 @@ def argument_text(payloads: Payloads, call: Call) -> str:
     return json.dumps(payloads.arguments(call), indent=2, ensure_ascii=False, sort_keys=True)
 
 
-def result_code(shown: Shown) -> Code:
+def result_code(shown: ModelContent) -> Code:
     code = laid_out(shown.text)
     images = f"\n({counted(len(shown.images), 'image')})" if shown.images else ""
     return Code(code.text + images, code.style)
 
 
 def describe_call(
-    session: Session, payloads: Payloads, call: Call, moment: float, mask: Mask, limit: int = PREVIEW
+    session: Session, payloads: Payloads, call: Call, timestamp: float, mask: Mask, limit: int = PREVIEW
 ) -> list[Block]:
-    outcome, result = standing(call, moment)
+    outcome, result = standing(call, timestamp)
     facts = [
         duration(call.latency) if result and call.latency is not None else "",
         counted(call.rounds, "further round") if call.rounds and result else "",
@@ -94,13 +93,13 @@ def describe_call(
         "in a subagent" if call.agent else "",
     ]
     status: Line = [OUTCOMES[outcome], *((f" · {fact}", "muted") for fact in facts if fact)]
-    blocks: list[Block] = [status, *(Prose(note, "warning") for note in _notes(call, result, moment))]
+    blocks: list[Block] = [status, *(Prose(note, "warning") for note in _notes(call, result, timestamp))]
     try:
-        if call.link:
-            kind = "Infrastructure" if call.link.infrastructure else "Corrective"
-            blocks.append(Prose(f"{kind} retry of #{call.link.of}: {call.link.reason}.", "warning"))
-            if call.link.changed:
-                earlier = argument_text(payloads, session.calls[call.link.of])
+        if call.retry:
+            kind = "Infrastructure" if call.retry.infrastructure else "Corrective"
+            blocks.append(Prose(f"{kind} retry of #{call.retry.of}: {call.retry.reason}.", "warning"))
+            if call.retry.changed:
+                earlier = argument_text(payloads, session.calls[call.retry.of])
                 blocks += diff(earlier, argument_text(payloads, call), mask, context=0)[: limit // 100]
         blocks += heading("Arguments", _tokens(call.argument_tokens))
         blocks += payload(Code(indented(payloads.arguments(call)), JSON), mask, limit)
@@ -117,30 +116,32 @@ def _tokens(count: int | None) -> str:
     return "counting…" if count is None else counted(count, "token")
 
 
-def _notes(call: Call, result: Result | None, moment: float) -> Iterator[str]:
+def _notes(call: Call, result: Result | None, timestamp: float) -> Iterator[str]:
     if result is None:
         return
-    if cause := (call.sent or result).cause:
+    if cause := (call.server_result or result).cause:
         yield f"No result: {cause}."
     if call.late:
         yield "A reply came after the call was given up; the model did not get it."
     if call.on_wire is False:
         yield "The client dealt with this call itself; it never reached the server."
-    if was_retried(call, moment):
+    if was_retried(call, timestamp):
         yield "Retried later, so its tokens count as waste."
 
 
 def _results(payloads: Payloads, call: Call, result: Result, mask: Mask, limit: int) -> list[Block]:
     received = payloads.received(call)
-    sent = payloads.sent(call) if call.sent is not result else None
-    differs = call.sent and sent and received and sent.text != received.text
+    sent = payloads.sent(call) if call.server_result is not result else None
+    differs = call.server_result and sent and received and sent.text != received.text
     note = _tokens(result.tokens) + (", estimated" if result.estimated else "")
     note += ", cut by the client" if result.cut else ""
     blocks = heading("Result received" if differs else "Result", note)
     blocks += payload(result_code(received), mask, limit) if received else []
-    if call.sent and sent and differs:
-        blocks += heading("Result sent", _tokens(call.sent.tokens)) + payload(result_code(sent), mask, limit)
-    elif spare := (call.sent or result).spare_size:
+    if call.server_result and sent and differs:
+        blocks += heading("Result sent", _tokens(call.server_result.tokens)) + payload(
+            result_code(sent), mask, limit
+        )
+    elif spare := (call.server_result or result).spare_size:
         blocks += [
             [],
             Prose(f"Its other form (text or structured) is {number(spare)} bytes, not counted.", "muted"),
@@ -148,7 +149,7 @@ def _results(payloads: Payloads, call: Call, result: Result, mask: Mask, limit: 
     return blocks
 
 
-def call_as_text(payloads: Payloads, call: Call, moment: float) -> str:
+def call_as_text(payloads: Payloads, call: Call, timestamp: float) -> str:
     """For the clipboard."""
-    shown = payloads.received(call) if standing(call, moment)[1] else None
+    shown = payloads.received(call) if standing(call, timestamp)[1] else None
     return f"{call.name} {indented(payloads.arguments(call))}\n{shown.text if shown else ''}"

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.session import Session
+from mcpwatch.config import save_setting
 from mcpwatch.errors import UserError
-from mcpwatch.library.labels import save_labels
-from mcpwatch.settings.config import save_setting
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.model import Session
+from mcpwatch.sessions.labels import save_labels
 from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.screens.form import FormScreen
 
@@ -24,25 +24,25 @@ def _new_file() -> Path:
     return next(path for path in paths if not path.exists())
 
 
-def save_snapshot(app: BaseApp, named: list[tuple[str | None, Figures]]) -> None:
+def save_snapshot(app: BaseApp, named: list[tuple[str | None, Metrics]]) -> None:
     """Each of the figures is a run, under the given arm or else its own."""
     from mcpwatch.compare.runs import run_of
 
-    runs = [run_of(figures) for _, figures in named]
+    runs = [run_of(metrics) for _, metrics in named]
     for run, (arm, _) in zip(runs, named, strict=True):
         run.arm = arm or run.arm
     save_runs(app, runs)
 
 
 def save_runs(app: BaseApp, runs: "list[Run]") -> None:
-    from mcpwatch.snapshots.snapshot import write_snapshot
+    from mcpwatch.report.snapshot import write_snapshot
 
     try:
         write_snapshot(path := _new_file(), runs)
     except UserError as error:
-        app.complain(error)
+        app.notify_error(error)
     else:
-        app.tell(f"Saved {path}")
+        app.notify_info(f"Saved {path}")
 
 
 def mark_dialog(app: BaseApp, session: Session) -> FormScreen:
@@ -50,7 +50,7 @@ def mark_dialog(app: BaseApp, session: Session) -> FormScreen:
         values["verdict"] = values["verdict"].lower()
         if values["verdict"] not in ("pass", "fail", ""):
             raise UserError("The verdict is pass, fail, or empty.")
-        save_labels(session, app.library.folder, values)
+        save_labels(session, app.store.folder, values)
 
     fields = {name: getattr(session.labels, name) or "" for name in ("arm", "task", "run", "verdict")}
     words = "Sessions with the same arm are runs of one setup. The verdict is pass or fail."
@@ -64,7 +64,7 @@ def window_dialog(app: BaseApp) -> FormScreen:
         if not (digits.isdecimal() and 0 < len(digits.lstrip("0")) < 12):
             raise UserError("Give a number of tokens, such as 200000 or 1M.")
         save_setting("context_window", int(digits))
-        app.library.config = replace(app.library.config, context_window=int(digits))
+        app.store.config = replace(app.store.config, context_window=int(digits))
 
     words = "The Menu pane shows the menu as a share of this."
-    return FormScreen("Context window", words, {"tokens": str(app.library.config.context_window or "")}, save)
+    return FormScreen("Context window", words, {"tokens": str(app.store.config.context_window or "")}, save)

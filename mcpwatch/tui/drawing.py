@@ -7,12 +7,12 @@ from rich.segment import Segment
 from textual.content import Content
 from textual.strip import Strip
 
-from mcpwatch.analysis.calls import Call, Outcome
-from mcpwatch.outputs.charts import HEIGHTS
-from mcpwatch.outputs.charts import Line as Line
-from mcpwatch.outputs.charts import Span as Span
-from mcpwatch.outputs.text import one_line
-from mcpwatch.tui.themes import Look
+from mcpwatch.charts import HEIGHTS
+from mcpwatch.charts import Line as Line
+from mcpwatch.charts import Span as Span
+from mcpwatch.model import Call, Outcome
+from mcpwatch.text import one_line
+from mcpwatch.tui.themes import ColorTheme
 
 Cell = str | Span | Line
 
@@ -69,10 +69,10 @@ def spread(left: Cell, right: Cell, width: int) -> Line:
     return [*fit(left, max(0, width - width_of(right) - 1)), (" ", ""), *spans(right)]
 
 
-def strip(look: Look, line: Cell, width: int, background: str = "background") -> Strip:
+def strip(color_theme: ColorTheme, line: Cell, width: int, background: str = "background") -> Strip:
     return Strip(
         [
-            Segment(text, look.style(f"foreground on {background} {style}"))
+            Segment(text, color_theme.style(f"foreground on {background} {style}"))
             for text, style in fit(line, width)
         ],
         width,
@@ -100,7 +100,7 @@ def tool_name(server: str, tool: str, width: int, style: str = "") -> Line:
 
 
 def call_name(call: Call, width: int) -> Line:
-    if call.link:
+    if call.retry:
         return [("↳ ", "warning"), *tool_name(call.server, call.tool, width - 2)]
     return tool_name(call.server, call.tool, width)
 

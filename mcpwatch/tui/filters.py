@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
-from mcpwatch.analysis.calls import FAILED, Call, Outcome
-from mcpwatch.analysis.tally import call_tokens, standing, was_retried
+from mcpwatch.metrics.call_stats import call_tokens, standing, was_retried
+from mcpwatch.model import FAILED, Call, Outcome
 
 Test = Callable[[Call, float], bool]  # a call, and the moment at which it is looked at
 
@@ -16,10 +16,13 @@ _TERM = re.compile(r'(-?)(?:([A-Za-z]+):(?!//))?(?:"([^"]*)"?|(\S*))')
 _COMPARISON = re.compile(r"(>=|<=|>|<|=)?(\d[\d,]*\.?\d*)([km]?)", re.IGNORECASE)
 _OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le, "=": operator.eq}
 _STATUSES: dict[str, Test] = {
-    **{each.value: lambda call, moment, each=each: standing(call, moment)[0] is each for each in Outcome},
-    "running": lambda call, moment: standing(call, moment)[0] is Outcome.PENDING,
-    "failed": lambda call, moment: standing(call, moment)[0] in FAILED,
-    "retry": lambda call, _: call.link is not None,
+    **{
+        each.value: lambda call, timestamp, each=each: standing(call, timestamp)[0] is each
+        for each in Outcome
+    },
+    "running": lambda call, timestamp: standing(call, timestamp)[0] is Outcome.PENDING,
+    "failed": lambda call, timestamp: standing(call, timestamp)[0] in FAILED,
+    "retry": lambda call, _: call.retry is not None,
     "retried": was_retried,
     "unsent": lambda call, _: call.on_wire is False,
 }
@@ -42,7 +45,7 @@ def _number_test(value_of: Callable[[Call, float], float | None], text: str) -> 
         raise FilterError("needs a number, such as >1000 or <2k")
     compare = _OPERATORS[match[1] or "="]
     limit = float(match[2].replace(",", "")) * {"": 1, "k": 1e3, "m": 1e6}[match[3].lower()]
-    return lambda call, moment: (value := value_of(call, moment)) is not None and compare(value, limit)
+    return lambda call, timestamp: (value := value_of(call, timestamp)) is not None and compare(value, limit)
 
 
 def _status_test(text: str) -> Test:
@@ -61,8 +64,8 @@ def _calls_test(text: str) -> Test:
     return lambda call, _: call.n in numbers
 
 
-def _milliseconds(call: Call, moment: float) -> float | None:
-    return call.latency * 1000 if call.latency is not None and standing(call, moment)[1] else None
+def _milliseconds(call: Call, timestamp: float) -> float | None:
+    return call.latency * 1000 if call.latency is not None and standing(call, timestamp)[1] else None
 
 
 FIELDS: dict[str, tuple[Callable[[str], Test], str]] = {
@@ -107,4 +110,4 @@ def parse_filter(source: str) -> Filter:
 
 
 def _negated(test: Test) -> Test:
-    return lambda call, moment: not test(call, moment)
+    return lambda call, timestamp: not test(call, timestamp)

@@ -3,27 +3,26 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-from mcpwatch.analysis.calls import FAILED
-from mcpwatch.analysis.session import Session
+from mcpwatch.model import FAILED, Session
 
 SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 64, 256)
 LONGEST_GAP = 1.0  # seconds of an idle stretch that are played when skipping
 
 
-def moments_of(session: Session) -> list[float]:
-    moments = [session.started, session.ended]
-    moments += [call.started for call in session.calls]
-    moments += [ended for call in session.calls if (ended := call.ended)]
-    moments += [call.ended or call.started for call in session.others]
-    moments += [listing.time for server in session.servers for listing in server.listings]
-    moments.sort()
-    return list(dict.fromkeys(moments))
+def timestamps_of(session: Session) -> list[float]:
+    timestamps = [session.started, session.ended]
+    timestamps += [call.started for call in session.calls]
+    timestamps += [ended for call in session.calls if (ended := call.ended)]
+    timestamps += [call.ended or call.started for call in session.others]
+    timestamps += [listing.time for server in session.servers for listing in server.listings]
+    timestamps.sort()
+    return list(dict.fromkeys(timestamps))
 
 
 def troubles_of(session: Session) -> list[float]:
     """When a call failed or a retry was sent."""
     failures = [call.ended or call.started for call in session.calls if call.outcome in FAILED]
-    return sorted(failures + [call.started for call in session.calls if call.link])
+    return sorted(failures + [call.started for call in session.calls if call.retry])
 
 
 class Playhead:

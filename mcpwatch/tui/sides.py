@@ -5,11 +5,10 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from mcpwatch.analysis.calls import FAILED, Call
-from mcpwatch.analysis.session import Session
-from mcpwatch.analysis.tally import END, call_tokens
 from mcpwatch.compare.alignment import Row, align, differs
-from mcpwatch.tui.playhead import moments_of
+from mcpwatch.metrics.call_stats import END, call_tokens
+from mcpwatch.model import FAILED, Call, Session
+from mcpwatch.tui.playhead import timestamps_of
 
 ROW_SECONDS = 0.5  # how long a row takes to play when aligned by calls
 
@@ -52,12 +51,14 @@ class Sides:
             tuple(self._calls[own][n] if side == own else None for side in sides) for _, own, n in order
         ]
         self._row_positions = [at for at, _, _ in order]
-        self.stops = sorted({moment - each.started for each in self.sessions for moment in moments_of(each)})
+        self.stops = sorted(
+            {timestamp - each.started for each in self.sessions for timestamp in timestamps_of(each)}
+        )
 
     def rows_shown(self, position: float) -> int:
         return bisect_right(self._row_positions, position)
 
-    def moment(self, side: int, position: float) -> float:
+    def timestamp(self, side: int, position: float) -> float:
         session, sent = self.sessions[side], bisect_right(self._appears[side], position)
         calls = self._calls[side]
         if self.by_time:
@@ -93,4 +94,4 @@ class Sides:
 
 
 def _is_trouble(call: Call) -> bool:
-    return call.link is not None or call.outcome in FAILED
+    return call.retry is not None or call.outcome in FAILED

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mcpwatch.analysis.measures import MALFORMED
-from mcpwatch.library.payloads import NotRetained
-from mcpwatch.outputs.text import counted, printable
+from mcpwatch.metrics.measure import MALFORMED
+from mcpwatch.sessions.payloads import NotRetained
+from mcpwatch.text import counted, printable
 from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.detail import WHOLE
 from mcpwatch.tui.widgets.page import Block, Prose
@@ -34,10 +34,10 @@ class Subject:
                 app.masked(self.raw() if self.raw else "\n".join(map(_text_of, self.blocks(WHOLE))))
             )
         except (NotRetained, *MALFORMED) as error:
-            app.complain(error)
+            app.notify_error(error)
         else:
             app.copy_to_clipboard(text)
-            app.tell(f"Copied {counted(len(text), 'character')}.")
+            app.notify_info(f"Copied {counted(len(text), 'character')}.")
 
 
 def _text_of(block: Block) -> str:

@@ -9,17 +9,17 @@ from rich.style import Style
 from textual.color import Color, ColorParseError
 from textual.theme import Theme
 
+from mcpwatch.config import checked_table
 from mcpwatch.errors import UserError
-from mcpwatch.settings.config import checked_table
-from mcpwatch.settings.files import read_toml
-from mcpwatch.settings.folders import data_folder
+from mcpwatch.files import read_toml
+from mcpwatch.folders import data_folder
 
 BACKGROUNDS = ("background", "surface", "cursor")
 FOREGROUNDS = ("border", "foreground", "muted", "primary", "accent", "success", "warning", "error")
 
 
 @dataclass(frozen=True)
-class Look:
+class ColorTheme:
     name: str
     dark: bool
     colors: dict[str, str]
@@ -59,26 +59,26 @@ class Look:
         )
 
 
-def load_looks() -> tuple[dict[str, Look], list[str]]:
+def load_themes() -> tuple[dict[str, ColorTheme], list[str]]:
     """The themes by name, and what was wrong with any that could not be read."""
     shipped = importlib.util.find_spec("mcpwatch_themes")
     folders = [*((shipped and shipped.submodule_search_locations) or ()), Path(data_folder(), "themes")]
-    looks: dict[str, Look] = {}
+    themes: dict[str, ColorTheme] = {}
     problems = []
     for path in (path for folder in folders for path in sorted(Path(folder).glob("*.[tT][oO][mM][lL]"))):
         try:
-            looks[path.stem.lower()] = _read_look(path, looks)
+            themes[path.stem.lower()] = _read_look(path, themes)
         except (ValueError, ColorParseError) as error:
             problems.append(f"{path}: {error}.")
         except UserError as error:
             problems.append(str(error))
-    return looks, problems
+    return themes, problems
 
 
-def _read_look(path: Path, known: dict[str, Look]) -> Look:
+def _read_look(path: Path, known: dict[str, ColorTheme]) -> ColorTheme:
     values = checked_table(read_toml(path), {"dark": bool, "colors": dict})
     dark = values.get("dark", True)
     given = checked_table(values.get("colors", {}), dict.fromkeys(BACKGROUNDS + FOREGROUNDS, str), "colors.")
     base = known.get("dark" if dark else "light")
     colors = {name: Color.parse(value.strip().lower()).hex6 for name, value in given.items()}
-    return Look(path.stem.lower(), dark, (base.colors if base else {}) | colors)
+    return ColorTheme(path.stem.lower(), dark, (base.colors if base else {}) | colors)

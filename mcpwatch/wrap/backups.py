@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from mcpwatch.settings.files import write_atomically
-from mcpwatch.settings.folders import make_private_folder
+from mcpwatch.files import write_atomically
+from mcpwatch.folders import make_private_folder
 from mcpwatch.wrap.entries import Entry
 
 SUBFOLDER = "backups"

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mcpwatch.errors import UserError
-from mcpwatch.settings.files import write_atomically
+from mcpwatch.files import write_atomically
 from mcpwatch.wrap import backups, entries
 from mcpwatch.wrap.backups import Journal
 from mcpwatch.wrap.clients import CLIENTS, Client

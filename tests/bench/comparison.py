@@ -4,9 +4,9 @@ import random
 import subprocess
 from functools import partial
 
-from mcpwatch.analysis.calls import Call
 from mcpwatch.compare.alignment import align
 from mcpwatch.compare.permutation import permutation_test
+from mcpwatch.model import Call
 from tests.bench.harness import clean_home, medians, show
 from tests.support.command import MCPWATCH
 from tests.support.runs import recordings

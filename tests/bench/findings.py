@@ -4,8 +4,8 @@ import random
 import subprocess
 import time
 
-from mcpwatch.library.advice import findings_of
-from mcpwatch.library.library import Library
+from mcpwatch.findings.collect import findings_of
+from mcpwatch.sessions.store import SessionStore
 from tests.bench.harness import clean_home, medians, seconds, show
 from tests.support.command import MCPWATCH
 from tests.support.traffic import Traffic, prose, tool
@@ -52,10 +52,10 @@ def main():
         show(f"{SESSIONS:,} sessions", {"cold": cold, **warm}, "s")
     with clean_home() as home:
         record(home / ".mcpwatch", LONG, chance)
-        library = Library()
-        sessions = library.sessions()
+        store = SessionStore()
+        sessions = store.sessions()
         times = medians(
-            {"findings_of": lambda: findings_of(library, sessions), "load": library.sessions}, rounds=3
+            {"findings_of": lambda: findings_of(store, sessions), "load": store.sessions}, rounds=3
         )
         show(f"{len(sessions[0].calls):,} calls", times, "ms", 1000)
 

@@ -63,11 +63,11 @@ def call_of_size(size):
     return start.ljust(size - 4, b"x") + b'"}}}'
 
 
-def show(label, figures, unit, scale=1):
+def show(label, metrics, unit, scale=1):
     """One row; with both tees in it, their ratio too."""
-    cells = [f"{name} {value * scale:,.1f}" for name, value in figures.items()]
-    if {"mcpwatch", "mcpsnoop"} <= figures.keys() and figures["mcpsnoop"]:
-        cells.append(f"ratio {figures['mcpwatch'] / figures['mcpsnoop']:.2f}")
+    cells = [f"{name} {value * scale:,.1f}" for name, value in metrics.items()]
+    if {"mcpwatch", "mcpsnoop"} <= metrics.keys() and metrics["mcpsnoop"]:
+        cells.append(f"ratio {metrics['mcpwatch'] / metrics['mcpsnoop']:.2f}")
     print(f"{f'{label} ({unit})':<44}{'   '.join(cells)}", flush=True)
 
 

@@ -129,12 +129,12 @@ def write_peer_log(traffics, path):
     with path.open("w", encoding="utf-8") as log:
         for traffic in traffics:
             for line in traffic.lines[1:]:
-                moment, kind, _, body = line.split("\t", 3)
+                timestamp, kind, _, body = line.split("\t", 3)
                 envelope = {
                     "session_id": "s1",
                     "server_label": traffic.server,
                     "seq": next(numbers),
-                    "ts": datetime.fromtimestamp(float(moment), UTC).isoformat().replace("+00:00", "Z"),
+                    "ts": datetime.fromtimestamp(float(timestamp), UTC).isoformat().replace("+00:00", "Z"),
                     "direction": "c2s" if kind == "c" else "s2c",
                     "transport": "stdio",
                 }

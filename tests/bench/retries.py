@@ -6,10 +6,10 @@ from functools import partial
 from random import Random
 from timeit import timeit
 
-from mcpwatch.analysis.arguments import describe
-from mcpwatch.analysis.calls import Call
-from mcpwatch.analysis.outcomes import judge
-from mcpwatch.analysis.retries import find_link
+from mcpwatch.metrics.arguments import describe
+from mcpwatch.model import Call
+from mcpwatch.retries.links import find_link
+from mcpwatch.retries.outcomes import judge
 
 WORDS = ["red", "green", "blue", "fast", "slow", "cat", "dog", "river", "stone", "cloud", "north", "south"]
 phrase = partial(Random(0).sample, WORDS, 4)
@@ -37,11 +37,11 @@ def link_microseconds(make, length, turns):
         arguments, text, flagged = make(n)
         _, kept, digest = describe(arguments)
         call = Call("tool", "server", "tool", n / 100, kept, digest, n=n, turn=str(n) if turns else None)
-        call.sent = judge(text, call.started, flagged=flagged)
+        call.server_result = judge(text, call.started, flagged=flagged)
         calls.append(call)
     start = time.process_time()
     for call in calls:
-        call.link = find_link(calls, call.n, False)
+        call.retry = find_link(calls, call.n, False)
     return (time.process_time() - start) / length * 1e6
 
 

@@ -1,7 +1,8 @@
 import pytest
 
-from mcpwatch.clients.events import About, Finished, MenuShown, ModelRequest, ToolResult, ToolUse, Usage
+from mcpwatch.clients.events import Finished, MenuShown, Metadata, ModelRequest, ToolResult, ToolUse
 from mcpwatch.clients.registry import client_named
+from mcpwatch.model import Usage
 from tests.support.transcripts import START, ClaudeCodeChat, events_in, usage_of
 
 CLAUDE = client_named("claude-code")
@@ -22,7 +23,7 @@ def test_a_call_has_its_turn_its_arguments_and_its_result():
     assert use == ToolUse(START + 2, "u1", request.id, "", "tool", "db", "get__row", {"id": 1})
     assert (result.id, result.shown.text, result.shown.images) == ("u1", "one", ["AAAA"])
     assert request.usage == usage_of(1)
-    assert events_in(chat.rows)[0] == About(START + 1, "chat-1", "/shop", "2.1.358")
+    assert events_in(chat.rows)[0] == Metadata(START + 1, "chat-1", "/shop", "2.1.358")
     assert CLAUDE.wire_keys({"claudecode/toolUseId": "u1"}).use_id == use.id
 
 
@@ -96,7 +97,7 @@ def test_a_removed_tool_and_a_failed_server():
     }
     chat = ClaudeCodeChat().defer("db", "query", "drop").add("attachment", attachment=delta).finish()
     assert last(chat, MenuShown).deferred == [("db", "query")]
-    assert About(missing_servers=["x"]) in events_in(chat.rows)
+    assert Metadata(missing_servers=["x"]) in events_in(chat.rows)
 
 
 def test_older_transcripts_tell_the_menu_by_how_tools_are_called():
@@ -131,7 +132,7 @@ def test_a_stream_has_output_tokens_only_in_its_totals():
     chat.rows[-1]["modelUsage"]["haiku"] = helper
     assert [request.usage.output for request in events_in(chat.rows, ModelRequest)] == [None, None]
     assert events_in(chat.rows, Finished) == [Finished(None, Usage(24, 3001, 401, 64), 0.5, 9.0)]
-    assert About(window=200_000) in events_in(chat.rows)
+    assert Metadata(window=200_000) in events_in(chat.rows)
 
 
 def test_a_resumed_stream_leaves_out_what_was_spent_before_it():
@@ -162,7 +163,9 @@ def test_a_subagent_speaks_for_neither_the_menu_nor_the_ending():
     chat = ClaudeCodeChat(agent="a1").defer("db", "query").call("db", "query", {}, "ok").finish()
     assert events_in(chat.rows, (MenuShown, Finished)) == []
     assert {event.agent for event in events_in(chat.rows, (ToolUse, ModelRequest))} == {"a1"}
-    assert [(about.conversation, about.model) for about in events_in(chat.rows, About)] == [("chat-1", None)]
+    assert [(about.conversation, about.model) for about in events_in(chat.rows, Metadata)] == [
+        ("chat-1", None)
+    ]
 
 
 def test_a_fork_counts_only_its_own_work():

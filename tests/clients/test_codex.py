@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from mcpwatch.clients.events import About, Finished, MenuShown, ModelRequest, ToolResult, ToolUse
+from mcpwatch.clients.events import Finished, MenuShown, Metadata, ModelRequest, ToolResult, ToolUse
 from mcpwatch.clients.fields import compact
 from mcpwatch.clients.registry import client_named
 from tests.support.transcripts import START, CodexChat, events_in, usage_of
@@ -34,7 +34,7 @@ def test_a_direct_call_is_counted_once():
     assert (result.is_error, result.shown.said) == (True, "no row")
     assert result.shown.text.startswith("Wall time")
     assert [request.usage for request in requests] == [usage_of(1), usage_of(2)]
-    assert events_in(chat.rows)[0] == About(START + 1, "thread-1", "/shop", "0.177.4", provider="openai")
+    assert events_in(chat.rows)[0] == Metadata(START + 1, "thread-1", "/shop", "0.177.4", provider="openai")
     assert isinstance(events_in(chat.rows)[-1], Finished)
 
 
@@ -153,7 +153,7 @@ def test_a_subagent_skips_the_history_that_it_was_given():
     chat.rows[0]["payload"]["subagent_history_start_ordinal"] = len(chat.rows)
     chat.defer("db").call("db", "query", {}, "own", id="c2").finish()
     assert [(use.id, use.agent) for use in events_in(chat.rows, ToolUse)] == [("c2", "child")]
-    assert [about.conversation for about in events_in(chat.rows, About)] == ["thread-1"]
+    assert [about.conversation for about in events_in(chat.rows, Metadata)] == ["thread-1"]
     assert events_in(chat.rows, (MenuShown, Finished)) == []
 
 

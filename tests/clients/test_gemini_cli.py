@@ -1,5 +1,6 @@
-from mcpwatch.clients.events import About, Finished, ModelRequest, ToolResult, ToolUse, Usage
+from mcpwatch.clients.events import Finished, Metadata, ModelRequest, ToolResult, ToolUse
 from mcpwatch.clients.registry import client_named
+from mcpwatch.model import Usage
 from tests.support.transcripts import GeminiChat, events_in
 
 GEMINI = client_named("gemini-cli-mcp-client")
@@ -17,7 +18,7 @@ def test_a_rewritten_message_is_counted_once():
 
 
 def test_the_first_rows_give_the_conversation_and_the_folder():
-    header, context = events_in(GeminiChat(cwd="/my shop").rows, About)
+    header, context = events_in(GeminiChat(cwd="/my shop").rows, Metadata)
     assert (header.conversation, context.cwd) == ("chat-1", "/my shop")
 
 
@@ -47,7 +48,7 @@ def test_a_subagent_is_a_companion_and_no_conversation(home):
     assert (list(GEMINI.transcripts()), GEMINI.companions(main)) == ([main], [companion])
     assert events_in(child.rows, ToolUse)[0].agent == "child"
     assert events_in(child.rows, Finished) == []
-    assert not any(about.conversation or about.model for about in events_in(child.rows, About))
+    assert not any(about.conversation or about.model for about in events_in(child.rows, Metadata))
 
 
 def test_the_whole_menu_is_loaded_with_one_more_parameter():

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpwatch.analysis.calls import Call, Outcome, Result
 from mcpwatch.compare import alignment
 from mcpwatch.compare.alignment import align, differs
+from mcpwatch.model import Call, Outcome, Result
 
 
 def calls(text, server="db"):
@@ -45,7 +45,12 @@ def test_a_server_counts_only_where_it_tells_two_tools_apart():
 def test_a_row_differs_by_a_gap_or_arguments_or_outcome_or_result():
     def call(arguments=1, outcome=Outcome.OK, result=1, server="db"):
         return Call(
-            "tool", server, "a", 0.0, argument_digest=arguments, sent=Result(1, outcome, digest=result)
+            "tool",
+            server,
+            "a",
+            0.0,
+            argument_digest=arguments,
+            server_result=Result(1, outcome, digest=result),
         )
 
     assert not differs((call(), call(server="proxy")))

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from mcpwatch.analysis.figures import Ledger
+from mcpwatch.compare.arms import session_of
 from mcpwatch.compare.runs import run_of
-from mcpwatch.library.arms import session_of
-from mcpwatch.library.library import Library
-from mcpwatch.snapshots.snapshot import read_snapshot
+from mcpwatch.metrics.session import MetricsCache
+from mcpwatch.report.snapshot import read_snapshot
+from mcpwatch.sessions.store import SessionStore
 from tests.support.runs import FAILURE, recording, recordings
 
 FILES = ("out.json", "out.toml", "out.md", "out.html")
@@ -194,16 +194,18 @@ def test_a_snapshot_moves_with_its_runs_and_outlives_them(command, arms):
     before = arms("here/one.toml")
     Path("here").rename("there")
     (run,) = read_snapshot(Path("there/one.toml"))
-    assert len(session_of(Library(), run).calls) == 1
+    assert len(session_of(SessionStore(), run).calls) == 1
     shutil.rmtree("there/runs")
-    assert session_of(Library(), run) is None and arms("there/one.toml") == before
+    assert session_of(SessionStore(), run) is None and arms("there/one.toml") == before
     command("compare", "there/one.toml", *SAVE_ALL)
     assert all("not retained" in read(name) for name in FILES)
 
 
 def test_figures_from_the_middle_of_a_replay_are_a_partial_run():
-    session = Library().session(recording("runs", [10, 20], verdict="pass"))
-    early, last = (run_of(Ledger(session).at(moment)) for moment in (session.calls[0].ended, session.ended))
+    session = SessionStore().session(recording("runs", [10, 20], verdict="pass"))
+    early, last = (
+        run_of(MetricsCache(session).at(timestamp)) for timestamp in (session.calls[0].ended, session.ended)
+    )
     assert (early.tokens.results, early.complete, early.verdict, early.seconds) == (10, False, None, 4)
     assert (last.tokens.results, last.complete, last.verdict) == (30, True, "pass")
 

@@ -131,8 +131,8 @@ def test_mixed_accounting_is_withheld(compared):
 def test_provider_usage_includes_subagents(compared):
     result = compared(runs_csv({"base": transcripts(DEAR, cost=0.2), "lean": transcripts(CHEAP, cost=0.1)}))
     assert result["accounting"]["source"] == "provider"
-    figures = [(arm["tokens_per_completed_task"], arm["cost_per_completed_task"]) for arm in result["arms"]]
-    assert figures == [(1015, 0.2), (515, 0.1)]
+    metrics = [(arm["tokens_per_completed_task"], arm["cost_per_completed_task"]) for arm in result["arms"]]
+    assert metrics == [(1015, 0.2), (515, 0.1)]
     assert result["arms"][1]["verdict"] == "saving"
 
 

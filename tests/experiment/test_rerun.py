@@ -7,8 +7,8 @@ import pytest
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.rerun import rerun_call
 from mcpwatch.experiment.teed import target_of
-from mcpwatch.library.library import Library
-from mcpwatch.library.payloads import Payloads
+from mcpwatch.sessions.payloads import Payloads
+from mcpwatch.sessions.store import SessionStore
 from tests.support.workloads import HAND_SERVER, record_calls
 
 CALLS = [
@@ -137,7 +137,7 @@ def test_one_servers_calls_never_go_to_another_unasked(data, original, invoke, r
 
 @pytest.mark.anyio
 async def test_one_call_is_rerun_silently_and_a_write_needs_leave(original, log, capfd):
-    library, target = Library(), target_of([*HAND_SERVER, "terse"])
+    library, target = SessionStore(), target_of([*HAND_SERVER, "terse"])
     session = library.session(original)
     new_session, call = await rerun_call(library, session, session.calls[3], target)
     assert Payloads(new_session).sent(call).text.startswith('[{"key": "b"')

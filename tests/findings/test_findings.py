@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import msgspec
 import pytest
 
-from mcpwatch.library.advice import findings_of
-from mcpwatch.library.library import Library
+from mcpwatch.findings.collect import findings_of
+from mcpwatch.sessions.store import SessionStore
 from tests.support.traffic import Traffic, prose, run, tool
 
 SMALL = [tool("query", arguments=("table", "limit")), tool("ping")]
@@ -290,11 +290,11 @@ def test_since(found, data):
 
 def test_sessions_are_left_as_they_were_and_their_files_may_be_gone(data):
     path = fumble(fumble(walk(Traffic(SMALL), 2), "users"), "orders").raw("s", "banner").save(data)
-    library = Library()
-    sessions = library.sessions()
+    store = SessionStore()
+    sessions = store.sessions()
     before = msgspec.msgpack.encode(sessions)
     path.unlink()
-    assert [each.kind for each in findings_of(library, sessions)] == ["retry-prone", "protocol"]
+    assert [each.kind for each in findings_of(store, sessions)] == ["retry-prone", "protocol"]
     assert msgspec.msgpack.encode(sessions) == before
 
 

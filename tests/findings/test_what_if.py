@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpwatch.analysis.figures import figures_of
 from mcpwatch.findings.diffs import UNCHANGED, apply_diff, make_diff
 from mcpwatch.findings.evidence import Seen
-from mcpwatch.findings.reprice_results import diffed, minify
-from mcpwatch.findings.setups import SETUPS
-from mcpwatch.findings.trimming import compact_signature, without_descriptions
-from mcpwatch.library.library import Library
-from mcpwatch.library.payloads import Payloads
-from mcpwatch.library.what_if import what_if
+from mcpwatch.metrics.session import metrics_of
+from mcpwatch.sessions.payloads import Payloads
+from mcpwatch.sessions.store import SessionStore
+from mcpwatch.whatif.arms import what_if
+from mcpwatch.whatif.reprice_results import diffed, minify
+from mcpwatch.whatif.setups import SETUPS
+from mcpwatch.whatif.trimming import compact_signature, without_descriptions
 from tests.support.traffic import Traffic, prose, run, tool
 from tests.support.transcripts import ClaudeCodeChat
 
@@ -58,7 +58,7 @@ def test_each_setup_is_a_counterfactual_arm_with_menu_and_results_apart(workload
         assert arm["verdict"] == "counterfactual"
         nothing = ("completion_rate", "first_attempt_success", "corrective_retries_per_run", "cost_per_run")
         assert [arm[key] for key in nothing] == [None] * 4
-    count = Library().counter().count_now
+    count = SessionStore().counter().count_now
     pretty, small, unchanged = count(
         [json.dumps(ROWS, indent=2), json.dumps(ROWS, separators=(",", ":")), UNCHANGED]
     )
@@ -76,13 +76,13 @@ def test_each_setup_is_a_counterfactual_arm_with_menu_and_results_apart(workload
 
 
 def test_the_original_is_left_alone(workload):
-    library = Library()
-    session = library.session(workload)
+    store = SessionStore()
+    session = store.session(workload)
     before = msgspec.msgpack.encode(session)
     for name in SETUPS:
-        copy = what_if(library, session, name)
-        assert figures_of(copy).calls.calls == 5
-        assert not any(call.link or call.retried_at for call in copy.calls)
+        copy = what_if(store, session, name)
+        assert metrics_of(copy).calls.calls == 5
+        assert not any(call.retry or call.retried_at for call in copy.calls)
     assert msgspec.msgpack.encode(session) == before
 
 
@@ -190,13 +190,13 @@ def evolve(rows, chance):
     return rows if change == "none" else [*rows[:at], *new, *rows[at + (change != "insert") :]]
 
 
-def play_back(library, session, truth):
+def play_back(store, session, truth):
     """As a model would: it keeps each call's last result, and applies the diffs that it is sent."""
     diffs = {
         each.call.n: each.new
-        for each in diffed(Seen(0, session, Payloads(session)), library.counter().count_now)
+        for each in diffed(Seen(0, session, Payloads(session)), store.counter().count_now)
     }
-    priced = what_if(library, session, "diffs")
+    priced = what_if(store, session, "diffs")
     held, in_a_row = {}, {}
     for call, text in zip(session.calls, truth, strict=True):
         key, before, after = (
@@ -226,8 +226,8 @@ def test_a_soak_of_interleaved_repeats_rebuilds_every_result(data):
         truth.append(None if failed else "\n".join(states[key]))
         traffic.call("read", {"key": key}, truth[-1] or "Error: busy", failed)
     traffic.save(data)
-    library = Library()
-    diffs = play_back(library, library.session(), truth)
+    store = SessionStore()
+    diffs = play_back(store, store.session(), truth)
     assert 200 < len(diffs) < 300
     assert all(truth[n] for n in diffs)
 
@@ -236,7 +236,7 @@ def test_a_chain_300_deep_has_a_full_result_after_every_five_diffs(data):
     traffic, truth = Traffic(), [f"{prose(150)}\ntick {number}" for number in range(300)]
     for text in truth:
         traffic.call("status", {}, text)
-    library = Library()
-    assert sorted(play_back(library, library.session(traffic.save(data)), truth)) == [
+    store = SessionStore()
+    assert sorted(play_back(store, store.session(traffic.save(data)), truth)) == [
         n for n in range(300) if n % 6
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpwatch.settings.files import write_atomically
+from mcpwatch.files import write_atomically
 from tests.support.runs import recording
 from tests.support.workloads import HAND_SERVER
 

@@ -5,7 +5,7 @@ import re
 import time
 from contextlib import asynccontextmanager
 
-from mcpwatch.library.library import Library
+from mcpwatch.sessions.store import SessionStore
 from mcpwatch.tui.app import monitor
 from mcpwatch.tui.opening import player
 
@@ -55,8 +55,8 @@ async def _running(app, size):
 
 
 def watching(*paths, size=(170, 40), **options):
-    return _running(monitor(Library(claude_menus=True), [*map(str, paths)], **options), size)
+    return _running(monitor(SessionStore(claude_menus=True), [*map(str, paths)], **options), size)
 
 
 def replaying(*specs, size=(170, 40)):
-    return _running(player(Library(), [*map(str, specs)]), size)
+    return _running(player(SessionStore(), [*map(str, specs)]), size)

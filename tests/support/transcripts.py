@@ -12,8 +12,8 @@ import json
 import re
 from datetime import UTC, datetime
 
-from mcpwatch.clients.events import Usage
 from mcpwatch.clients.registry import client_of_transcript
+from mcpwatch.model import Usage
 
 START = 1_800_000_000.0
 

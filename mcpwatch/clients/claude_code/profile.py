@@ -9,7 +9,7 @@ from mcpwatch.clients.base import Client, TranscriptReader, WireKeys
 from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
-from mcpwatch.clients.events import Json, MenuShown, Shown
+from mcpwatch.clients.events import Json, MenuShown, ModelContent
 from mcpwatch.clients.fields import Openings, client_folder, definition, full_name, string, table
 from mcpwatch.clients.offspring import Offspring
 
@@ -37,7 +37,7 @@ class ClaudeCode(Client):
     def tool_name(self, listed_name: str) -> str:
         return UNSAFE_IN_NAME.sub("_", listed_name)
 
-    def show_result(self, result: Json, tool: Json | None = None) -> Shown:
+    def show_result(self, result: Json, tool: Json | None = None) -> ModelContent:
         if result.get("isError"):
             return cut_middle(show_content(result, _describe), ERROR_LIMIT // 2, ERROR_LIMIT // 2)
         shown = show_content(result, _describe, prefer_structured=True)

@@ -6,18 +6,18 @@ from typing import Any
 
 from mcpwatch.clients.claude_code.menu import SEARCH_TOOL, MenuTracker
 from mcpwatch.clients.events import (
-    About,
     Event,
     Finished,
     Json,
+    Metadata,
+    ModelContent,
     ModelRequest,
-    Shown,
     ToolKind,
     ToolResult,
     ToolUse,
-    Usage,
 )
 from mcpwatch.clients.fields import seconds, split_name
+from mcpwatch.model import Usage
 
 RESOURCE_TOOL = "ReadMcpResourceTool"
 LOCAL_MODEL = "<synthetic>"  # marks a message that the client wrote itself
@@ -73,25 +73,27 @@ class ClaudeCodeReader:
             self._menu.note_shape(row)
         elif kind == "api-request-route" and row["provider"] != self._provider:
             self._provider = row["provider"]
-            yield About(provider=self._provider)
+            yield Metadata(provider=self._provider)
         elif kind == "system" and row.get("subtype") == "init":
             self._menu.start_stream(row["tools"])
             absent = [each["name"] for each in row.get("mcp_servers", []) if each["status"] == "failed"]
-            yield About(model=row.get("model"), missing_servers=absent)
+            yield Metadata(model=row.get("model"), missing_servers=absent)
         elif kind == "cost-state" and self._idle and not self._is_fork:
             cost = None if row.get("hasUnknownModelCost") else row["totalCostUSD"]
             yield Finished(
                 None, _total_usage(list(row["modelUsage"].values())), cost, row["totalDuration"] / 1000
             )
 
-    def _introduce(self, row: Json) -> Iterator[About]:
+    def _introduce(self, row: Json) -> Iterator[Metadata]:
         conversation = row.get("sessionId") or row.get("session_id")
         folder = row.get("cwd")
         if conversation and (folder or not self._has_conversation):
             self._has_conversation, self._has_folder = True, bool(folder)
             version = row.get("version") or row.get("claude_code_version")
             self._menu.note_version(version or "")
-            yield About(seconds(row.get("timestamp") or row.get("written_at")), conversation, folder, version)
+            yield Metadata(
+                seconds(row.get("timestamp") or row.get("written_at")), conversation, folder, version
+            )
 
     def _reply(self, row: Json) -> Iterator[Event]:
         message = row["message"]
@@ -121,7 +123,7 @@ class ClaudeCodeReader:
     def _main_thread(self, row: Json, uses: list[ToolUse], time: float | None) -> Iterator[Event]:
         if (model := row["message"].get("model")) != self._model:
             self._model = model
-            yield About(model=model)
+            yield Metadata(model=model)
         self._menu.note_reply(row.get("requestRef"))
         for use in uses:
             if use.kind == "tool":
@@ -141,12 +143,12 @@ class ClaudeCodeReader:
             cancelled = failed and CANCELLED.match(shown.text) is not None
             yield ToolResult(seconds(row.get("timestamp")), block["tool_use_id"], shown, failed, cancelled)
 
-    def _attachment(self, attachment: Json) -> Iterator[About]:
+    def _attachment(self, attachment: Json) -> Iterator[Metadata]:
         kind = attachment.get("type")
         if kind == "deferred_tools_delta":
             self._menu.announce(attachment)
             if (failed := attachment.get("failedMcpServers")) is not None:
-                yield About(missing_servers=[each["name"] for each in failed])
+                yield Metadata(missing_servers=[each["name"] for each in failed])
         elif kind == "deferred_tools_record":
             self._menu.define(attachment["entries"])
 
@@ -154,7 +156,7 @@ class ClaudeCodeReader:
         by_model = row.get("modelUsage") or {}
         for model, usage in by_model.items():
             if model.partition("[")[0] == self._model and usage.get("contextWindow"):
-                yield About(window=usage["contextWindow"])
+                yield Metadata(window=usage["contextWindow"])
         # The totals run on from turn to turn, and include what was spent before a resumed run began.
         if (spent := row.get("model_usage_since_last_result")) is not None:
             self._spent += spent.values()
@@ -192,7 +194,7 @@ def _identify(name: str, arguments: Json) -> tuple[ToolKind, str, str]:
     return "search" if name == SEARCH_TOOL else "builtin", "", name
 
 
-def _show(content: Any) -> tuple[Shown, list[str]]:
+def _show(content: Any) -> tuple[ModelContent, list[str]]:
     """A result's content, and the tools that it loads."""
     texts, images, found = [], [], []
     blocks: list[Json] = [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -204,7 +206,7 @@ def _show(content: Any) -> tuple[Shown, list[str]]:
         elif block["type"] == "tool_reference":
             found.append(block["tool_name"])
     text = "\n".join(texts + found)
-    shown = Shown(text, images, WITHHELD.match(text) is not None, CUT.search(text) is not None)
+    shown = ModelContent(text, images, WITHHELD.match(text) is not None, CUT.search(text) is not None)
     if NO_OUTPUT.fullmatch(text):
         shown.bare = ""
     return shown, found

@@ -9,7 +9,7 @@ from mcpwatch.clients.base import Client, TranscriptReader, WireKeys
 from mcpwatch.clients.codex.menu import namespace_line
 from mcpwatch.clients.codex.results import identifier, show_result
 from mcpwatch.clients.codex.transcript import CodexReader, parent_thread
-from mcpwatch.clients.events import Json, MenuShown, Shown
+from mcpwatch.clients.events import Json, MenuShown, ModelContent
 from mcpwatch.clients.fields import MCP_PREFIX, Openings, client_folder, definition, string
 from mcpwatch.clients.offspring import Offspring
 
@@ -38,7 +38,7 @@ class Codex(Client):
     def tool_name(self, listed_name: str) -> str:
         return identifier(listed_name)
 
-    def show_result(self, result: Json, tool: Json | None = None) -> Shown:
+    def show_result(self, result: Json, tool: Json | None = None) -> ModelContent:
         return show_result(result)
 
     def show_menu(self, menus: dict[str, list[Json]], used: set[tuple[str, str]]) -> MenuShown:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
-from mcpwatch.clients.events import Json, Shown
+from mcpwatch.clients.events import Json, ModelContent
 from mcpwatch.clients.fields import compact
 
 # All in characters.
@@ -22,24 +22,24 @@ def identifier(name: str) -> str:
     return UNSAFE_IN_NAME.sub("_", name)
 
 
-def show_result(result: Json) -> Shown:
+def show_result(result: Json) -> ModelContent:
     """As for a direct call. A script shows whatever it prints, which only the transcript tells."""
     shown = show_content(result, _describe, prefer_structured=True)
     return cut_middle(shown, OUTPUT_LIMIT // 2, OUTPUT_LIMIT // 2)
 
 
-def output_parts(output: Any) -> list[Shown]:
+def output_parts(output: Any) -> list[ModelContent]:
     """The pieces of a call's output as the model got them."""
     parts = []
     for part in [{"text": output}] if isinstance(output, str) else output:
         if "text" in part:
-            parts.append(Shown(part["text"], cut=CUT.search(part["text"]) is not None))
+            parts.append(ModelContent(part["text"], cut=CUT.search(part["text"]) is not None))
         elif part.get("image_url", "").startswith("data:"):
-            parts.append(Shown("", [part["image_url"].partition(",")[2]]))
+            parts.append(ModelContent("", [part["image_url"].partition(",")[2]]))
     return parts
 
 
-def direct_output(output: Any) -> Shown:
+def direct_output(output: Any) -> ModelContent:
     """The output of a call that the model made itself."""
     shown = joined(output_parts(output))
     header = CALL_HEADER.match(shown.text)
@@ -51,9 +51,9 @@ def direct_output(output: Any) -> Shown:
     return shown if shown.cut else cut_middle(shown, HISTORY_LIMIT // 2, HISTORY_LIMIT // 2)
 
 
-def joined(parts: list[Shown]) -> Shown:
+def joined(parts: list[ModelContent]) -> ModelContent:
     text = "\n".join(part.text for part in parts if part.text)
-    return Shown(
+    return ModelContent(
         text, [image for part in parts for image in part.images], cut=any(part.cut for part in parts)
     )
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from mcpwatch.clients.codex.results import joined, output_parts
-from mcpwatch.clients.events import Json, Shown, ToolResult
+from mcpwatch.clients.events import Json, ModelContent, ToolResult
 from mcpwatch.clients.fields import compact, split_name
 
 HEADER = re.compile(r"Script (completed|failed|running|terminated)[^\n]*\nWall time [^\n]*\nOutput:\n?")
@@ -51,14 +51,14 @@ class Script:
 class NestedCall:
     result: ToolResult  # as a direct call would have shown it
     sent: Json
-    parts: list[Shown] = field(default_factory=list)
+    parts: list[ModelContent] = field(default_factory=list)
 
     @cached_property
     def _json_start(self) -> str:
         """Only the start of the result as JSON is compared, since a long printout loses its middle."""
         return compact(self.sent.get("content", []))[:COMPARED_LENGTH]
 
-    def is_printed_in(self, part: Shown) -> bool:
+    def is_printed_in(self, part: ModelContent) -> bool:
         own = self.result.shown
         if part.images:
             return part.images[0] in own.images
@@ -76,17 +76,17 @@ class NestedCall:
         )
 
 
-def split_output(output: Any) -> tuple[Shown, str, list[Shown]]:
+def split_output(output: Any) -> tuple[ModelContent, str, list[ModelContent]]:
     """The client's header, the script's state, and what the script printed."""
     parts = output_parts(output)
     header = HEADER.match(parts[0].text) if parts else None
     if header is None:
-        return Shown(""), "failed", parts
+        return ModelContent(""), "failed", parts
     parts[0].text = parts[0].text[header.end() :]
-    return Shown(header[0]), header[1], [part for part in parts if part.text or part.images]
+    return ModelContent(header[0]), header[1], [part for part in parts if part.text or part.images]
 
 
-def share_out(printed: list[Shown], calls: list[NestedCall], keep_rest: bool) -> list[Shown]:
+def share_out(printed: list[ModelContent], calls: list[NestedCall], keep_rest: bool) -> list[ModelContent]:
     """Give each part to the call whose result it is, and return the parts that are the script's own.
 
     Unless `keep_rest` is set, parts that match nothing are taken to be digests of the calls left over.

@@ -9,18 +9,18 @@ from mcpwatch.clients.codex.menu import MenuTracker
 from mcpwatch.clients.codex.results import direct_output, identifier, joined, show_result
 from mcpwatch.clients.codex.scripts import RESOURCE_TOOL, NestedCall, Script, share_out, split_output
 from mcpwatch.clients.events import (
-    About,
     Event,
     Finished,
     Json,
+    Metadata,
+    ModelContent,
     ModelRequest,
-    Shown,
     ToolKind,
     ToolResult,
     ToolUse,
-    Usage,
 )
 from mcpwatch.clients.fields import MCP_PREFIX, compact, full_name, seconds, split_name, string
+from mcpwatch.model import Usage
 
 FAILED = re.compile(r"unsupported call: |err: |failed to parse function arguments|tool call error: ")
 CANCELLED = re.compile(r"user (rejected|cancelled) MCP tool call|(Wall time: [^\n]*\n)?aborted by user")
@@ -68,19 +68,19 @@ class CodexReader:
         elif self._agent:
             return
         elif kind == "turn_context":
-            yield About(model=payload.get("model"))
+            yield Metadata(model=payload.get("model"))
         elif kind == "world_state" and (payload.get("full") or "tools" in payload["state"]):
             self._menu.note_state(payload["state"])
             yield self._menu.shown(time)
         elif kind == "compacted" and self._menu.forget_lookups():
             yield self._menu.shown(time)
 
-    def _introduce(self, meta: Json, time: float | None) -> About:
+    def _introduce(self, meta: Json, time: float | None) -> Metadata:
         self._thread = meta["id"]
         self._own_history_start = meta.get("subagent_history_start_ordinal") or 0
         if parent := parent_thread(meta):
             self._agent = self._thread
-        return About(
+        return Metadata(
             time=seconds(meta.get("timestamp")) or time,
             conversation=meta.get("session_id") or parent or self._thread,
             cwd=meta.get("cwd"),
@@ -110,7 +110,7 @@ class CodexReader:
                 self._last_total = event["info"]["total_token_usage"]
                 yield self._request(event["info"]["last_token_usage"], time)
         elif kind == "task_started" and not self._agent:
-            yield About(window=event.get("model_context_window"))
+            yield Metadata(window=event.get("model_context_window"))
         elif kind == "task_complete" and not self._agent and not event.get("error"):
             yield Finished(time)
 
@@ -128,7 +128,9 @@ class CodexReader:
                 time, item.get("call_id") or item["id"], "search", "", "tool_search", item["arguments"]
             )
         elif kind == "tool_search_output":
-            yield ToolResult(time, item.get("call_id") or item["id"], Shown(compact(item["tools"])), False)
+            yield ToolResult(
+                time, item.get("call_id") or item["id"], ModelContent(compact(item["tools"])), False
+            )
             if not self._agent:
                 self._menu.note_search(item["tools"])
                 yield self._menu.shown(time)

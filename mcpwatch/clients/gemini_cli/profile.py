@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mcpwatch.clients.base import Client, TranscriptReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
-from mcpwatch.clients.events import Json, MenuShown, Shown
+from mcpwatch.clients.events import Json, MenuShown, ModelContent
 from mcpwatch.clients.fields import client_folder, compact, definition, first_row, string
 from mcpwatch.clients.gemini_cli.transcript import (
     CLOSE_TAG,
@@ -35,10 +35,10 @@ class GeminiCli(Client):
     name = "gemini-cli"
     wire_name = "gemini-cli-mcp-client"
 
-    def show_result(self, result: Json, tool: Json | None = None) -> Shown:
+    def show_result(self, result: Json, tool: Json | None = None) -> ModelContent:
         if result.get("isError"):  # an error is quoted whole, as JSON
             plain = show_content(result, describe_block)
-            return Shown(compact(result | {"content": plain.text}), bare=plain.text)
+            return ModelContent(compact(result | {"content": plain.text}), bare=plain.text)
         shown = show_content(result, _describe, fall_back=False)
         shown.bare = unwrapped(shown.text)
         return cut_middle(shown, KEPT_HEAD, KEPT_TAIL)

@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterator
 
 from mcpwatch.clients.events import (
-    About,
     Event,
     Finished,
     Json,
+    Metadata,
+    ModelContent,
     ModelRequest,
-    Shown,
     ToolKind,
     ToolResult,
     ToolUse,
-    Usage,
 )
 from mcpwatch.clients.fields import seconds
+from mcpwatch.model import Usage
 
 OPEN_TAG = "<untrusted_context>\n"
 CLOSE_TAG = "\n</untrusted_context>"
@@ -48,19 +48,19 @@ class GeminiCliReader:
             opening = row["content"] if isinstance(row["content"], str) else row["content"][0].get("text", "")
             if workspace := WORKSPACE.search(opening):
                 self._has_folder = True
-                yield About(seconds(row.get("timestamp")), cwd=workspace[1])
+                yield Metadata(seconds(row.get("timestamp")), cwd=workspace[1])
         elif "projectHash" in row:
             folder = next(iter(row.get("directories") or ()), None)
             self._has_folder = folder is not None
             # A subagent's file names its parent only by the folder that it is in.
             self._agent = row["sessionId"] if row.get("kind") == "subagent" else ""
-            yield About(seconds(row.get("startTime")), None if self._agent else row["sessionId"], folder)
+            yield Metadata(seconds(row.get("startTime")), None if self._agent else row["sessionId"], folder)
 
     def _reply(self, message: Json) -> Iterator[Event]:
         time, turn = seconds(message.get("timestamp")), message["id"]
         if not self._agent and message.get("model") not in (None, self._model):
             self._model = message["model"]
-            yield About(model=self._model)
+            yield Metadata(model=self._model)
         if tokens := message.get("tokens"):
             yield ModelRequest(time, turn, self._agent, _usage(tokens))
         calls = message.get("toolCalls") or []
@@ -97,7 +97,7 @@ def _identify(call: Json) -> tuple[ToolKind, str, str]:
     return "builtin", "", name
 
 
-def _show(parts: list[Json]) -> Shown:
+def _show(parts: list[Json]) -> ModelContent:
     texts: list[str] = []
     images: list[str] = []
     for part in parts:
@@ -110,4 +110,4 @@ def _show(parts: list[Json]) -> Shown:
             if holder.get("inlineData", {}).get("mimeType", "").startswith("image/"):
                 images.append(holder["inlineData"]["data"])
     text = "\n".join(texts)
-    return Shown(text, images, cut=text.startswith(CUT_NOTICE), bare=unwrapped(text))
+    return ModelContent(text, images, cut=text.startswith(CUT_NOTICE), bare=unwrapped(text))

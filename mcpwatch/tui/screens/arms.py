@@ -8,17 +8,16 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
-from mcpwatch.analysis.calls import Call
-from mcpwatch.analysis.figures import Figures, figures_of
-from mcpwatch.analysis.session import State
-from mcpwatch.analysis.tally import call_tokens
+from mcpwatch.charts import line_chart
 from mcpwatch.compare.alignment import differs
+from mcpwatch.compare.arms import session_of
+from mcpwatch.compare.render.view import NO_TASK
 from mcpwatch.compare.runs import Arm, Run, by_task, run_of
-from mcpwatch.library.arms import session_of
-from mcpwatch.library.follower import Follower
-from mcpwatch.outputs.charts import line_chart
-from mcpwatch.outputs.comparison_view import NO_TASK
-from mcpwatch.outputs.text import number
+from mcpwatch.metrics.call_stats import call_tokens
+from mcpwatch.metrics.session import Metrics, metrics_of
+from mcpwatch.model import Call, State
+from mcpwatch.sessions.loader import SessionLoader
+from mcpwatch.text import number
 from mcpwatch.tui.arm_cards import card_lines, describe_menus, describe_row, menu_basis
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.dialogs import save_snapshot
@@ -33,7 +32,7 @@ from mcpwatch.tui.widgets.canvas import Canvas
 from mcpwatch.tui.widgets.keys import Keys
 from mcpwatch.tui.widgets.rows import Column, Rows
 
-MOST_COLUMNS = 4
+MAX_COLUMNS = 4
 
 
 def tasks_of(arms: Sequence[Arm]) -> dict[str, list[list[Run]]]:
@@ -70,21 +69,21 @@ class ArmsScreen(PlaybackScreen):
         self._task_name = task if task in self._tasks else next(iter(self._tasks))
         self._run = self._slid = 0
         self._by_time = False
-        self._lanes: list[tuple[int, Run, Follower]] = []  # with the arm's place among all the arms
+        self._lanes: list[tuple[int, Run, SessionLoader]] = []  # with the arm's place among all the arms
         self._absent: list[str] = []
         self._sides = Sides([], by_time=False)
-        self._figures: list[Figures] = []
+        self._figures: list[Metrics] = []
         self._differences: list[float] | None = None
         self._drawn_position: object = None
         self._header = Canvas(id="header", background="surface")
-        self._cards = [Canvas(classes="pane") for _ in range(MOST_COLUMNS)]
+        self._cards = [Canvas(classes="pane") for _ in range(MAX_COLUMNS)]
         self._rows = Rows([], self._cells)
         self._chart = Canvas(classes="chart")
 
     def compose(self) -> ComposeResult:
         yield from (
             self._header,
-            self.transport,
+            self.playback_bar,
             Horizontal(*self._cards, id="cards"),
             self._rows,
             self._chart,
@@ -95,8 +94,8 @@ class ArmsScreen(PlaybackScreen):
         self._load()
 
     @property
-    def followers(self) -> list[Follower]:
-        return [follower for _, _, follower in self._lanes]
+    def loaders(self) -> list[SessionLoader]:
+        return [loader for _, _, loader in self._lanes]
 
     @property
     def _run_count(self) -> int:
@@ -105,16 +104,16 @@ class ArmsScreen(PlaybackScreen):
     @property
     def _columns(self) -> list[int]:
         """The lanes on screen. The baseline stays while the others scroll."""
-        return [0, *range(1 + self._slid, len(self._lanes))][: min(MOST_COLUMNS, len(self._lanes))]
+        return [0, *range(1 + self._slid, len(self._lanes))][: min(MAX_COLUMNS, len(self._lanes))]
 
     def _load(self) -> None:
-        library = app_of(self).library
+        store = app_of(self).store
         self.on_unmount()
         self._lanes, self._absent, self._slid = [], [], 0
         for index, (arm, runs) in enumerate(zip(self._arms, self._tasks[self._task_name], strict=True)):
             run = runs[min(self._run, len(runs) - 1)] if runs else None
-            if run and (session := session_of(library, run)):
-                self._lanes.append((index, run, Follower.of(library, session)))
+            if run and (session := session_of(store, run)):
+                self._lanes.append((index, run, SessionLoader.of(store, session)))
             else:
                 self._absent.append(f"{arm.name}: {'not retained' if run else 'no run'}")
         self._restart()
@@ -125,7 +124,7 @@ class ArmsScreen(PlaybackScreen):
         self.draw_now()
 
     def stops(self) -> Sequence[float]:
-        sessions = [follower.session for follower in self.followers if follower.session]
+        sessions = [loader.session for loader in self.loaders if loader.session]
         self._by_time &= all(session.timed for session in sessions)
         self._sides, self._differences = Sides(sessions, self._by_time), None
         return self._sides.stops
@@ -137,9 +136,9 @@ class ArmsScreen(PlaybackScreen):
         self.update_stops()
         position, sides, columns = self.playhead.position, self._sides, self._columns
         at_each = (
-            follower.figures(sides.moment(side, position)) for side, follower in enumerate(self.followers)
+            loader.metrics(sides.timestamp(side, position)) for side, loader in enumerate(self.loaders)
         )
-        self._figures = [figures for figures in at_each if figures]
+        self._figures = [metrics for metrics in at_each if metrics]
         for place, card in enumerate(self._cards):
             card.display = place < len(columns)
             if card.display:
@@ -153,12 +152,12 @@ class ArmsScreen(PlaybackScreen):
         self._rows.show(shown, shown - 1 if moved else None)
         self._header.show(lambda width, _: [self._header_line(width)])
         align = f"align: {'time' if self._by_time else 'calls'}"
-        self.transport.update(f"{align}  {self.idle_note}" if self._by_time else align, align)
+        self.playback_bar.update(f"{align}  {self.idle_note}" if self._by_time else align, align)
         self._draw_chart()
 
     def _draw_card(self, card: Canvas, side: int) -> None:
-        index, run, follower = self._lanes[side]
-        is_live = follower.session and follower.session.state is State.LIVE
+        index, run, loader = self._lanes[side]
+        is_live = loader.session and loader.session.state is State.LIVE
         note = "● live" if is_live else "counterfactual" if run.counterfactual else run.verdict or ""
         run_name = f"run {run.run}" if run.run and self._run_count > 1 else ""
         card.set_titles(
@@ -172,7 +171,7 @@ class ArmsScreen(PlaybackScreen):
             facts += [("  t" if len(self._tasks) > 1 else " ", "primary"), (f" task: {self._task_name}", "")]
         if self._run_count > 1:
             facts += [("  r", "primary"), (f" run {self._run + 1} of {self._run_count}", "")]
-        if len(self._lanes) > MOST_COLUMNS:
+        if len(self._lanes) > MAX_COLUMNS:
             facts += [("  , .", "primary"), (f" {len(self._lanes)} arms", "")]
         facts += [(f"  {note}", "warning") for note in self._absent]
         return spread(facts, (f"{self._arms[0].runs[0].tokenizer} ", "muted"), width)
@@ -183,7 +182,7 @@ class ArmsScreen(PlaybackScreen):
         self._chart.set_titles(f"Cumulative tokens: {f'menu {basis}, then ' if has_menus else ''}calls", "")
         sides, position, end = self._sides, self.playhead.position, self.playhead.stops[-1]
         starts = [(menu or 0) * has_menus for menu in menus]
-        totals = [figures.calls.tokens for figures in self._figures]
+        totals = [metrics.calls.tokens for metrics in self._figures]
 
         def value_at(side: int, share: float) -> float | None:
             # A running call's result is not known yet, so the line never passes the figure on the card.
@@ -215,17 +214,17 @@ class ArmsScreen(PlaybackScreen):
         edge *= side > 0
         if call is None:
             return edge
-        moment = max(self._figures[side].moment, call.started)
-        words, style = status_of(call, moment)
+        timestamp = max(self._figures[side].timestamp, call.started)
+        words, style = status_of(call, timestamp)
         status = f" {words:<11}" if width >= 50 else f" {words[0]}"
-        right: Line = [(number(call_tokens(call, moment)), ""), (status, style)]
+        right: Line = [(number(call_tokens(call, timestamp)), ""), (status, style)]
         return spread([*edge, *call_name(call, width - 24)], right, width)
 
     @property
-    def _named(self) -> list[tuple[str, Figures]]:
+    def _named(self) -> list[tuple[str, Metrics]]:
         return [
-            (self._arms[index].name, figures)
-            for (index, _, _), figures in zip(self._lanes, self._figures, strict=True)
+            (self._arms[index].name, metrics)
+            for (index, _, _), metrics in zip(self._lanes, self._figures, strict=True)
         ]
 
     def on_rows_opened(self) -> None:
@@ -237,7 +236,7 @@ class ArmsScreen(PlaybackScreen):
         offered = {
             "task": len(self._tasks) > 1,
             "run": self._run_count > 1,
-            "slide": len(self._lanes) > MOST_COLUMNS,
+            "slide": len(self._lanes) > MAX_COLUMNS,
         }
         return offered.get(action, super().check_action(action, parameters))
 
@@ -252,7 +251,9 @@ class ArmsScreen(PlaybackScreen):
 
     def action_align(self) -> None:
         if not all(session.timed for session in self._sides.sessions):
-            app_of(self).tell("A transcript here has no times, so the arms can only be aligned by calls.")
+            app_of(self).notify_info(
+                "A transcript here has no times, so the arms can only be aligned by calls."
+            )
             return
         self._by_time = not self._by_time
         self._restart()
@@ -273,12 +274,12 @@ class ArmsScreen(PlaybackScreen):
         self._load()
 
     def action_slide(self, direction: int) -> None:
-        self._slid = min(max(0, self._slid + direction), len(self._lanes) - MOST_COLUMNS)
+        self._slid = min(max(0, self._slid + direction), len(self._lanes) - MAX_COLUMNS)
         self.draw_now()
 
     def action_snapshot(self) -> None:
-        for follower in self.followers:
-            follower.catch_up()
+        for loader in self.loaders:
+            loader.catch_up()
         self.stops_are_stale = True
         self.draw_now()
         save_snapshot(app_of(self), [*self._named])
@@ -289,10 +290,10 @@ class ArmsScreen(PlaybackScreen):
         if isinstance(self.app.screen_stack[-2], CompareScreen):
             self.action_back()
             return
-        followed = {id(run): follower.session for _, run, follower in self._lanes if follower.entry}
+        followed = {id(run): loader.session for _, run, loader in self._lanes if loader.entry}
 
         def current(run: Run) -> Run:
             session = followed.get(id(run))
-            return run_of(figures_of(session)) if session else run
+            return run_of(metrics_of(session)) if session else run
 
         self.app.push_screen(CompareScreen([Arm(arm.name, [*map(current, arm.runs)]) for arm in self._arms]))

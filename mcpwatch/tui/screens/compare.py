@@ -8,12 +8,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Vertical
 
+from mcpwatch.charts import scatter
+from mcpwatch.compare.arms import session_of
 from mcpwatch.compare.comparison import compare
+from mcpwatch.compare.render.view import Sheet, view_of
 from mcpwatch.compare.runs import Arm, Run
-from mcpwatch.library.arms import session_of
-from mcpwatch.library.follower import Follower
-from mcpwatch.outputs.charts import scatter
-from mcpwatch.outputs.comparison_view import Sheet, view_of
+from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.tui.base import BackScreen, app_of
 from mcpwatch.tui.dialogs import save_runs
 from mcpwatch.tui.drawing import Cell, Line, arm_mark, plain_title, spread
@@ -151,10 +151,10 @@ class CompareScreen(BackScreen):
 
     def _replay_run(self, run: Run) -> None:
         app = app_of(self)
-        if session := session_of(app.library, run):
-            app.push_screen(ReplayScreen(Follower.of(app.library, session)))
+        if session := session_of(app.store, run):
+            app.push_screen(ReplayScreen(SessionLoader.of(app.store, session)))
         else:
-            app.tell(f"{run.id} is not retained: only its figures were kept.")
+            app.notify_info(f"{run.id} is not retained: only its figures were kept.")
 
     def action_snapshot(self) -> None:
         save_runs(app_of(self), [run for arm in self._arms for run in arm.runs])

@@ -9,7 +9,7 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Label
 
 from mcpwatch.errors import UserError
-from mcpwatch.outputs.text import one_line, printable
+from mcpwatch.text import one_line, printable
 from mcpwatch.tui.drawing import plain_title
 from mcpwatch.tui.screens.dialog import Dialog
 

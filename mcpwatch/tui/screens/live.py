@@ -7,10 +7,10 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
-from mcpwatch.analysis.session import State
-from mcpwatch.library.follower import Follower
-from mcpwatch.library.library import Entry
-from mcpwatch.library.lookout import Lookout
+from mcpwatch.model import State
+from mcpwatch.sessions.loader import SessionLoader
+from mcpwatch.sessions.store import SessionRef
+from mcpwatch.sessions.watcher import SessionWatcher
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.drawing import Cell, Span
 from mcpwatch.tui.screens.pump import SLOWEST_REDRAW
@@ -44,23 +44,23 @@ class LiveScreen(SessionScreen):
         Binding("a", "arms", "Arms", show=False, tooltip="Show the labelled sessions side by side"),
     ]
 
-    def __init__(self, lookout: Lookout, is_demo: bool = False) -> None:
+    def __init__(self, watcher: SessionWatcher, is_demo: bool = False) -> None:
         super().__init__(None)
-        self._lookout = lookout
+        self._watcher = watcher
         self._is_demo = is_demo
         self._is_pinned = False  # the user chose this session
-        self._candidates = list(lookout.entries)
+        self._candidates = list(watcher.entries)
         self._arm_loader = Background(self)
         self._open_next()
 
     def under_header(self) -> Iterable[Widget]:
         welcome = Canvas(id="welcome")
         starting: list[Cell] = [("Starting the scripted demo…", "bold")]
-        welcome.show(lambda _width, _height: [] if self.follower else starting if self._is_demo else WELCOME)
+        welcome.show(lambda _width, _height: [] if self.loader else starting if self._is_demo else WELCOME)
         yield welcome
 
     def state(self) -> Span:
-        return STATES[self.figures.session.state] if self.figures else ("○ waiting", "muted")
+        return STATES[self.metrics.session.state] if self.metrics else ("○ waiting", "muted")
 
     def notes(self) -> list[Cell]:
         demo: Cell = [
@@ -72,69 +72,69 @@ class LiveScreen(SessionScreen):
 
     @property
     def _is_active(self) -> bool:
-        session = self.follower.session if self.follower else None
+        session = self.loader.session if self.loader else None
         return session is not None and time.time() - session.ended < QUIET_SECONDS
 
     def _open_next(self) -> None:
         if self._candidates:
-            self.follow(Follower(self._lookout.library, self._candidates.pop(0)))
+            self.follow(SessionLoader(self._watcher.store, self._candidates.pop(0)))
 
     def tick(self, seconds: float, changed: bool) -> None:
-        self._lookout.library = app_of(self).library
-        if self.follower and self.follower.is_exhausted:
+        self._watcher.store = app_of(self).store
+        if self.loader and self.loader.is_exhausted:
             self._open_next()
-        new = self._lookout.look(is_eager=self._is_active)
-        if new is not None and self.follower:
-            self.follower.look_for_files()
+        new = self._watcher.look(is_eager=self._is_active)
+        if new is not None and self.loader:
+            self.loader.look_for_files()
         if new:
             self._offer(new)
-        if self.figures and self.figures.calls.running and self.seconds_since_drawn() > SLOWEST_REDRAW:
+        if self.metrics and self.metrics.calls.running and self.seconds_since_drawn() > SLOWEST_REDRAW:
             self.is_stale = True
 
-    def _offer(self, new: list[Entry]) -> None:
-        session = self.follower.session if self.follower else None
+    def _offer(self, new: list[SessionRef]) -> None:
+        session = self.loader.session if self.loader else None
         has_recording = bool(session and session.has_recording)
         new = [entry for entry in new if self._is_another_session(entry)]
         if not new:
             return
         if self._is_pinned or (self._is_active and has_recording and session and session.state is State.LIVE):
             self._candidates = new
-            app_of(self).tell("Another session has started. Press p to open it.")
+            app_of(self).notify_info("Another session has started. Press p to open it.")
         else:
             # A process is the better one to follow: it goes on through /clear.
             self._candidates = sorted(new, key=lambda entry: entry.process is None) + self._candidates
             self._open_next()
 
-    def _is_another_session(self, entry: Entry) -> bool:
+    def _is_another_session(self, entry: SessionRef) -> bool:
         """A transcript of the agent on screen is not one, and nor is a rerun."""
-        if self.follower is None:
+        if self.loader is None:
             return True
         if entry.process:
             return "counterfactual" not in entry.process.recordings[0].header.labels
-        return not self.follower.may_own(entry)
+        return not self.loader.may_own(entry)
 
     def action_pick(self) -> None:
         from mcpwatch.tui.screens.picker import PickerScreen
 
-        def open_entry(entry: Entry | None) -> None:
+        def open_entry(entry: SessionRef | None) -> None:
             if entry:
-                self._is_pinned = entry.key != self._lookout.entries[0].key
-                self.follow(Follower(self._lookout.library, entry))
+                self._is_pinned = entry.key != self._watcher.entries[0].key
+                self.follow(SessionLoader(self._watcher.store, entry))
 
-        self.app.push_screen(PickerScreen(self._lookout.fresh_entries()), open_entry)
+        self.app.push_screen(PickerScreen(self._watcher.fresh_entries()), open_entry)
 
     def action_replay(self) -> None:
         from mcpwatch.tui.screens.replay import ReplayScreen
 
-        if self.figures:
-            self.app.push_screen(ReplayScreen(Follower.of(app_of(self).library, self.figures.session)))
+        if self.metrics:
+            self.app.push_screen(ReplayScreen(SessionLoader.of(app_of(self).store, self.metrics.session)))
 
     def action_arms(self) -> None:
-        from mcpwatch.library.arms import load_arms
+        from mcpwatch.compare.arms import load_arms
         from mcpwatch.tui.opening import screen_for
 
-        library = app_of(self).library.with_tokenizer()
+        store = app_of(self).store.with_tokenizer()
         self._arm_loader.run(
-            lambda: load_arms(library, self._lookout.paths),
-            lambda arms: self.app.push_screen(screen_for(library, arms)),
+            lambda: load_arms(store, self._watcher.paths),
+            lambda arms: self.app.push_screen(screen_for(store, arms)),
         )

@@ -8,11 +8,11 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from mcpwatch.analysis.figures import Figures, figures_of
-from mcpwatch.analysis.session import Session, State
-from mcpwatch.library.library import Entry
-from mcpwatch.outputs.notes import labels_of, project_of
-from mcpwatch.outputs.text import date_and_time, number, percent
+from mcpwatch.metrics.session import Metrics, metrics_of
+from mcpwatch.model import Session, State
+from mcpwatch.report.notes import labels_of, project_of
+from mcpwatch.sessions.store import SessionRef
+from mcpwatch.text import date_and_time, number, percent
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.drawing import Cell, arm_mark
 from mcpwatch.tui.screens.dialog import Dialog
@@ -31,18 +31,18 @@ COLUMNS = (
 
 @dataclass(eq=False)
 class _Choice:
-    entry: Entry
-    figures: Figures | None = None
+    entry: SessionRef
+    metrics: Metrics | None = None
 
 
-class PickerScreen(Dialog[Entry]):
+class PickerScreen(Dialog[SessionRef]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,q,p", "close", "Close"),
         Binding("space", "mark", "Mark"),
         Binding("c", "arms(True)", "Compare"),
     ]
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[SessionRef]) -> None:
         super().__init__()
         self._choices = [_Choice(entry) for entry in entries]
         self._marked: list[_Choice] = []
@@ -55,7 +55,7 @@ class PickerScreen(Dialog[Entry]):
         yield self._rows
 
     def on_mount(self) -> None:
-        self._library = app_of(self).library.with_tokenizer()  # the loading thread's own
+        self._store = app_of(self).store.with_tokenizer()  # the loading thread's own
         self.watch(self._rows, "scroll_y", self._load_next, init=False)
         self._update()
 
@@ -70,20 +70,20 @@ class PickerScreen(Dialog[Entry]):
 
     def _load_next(self) -> None:
         in_view = (self._choices[row] for row in self._rows.visible_rows)
-        choice = next((each for each in (*self._marked, *in_view) if each.figures is None), None)
+        choice = next((each for each in (*self._marked, *in_view) if each.metrics is None), None)
         if choice and self._loading is None:
             self._loading = choice
-            self._loader.run(lambda: [*map(figures_of, self._library.load(choice.entry))], self._on_loaded)
+            self._loader.run(lambda: [*map(metrics_of, self._store.load(choice.entry))], self._on_loaded)
 
-    def _on_loaded(self, found: list[Figures]) -> None:
+    def _on_loaded(self, found: list[Metrics]) -> None:
         choice, self._loading = self._loading, None
         if choice in self._choices and choice:
             # A transcript that belongs to recordings is listed under them.
             found = [each for each in found if choice.entry.process or not each.session.has_recording]
             found.sort(key=lambda each: -each.session.ended)
             place = self._choices.index(choice)
-            rest = [_Choice(choice.entry, figures) for figures in found[1:]]
-            choice.figures = found[0] if found else None
+            rest = [_Choice(choice.entry, metrics) for metrics in found[1:]]
+            choice.metrics = found[0] if found else None
             self._choices[place : place + 1] = [choice, *rest] if found else []
             self._marked = [each for each in self._marked if each in self._choices]
         self._update()
@@ -91,9 +91,9 @@ class PickerScreen(Dialog[Entry]):
     def _cells(self, row: int) -> Sequence[Cell]:
         choice = self._choices[row]
         mark = arm_mark(self._marked.index(choice)) if choice in self._marked else ""
-        if choice.figures is None:
+        if choice.metrics is None:
             return mark, date_and_time(choice.entry.active)[5:], "", ("reading…", "muted"), "", "", ""
-        session, calls = choice.figures.session, choice.figures.calls
+        session, calls = choice.metrics.session, choice.metrics.calls
         servers = ", ".join(server.name for server in session.servers) or "transcript"
         state = {State.LIVE: ("● live ", "success"), State.INCOMPLETE: ("! ", "warning")}.get(
             session.state, ("", "")
@@ -106,7 +106,7 @@ class PickerScreen(Dialog[Entry]):
             [state, (words, ""), (f"  {servers}", "muted")],
             number(calls.calls),
             number(calls.tokens),
-            percent(choice.figures.first_attempt_success),
+            percent(choice.metrics.first_attempt_success),
         )
 
     def action_mark(self) -> None:
@@ -123,17 +123,17 @@ class PickerScreen(Dialog[Entry]):
             self.action_arms(False)
             return
         choice = self._choices[self._rows.cursor]
-        session = choice.figures.session if choice.figures and choice.entry.process else None
+        session = choice.metrics.session if choice.metrics and choice.entry.process else None
         self.action_close(replace(choice.entry, session_id=session.id) if session else choice.entry)
 
     def action_arms(self, as_table: bool) -> None:
-        from mcpwatch.library.arms import arms_of
+        from mcpwatch.compare.arms import arms_of
         from mcpwatch.tui.screens.arms import ArmsScreen
         from mcpwatch.tui.screens.compare import CompareScreen
 
-        sessions = [choice.figures.session for choice in self._marked if choice.figures]
+        sessions = [choice.metrics.session for choice in self._marked if choice.metrics]
         if len(sessions) < max(2, len(self._marked)):
-            app_of(self).tell(
+            app_of(self).notify_info(
                 "Still reading." if len(self._marked) > 1 else "Mark two or more sessions with space."
             )
             return

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.playhead import Playhead
 from mcpwatch.tui.screens.pump import PumpScreen
-from mcpwatch.tui.widgets.transport import Transport
+from mcpwatch.tui.widgets.playback_bar import PlaybackBar
 
 
 class PlaybackScreen(PumpScreen):
@@ -32,7 +32,7 @@ class PlaybackScreen(PumpScreen):
     def __init__(self) -> None:
         super().__init__()
         self.playhead = Playhead()
-        self.transport = Transport(self.playhead)
+        self.playback_bar = PlaybackBar(self.playhead)
         self.stops_are_stale = True
         self._troubles: Sequence[float] | None = None
 
@@ -56,10 +56,10 @@ class PlaybackScreen(PumpScreen):
         head = self.playhead
         if head.is_playing and self.is_active and not (self.stops_are_stale and head.is_at_end):
             head.play(seconds)
-            head.is_playing = not head.is_at_end or any(follower.is_busy for follower in self.followers)
+            head.is_playing = not head.is_at_end or any(loader.is_busy for loader in self.loaders)
             self.is_stale = True
 
-    def on_transport_moved(self) -> None:
+    def on_playback_bar_moved(self) -> None:
         self.draw_now()
 
     def action_play(self) -> None:
@@ -80,7 +80,7 @@ class PlaybackScreen(PumpScreen):
             self.playhead.is_playing = False
             self.playhead.go_to(targets[0])
         elif not self.playhead.jump(targets, direction):
-            app_of(self).tell(f"There is no {'later' if direction > 0 else 'earlier'} {what}.")
+            app_of(self).notify_info(f"There is no {'later' if direction > 0 else 'earlier'} {what}.")
         self.draw_now()
 
     def action_skip(self, share: float) -> None:

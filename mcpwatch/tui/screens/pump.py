@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from mcpwatch.errors import UserError
-from mcpwatch.library.follower import Follower
+from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.tui.base import BackScreen, app_of
 
 IDLE_PAUSE = 0.05
@@ -23,7 +23,7 @@ class PumpScreen(BackScreen):
         self._draw_cost = 0.0
 
     @property
-    def followers(self) -> list[Follower]:
+    def loaders(self) -> list[SessionLoader]:
         raise NotImplementedError
 
     def tick(self, seconds: float, changed: bool) -> None:
@@ -47,8 +47,8 @@ class PumpScreen(BackScreen):
         self.is_stale = True
 
     def on_unmount(self) -> None:
-        for follower in self.followers:
-            follower.close()
+        for loader in self.loaders:
+            loader.close()
 
     def draw_now(self) -> None:
         started = time.monotonic()
@@ -66,7 +66,7 @@ class PumpScreen(BackScreen):
             changed = False
             try:
                 if time.monotonic() - app.last_key_time > KEY_GRACE or not self._is_loading:
-                    changed = any([follower.advance(SLICE) for follower in self.followers])  # noqa: C419
+                    changed = any([loader.advance(SLICE) for loader in self.loaders])  # noqa: C419
                 self.is_stale |= changed
                 if changed and self.is_out_of_step():
                     self.draw_now()
@@ -74,7 +74,7 @@ class PumpScreen(BackScreen):
                 self.tick(now - last, changed)
                 last = now
             except (UserError, OSError) as error:
-                app.complain(error)
+                app.notify_error(error)
             wait = (
                 SLOWEST_REDRAW
                 if self._is_loading
@@ -82,7 +82,7 @@ class PumpScreen(BackScreen):
             )
             if self.is_stale and self.is_current and self.seconds_since_drawn() >= wait:
                 self.draw_now()
-            is_busy = any(follower.is_busy for follower in self.followers)
+            is_busy = any(loader.is_busy for loader in self.loaders)
             if (
                 not is_busy
                 and min(self.seconds_since_drawn(), time.monotonic() - app.last_key_time) > SLOWEST_REDRAW
@@ -98,4 +98,4 @@ class PumpScreen(BackScreen):
 
     @property
     def _is_loading(self) -> bool:
-        return any(follower.progress is not None for follower in self.followers)
+        return any(loader.progress is not None for loader in self.loaders)

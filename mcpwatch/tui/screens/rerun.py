@@ -3,12 +3,11 @@
 import os
 import shlex
 
-from mcpwatch.analysis.calls import Call
-from mcpwatch.analysis.figures import figures_of
-from mcpwatch.analysis.session import Session
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.teed import Target, describe, target_of
 from mcpwatch.experiment.workload import recorded_target
+from mcpwatch.metrics.session import metrics_of
+from mcpwatch.model import Call, Session
 from mcpwatch.tui.arm_cards import describe_row
 from mcpwatch.tui.base import BaseApp, in_thread
 from mcpwatch.tui.screens.form import FormScreen
@@ -46,7 +45,7 @@ def rerun_dialog(app: BaseApp, session: Session, call: Call) -> FormScreen:
         except ValueError as error:
             raise UserError(f"The command cannot be read: {error}.") from error
         target = recorded if recorded and values["server"] == stored else target_of(command)
-        app.tell(f"Sending #{call.n} again…")
+        app.notify_info(f"Sending #{call.n} again…")
         app.run_worker(_rerun(app, session, call, target, allow_writes=not is_read_only))
 
     return FormScreen("Rerun this call", words, fields, start, verb="run")
@@ -58,14 +57,14 @@ async def _rerun(app: BaseApp, session: Session, call: Call, target: Target, all
 
         from mcpwatch.experiment.rerun import rerun_call  # loads the SDK, which takes most of a second
 
-        return anyio.run(rerun_call, app.library.with_tokenizer(), session, call, target, allow_writes)
+        return anyio.run(rerun_call, app.store.with_tokenizer(), session, call, target, allow_writes)
 
     try:
         new_session, new_call = await in_thread(send)
     except UserError as error:
-        app.complain(error)
+        app.notify_error(error)
         return
-    arms = [("recorded", figures_of(session)), ("rerun", figures_of(new_session))]
+    arms = [("recorded", metrics_of(session)), ("rerun", metrics_of(new_session))]
     subject = Subject(
         f"Rerun of #{call.n}", lambda limit: describe_row(arms, [call, new_call], app.masked, limit)
     )

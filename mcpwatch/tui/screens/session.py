@@ -9,12 +9,12 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.widget import Widget
 
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.session import BLOCK
-from mcpwatch.analysis.tally import END
-from mcpwatch.library.follower import Follower, is_retained
-from mcpwatch.outputs.notes import cautions, labels_of, project_of, tokenizer_of
-from mcpwatch.outputs.text import counted, duration
+from mcpwatch.metrics.call_stats import END
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.model import BLOCK
+from mcpwatch.report.notes import cautions, labels_of, project_of, tokenizer_of
+from mcpwatch.sessions.loader import SessionLoader, is_retained
+from mcpwatch.text import counted, duration
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.dialogs import mark_dialog, save_snapshot
 from mcpwatch.tui.drawing import Cell, Line, Span, first_that_fits, gauge, spread, width_of
@@ -27,7 +27,7 @@ from mcpwatch.tui.widgets.panes import Panes
 from mcpwatch.tui.widgets.tabs import Tabs
 
 VIEWS = ("Calls", "Tools", "Menu", "Wire", "Findings", "Context")
-MOST_NOTES = 3
+MAX_NOTES = 3
 PREPARING_SECONDS = 5
 
 
@@ -43,10 +43,10 @@ class SessionScreen(PumpScreen):
         Binding("t", "tokenizer", "Tokenizer", show=False, tooltip="Count with the next tokenizer"),
     ]
 
-    def __init__(self, follower: Follower | None) -> None:
+    def __init__(self, loader: SessionLoader | None) -> None:
         super().__init__()
-        self.follower = follower
-        self.figures: Figures | None = None
+        self.loader = loader
+        self.metrics: Metrics | None = None
         self._views: dict[int, View] = {}
         self._chosen = 0
         self._header = Canvas(id="header", background="surface")
@@ -56,11 +56,11 @@ class SessionScreen(PumpScreen):
         self._holder = Container(id="views")
 
     @property
-    def followers(self) -> list[Follower]:
-        return [self.follower] if self.follower else []
+    def loaders(self) -> list[SessionLoader]:
+        return [self.loader] if self.loader else []
 
     @property
-    def moment(self) -> float:
+    def timestamp(self) -> float:
         return END
 
     def state(self) -> Span:
@@ -70,8 +70,8 @@ class SessionScreen(PumpScreen):
         return ()
 
     def notes(self) -> list[Cell]:
-        found = cautions(self.figures.session, self.moment) if self.figures else []
-        return [(f" ! {note}", "warning") for note in found[:MOST_NOTES]]
+        found = cautions(self.metrics.session, self.timestamp) if self.metrics else []
+        return [(f" ! {note}", "warning") for note in found[:MAX_NOTES]]
 
     def compose(self) -> ComposeResult:
         yield self._header
@@ -79,58 +79,58 @@ class SessionScreen(PumpScreen):
         yield from (self._notes, self._panes, self._tabs, self._holder)
         yield Keys()
 
-    def follow(self, follower: Follower) -> None:
-        if self.follower:
-            self.follower.close()
-        self.follower, self.is_stale = follower, True
+    def follow(self, loader: SessionLoader) -> None:
+        if self.loader:
+            self.loader.close()
+        self.loader, self.is_stale = loader, True
 
     def draw(self) -> None:
-        figures = self.follower.figures(self.moment) if self.follower else None
-        if (figures is None and self.figures) or not self._holder.is_attached:
+        metrics = self.loader.metrics(self.timestamp) if self.loader else None
+        if (metrics is None and self.metrics) or not self._holder.is_attached:
             return
-        if figures and (self.figures is None or figures.session is not self.figures.session):
+        if metrics and (self.metrics is None or metrics.session is not self.metrics.session):
             self._holder.remove_children()
             self._views.clear()
             self.refresh_bindings()
-        self.figures = figures
-        self.set_class(figures is None, "empty")
+        self.metrics = metrics
+        self.set_class(metrics is None, "empty")
         self._header.show(lambda width, _: [self._header_line(width)])
         notes = self.notes()
         if self._notes.styles.height is None or self._notes.styles.height.value != len(notes):
             self._notes.styles.height = len(notes)
         self._notes.show(lambda _width, _height: notes)
-        if figures:
-            self._panes.show(figures)
+        if metrics:
+            self._panes.show(metrics)
             self._tabs.select(self._chosen)
-            self._view(self._chosen, figures).show(figures)
+            self._view(self._chosen, metrics).show(metrics)
 
-    def _view(self, index: int, figures: Figures) -> View:
+    def _view(self, index: int, metrics: Metrics) -> View:
         if index not in self._views:
             # Imported only now, to keep the first paint quick.
             title = VIEWS[index]
             kind = getattr(importlib.import_module(f"mcpwatch.tui.views.{title.lower()}"), f"{title}View")
-            view = self._views[index] = kind(figures)
+            view = self._views[index] = kind(metrics)
             view.display = index == self._chosen
             self._holder.mount(view)
         return self._views[index]
 
     def is_out_of_step(self) -> bool:
-        return self.figures is not None and len(self.figures.session.calls) < self.figures.sent
+        return self.metrics is not None and len(self.metrics.session.calls) < self.metrics.sent
 
     def at_leisure(self) -> None:
         """Get the other views ready ahead of their keys."""
-        if self.figures and len(self._views) < len(VIEWS) and self._holder.is_attached:
-            self._view(next(index for index in range(len(VIEWS)) if index not in self._views), self.figures)
-        elif self.figures and self.figures.sent > BLOCK and self.seconds_since_drawn() < PREPARING_SECONDS:
-            self.figures.prepare_one_tool()
+        if self.metrics and len(self._views) < len(VIEWS) and self._holder.is_attached:
+            self._view(next(index for index in range(len(VIEWS)) if index not in self._views), self.metrics)
+        elif self.metrics and self.metrics.sent > BLOCK and self.seconds_since_drawn() < PREPARING_SECONDS:
+            self.metrics.prepare_one_tool()
 
     def _header_line(self, width: int) -> Line:
         app = app_of(self)
         name: Line = [(" mcpwatch ", "bold primary"), (" ", ""), self.state(), ("  ", "")]
-        if self.figures is None:
+        if self.metrics is None:
             return name
-        session = self.figures.session
-        progress = self.follower.progress if self.follower else None
+        session = self.metrics.session
+        progress = self.loader.progress if self.loader else None
         right: Line = [("secrets shown  ", "bold error")] * app.reveals_secrets
         if progress is not None:
             right += [("reading ", "muted"), *gauge(progress, 10), (f" {progress:.0%}  ", "muted")]
@@ -138,8 +138,8 @@ class SessionScreen(PumpScreen):
             width // 4, (f"tokens: {tokenizer_of(session)} ", "muted"), (f"{session.tokenizer} ", "muted")
         )
         servers = counted(len(session.servers), "server") if session.servers else "transcript only"
-        seconds = session.seconds if self.moment == END else self.moment - session.started
-        length = duration(seconds) if session.timed or self.moment == END else ""
+        seconds = session.seconds if self.timestamp == END else self.timestamp - session.started
+        length = duration(seconds) if session.timed or self.timestamp == END else ""
         brief = (labels_of(session), session.client, project_of(session))
         choices = [
             (*brief, session.model, servers, length, session.id),
@@ -152,7 +152,7 @@ class SessionScreen(PumpScreen):
         return spread([*name, *words], right, width)
 
     def action_view(self, index: int) -> None:
-        if self.figures is None:
+        if self.metrics is None:
             return
         self._chosen = index
         for position, view in self._views.items():
@@ -179,24 +179,24 @@ class SessionScreen(PumpScreen):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         needs_session = action in ("view", "filter", "snapshot", "mark", "tokenizer", "replay")
-        if action == "tokenizer" and self.figures and self.figures.session.is_counterfactual:
+        if action == "tokenizer" and self.metrics and self.metrics.session.is_counterfactual:
             return False  # it may be repriced, and its files would give the original
-        return self.figures is not None if needs_session else super().check_action(action, parameters)
+        return self.metrics is not None if needs_session else super().check_action(action, parameters)
 
     def action_snapshot(self) -> None:
-        if self.figures and self.follower:
-            self.follower.catch_up()
+        if self.metrics and self.loader:
+            self.loader.catch_up()
             self.draw_now()
-            save_snapshot(app_of(self), [(None, self.figures)])
+            save_snapshot(app_of(self), [(None, self.metrics)])
 
     def action_mark(self) -> None:
-        if self.figures:
-            self.app.push_screen(mark_dialog(app_of(self), self.figures.session), lambda _: self.draw_now())
+        if self.metrics:
+            self.app.push_screen(mark_dialog(app_of(self), self.metrics.session), lambda _: self.draw_now())
 
     def action_tokenizer(self) -> None:
         app = app_of(self)
-        if self.figures and not is_retained(self.figures.session):
-            app.tell("This session's files are gone, so it cannot be counted again.")
-        elif self.follower:
+        if self.metrics and not is_retained(self.metrics.session):
+            app.notify_info("This session's files are gone, so it cannot be counted again.")
+        elif self.loader:
             app.use_next_tokenizer()
-            self.follow(self.follower.recounted(app.library))
+            self.follow(self.loader.recounted(app.store))

@@ -8,11 +8,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
-from mcpwatch.analysis.calls import Call, Outcome
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.tally import END, standing, was_retried
-from mcpwatch.library.search import TextSearch
-from mcpwatch.outputs.text import UNKNOWN, clock, duration, number
+from mcpwatch.metrics.call_stats import END, standing, was_retried
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.model import Call, Outcome
+from mcpwatch.sessions.search import TextSearch
+from mcpwatch.text import UNKNOWN, clock, duration, number
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.call_order import SORT_KEYS, CallOrder
 from mcpwatch.tui.detail import call_as_text, describe_call
@@ -25,17 +25,17 @@ from mcpwatch.tui.widgets.rows import Column
 BAR = 8
 
 
-def status_of(call: Call, moment: float) -> Span:
-    outcome, _ = standing(call, moment)
-    if outcome is Outcome.OK and was_retried(call, moment):
+def status_of(call: Call, timestamp: float) -> Span:
+    outcome, _ = standing(call, timestamp)
+    if outcome is Outcome.OK and was_retried(call, timestamp):
         return "↻ redone", "warning"
-    if outcome is Outcome.PENDING and call.progress and moment == END:
+    if outcome is Outcome.PENDING and call.progress and timestamp == END:
         return f"… {call.progress}", "primary"
-    return ("✓ retry", "success") if outcome is Outcome.OK and call.link else OUTCOMES[outcome]
+    return ("✓ retry", "success") if outcome is Outcome.OK and call.retry else OUTCOMES[outcome]
 
 
-def result_size(call: Call, moment: float) -> Cell:
-    _, result = standing(call, moment)
+def result_size(call: Call, timestamp: float) -> Cell:
+    _, result = standing(call, timestamp)
     if result is None or (result.tokens is None and result.offset >= 0):
         return "…", "muted"
     return ("~" if result.estimated else "") + number(result.tokens)
@@ -63,8 +63,8 @@ class CallsView(SortedView):
         ),
     ]
 
-    def __init__(self, figures: Figures) -> None:
-        super().__init__(figures)
+    def __init__(self, metrics: Metrics) -> None:
+        super().__init__(metrics)
         self.follows = True
         self._input = Input(placeholder="tool:query status:error tokens:>1000 text", compact=True)
         self._input.cursor_blink = self._input.display = False
@@ -84,13 +84,13 @@ class CallsView(SortedView):
         yield from super().compose()
 
     def fill(self) -> None:
-        figures, rows = self.figures, self.rows
+        metrics, rows = self.metrics, self.rows
         selected = self._numbers[rows.cursor] if rows.cursor < len(self._numbers) else None
         self._search()
-        numbers = self._numbers = self._order.of(figures)
-        number_column = Column("#", len(str(figures.sent)) + 1, right=True)
+        numbers = self._numbers = self._order.of(metrics)
+        number_column = Column("#", len(str(metrics.sent)) + 1, right=True)
         rows.columns = (number_column, *self.COLUMNS[1:])
-        self._largest = figures.calls.largest or 1
+        self._largest = metrics.calls.largest or 1
         if self.follows and not self.sort:
             rows.show(len(numbers), len(numbers) - 1)
         elif (
@@ -104,66 +104,66 @@ class CallsView(SortedView):
             rows.show(len(numbers))
         searching = any(text not in self._found for text, _ in self._filter.texts)
         rows.empty = (
-            "Searching…" if searching else "No call matches." if figures.sent else "No tool calls yet."
+            "Searching…" if searching else "No call matches." if metrics.sent else "No tool calls yet."
         )
-        new = figures.sent - self._paused_at
+        new = metrics.sent - self._paused_at
         state = [
-            f"{len(numbers):,} of {figures.sent:,}" if self._input.value and not searching else "",
+            f"{len(numbers):,} of {metrics.sent:,}" if self._input.value and not searching else "",
             "following" if self.follows else f"paused, {new:,} new" if new > 0 else "paused",
         ]
         self.set_subtitle(self._problem or " · ".join(filter(None, state)))
 
     def cells(self, row: int) -> Sequence[Cell]:
-        figures = self.figures
-        call, moment = self._call(row), figures.moment
-        _, result = standing(call, moment)
-        timed = figures.session.timed
+        metrics = self.metrics
+        call, timestamp = self._call(row), metrics.timestamp
+        _, result = standing(call, timestamp)
+        timed = metrics.session.timed
         took: Cell = duration(call.latency) if result and result.offset >= 0 else (UNKNOWN, "muted")
         if result is None and timed:
-            took = (duration(max(0.0, min(moment, time.time()) - call.started)), "primary")
+            took = (duration(max(0.0, min(timestamp, time.time()) - call.started)), "primary")
         return (
             (str(call.n), "muted"),
             (clock(call.started) if timed else UNKNOWN, "muted"),
             call_name(call, self.rows.width_of("tool")),
             (self._arguments(call) if self.rows.width_of("arguments") else "", "muted"),
             "…" if call.argument_tokens is None else number(call.argument_tokens),
-            result_size(call, moment),
+            result_size(call, timestamp),
             (bar((result.tokens or 0) / self._largest, BAR) if result else "", "primary"),
             took,
-            status_of(call, moment),
+            status_of(call, timestamp),
         )
 
     def _call(self, row: int) -> Call:
-        calls = self.figures.session.calls
+        calls = self.metrics.session.calls
         return calls[min(self._numbers[row], len(calls) - 1)]
 
     def _arguments(self, call: Call) -> str:
         return app_of(self).masked(self.payloads.short_arguments(call))[1:].removesuffix("}")
 
     def subject(self, row: int) -> Subject:
-        call, moment, session = self._call(row), self.figures.moment, self.figures.session
-        outcome, result = standing(call, moment)
+        call, timestamp, session = self._call(row), self.metrics.timestamp, self.metrics.session
+        outcome, result = standing(call, timestamp)
         mask = app_of(self).masked
         return Subject(
             f"#{call.n} {call.name}",
-            lambda limit: describe_call(session, self.payloads, call, moment, mask, limit),
+            lambda limit: describe_call(session, self.payloads, call, timestamp, mask, limit),
             (
                 outcome,
                 id(result),
                 result and result.tokens,
                 call.argument_tokens,
-                call.link,
-                was_retried(call, moment),
+                call.retry,
+                was_retried(call, timestamp),
             ),
-            lambda: call_as_text(self.payloads, call, moment),
+            lambda: call_as_text(self.payloads, call, timestamp),
         )
 
     def _search(self) -> None:
-        wanted = (self._filter.texts, list(self.figures.session.stamps))
+        wanted = (self._filter.texts, list(self.metrics.session.stamps))
         if not self._filter.texts or wanted == self._searched:
             return
         self._searched = wanted
-        session = self.figures.session
+        session = self.metrics.session
         searches = self._searches = {
             text: self._searches.get(text) or TextSearch(session, text) for text, _ in self._filter.texts
         }
@@ -180,7 +180,7 @@ class CallsView(SortedView):
         for text, wanted in self._filter.texts:
             tests.append(_text_test(self._found.get(text), wanted))
         self._order = CallOrder(tests, self.sort, self.descending)
-        self.show(self.figures)
+        self.show(self.metrics)
 
     def filter_by(self, text: str) -> None:
         self._input.display = True
@@ -215,15 +215,15 @@ class CallsView(SortedView):
             self.action_follow()
 
     def action_follow(self) -> None:
-        self.follows, self._paused_at = not self.follows, self.figures.sent
-        self.show(self.figures)
+        self.follows, self._paused_at = not self.follows, self.metrics.sent
+        self.show(self.metrics)
 
     def action_rerun(self) -> None:
         from mcpwatch.tui.screens.rerun import rerun_dialog
 
         if self.rows.count:
             self.app.push_screen(
-                rerun_dialog(app_of(self), self.figures.session, self._call(self.rows.cursor))
+                rerun_dialog(app_of(self), self.metrics.session, self._call(self.rows.cursor))
             )
 
 

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from textual.app import ComposeResult
 
-from mcpwatch.analysis.calls import Call
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.session import Request
-from mcpwatch.analysis.summary import OTHER_KINDS
-from mcpwatch.analysis.tally import call_tokens
-from mcpwatch.outputs.charts import column_chart
-from mcpwatch.outputs.notes import KIND_TITLES
-from mcpwatch.outputs.text import UNKNOWN, clock, counted, money, number, short_number
+from mcpwatch.charts import column_chart
+from mcpwatch.metrics.call_stats import call_tokens
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.metrics.summary import OTHER_KINDS
+from mcpwatch.model import Call, Request
+from mcpwatch.report.notes import KIND_TITLES
+from mcpwatch.text import UNKNOWN, clock, counted, money, number, short_number
 from mcpwatch.tui.detail import heading
 from mcpwatch.tui.drawing import Cell, Line
 from mcpwatch.tui.subject import Subject
@@ -28,13 +27,13 @@ class _Step(NamedTuple):
     calls: list[Call]  # whose results this request was the first to carry, largest first
 
 
-def _steps(figures: Figures) -> list[_Step]:
-    session = figures.session
+def _steps(metrics: Metrics) -> list[_Step]:
+    session = metrics.session
     by_turn: dict[str | None, list[Call]] = {}
-    for call in (*session.calls[: figures.sent], *session.others):
+    for call in (*session.calls[: metrics.sent], *session.others):
         by_turn.setdefault(call.turn, []).append(call)
     steps: list[_Step] = []
-    for request in figures.requests:
+    for request in metrics.requests:
         if not request.agent:
             before = steps[-1].request if steps else None
             calls = sorted(by_turn.get(before.id, []), key=call_tokens, reverse=True) if before else []
@@ -59,8 +58,8 @@ class ContextView(View):
     )
     _steps: Sequence[_Step] = ()
 
-    def __init__(self, figures: Figures) -> None:
-        super().__init__(figures)
+    def __init__(self, metrics: Metrics) -> None:
+        super().__init__(metrics)
         self._chart = Canvas(classes="chart", title="Context size, as the provider reported it")
 
     def compose(self) -> ComposeResult:
@@ -69,9 +68,9 @@ class ContextView(View):
 
     def fill(self) -> None:
         follows = self.rows.cursor >= self.rows.count - 1
-        self._steps = _steps(self.figures) if self.figures.requests else ()
+        self._steps = _steps(self.metrics) if self.metrics.requests else ()
         self.rows.empty = (
-            "No request yet." if self.figures.session.has_transcript else "Needs the agent's transcript."
+            "No request yet." if self.metrics.session.has_transcript else "Needs the agent's transcript."
         )
         self.rows.show(len(self._steps), len(self._steps) - 1 if follows else None)
         self.on_rows_moved()
@@ -95,7 +94,7 @@ class ContextView(View):
             after += [(f" {short_number(call_tokens(call))}  ", "muted")]
         return (
             (str(row + 1), "muted"),
-            (clock(request.time) if self.figures.session.timed else UNKNOWN, "muted"),
+            (clock(request.time) if self.metrics.session.timed else UNKNOWN, "muted"),
             number(request.usage.context),
             "" if jump is None else f"{jump:+,}",
             after,
@@ -105,19 +104,19 @@ class ContextView(View):
         return self.subject_of_nothing()
 
     def subject_of_nothing(self) -> Subject:
-        figures = self.figures
-        usage, calls = figures.usage, figures.calls
+        metrics = self.metrics
+        usage, calls = metrics.usage, metrics.calls
         blocks: list[Block] = [
             *(
                 _fact(name.replace("_", " "), number(getattr(usage, name, None)))
                 for name in ("input", "cache_read", "cache_write", "output")
             ),
-            _fact("cost", money(figures.cost)),
-            *heading("Calls", figures.session.tokenizer),
+            _fact("cost", money(metrics.cost)),
+            *heading("Calls", metrics.session.tokenizer),
             _fact("MCP tools", number(calls.tokens), counted(calls.calls, "call")),
         ]
         for kind in OTHER_KINDS.values():
-            other = figures.other(kind)
+            other = metrics.other(kind)
             blocks.append(
                 _fact(
                     KIND_TITLES[kind],
@@ -125,7 +124,7 @@ class ContextView(View):
                     counted(other.calls, "call") if other else "",
                 )
             )
-        if figures.session.has_recording:
+        if metrics.session.has_recording:
             blocks += heading("MCP results")
             blocks.append(_fact("sent", number(calls.sent_tokens)))
             blocks.append(

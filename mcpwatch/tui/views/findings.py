@@ -5,14 +5,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.session import Session, State
-from mcpwatch.analysis.tally import END
+from mcpwatch.findings.collect import findings_of, predecessors
 from mcpwatch.findings.finding import Finding
-from mcpwatch.library.advice import findings_of, predecessors
-from mcpwatch.library.library import Library
-from mcpwatch.outputs.findings_report import stake
-from mcpwatch.outputs.text import counted, number
+from mcpwatch.findings.render import stake
+from mcpwatch.metrics.call_stats import END
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.model import Session, State
+from mcpwatch.sessions.store import SessionStore
+from mcpwatch.text import counted, number
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import heading
 from mcpwatch.tui.drawing import Cell
@@ -36,8 +36,8 @@ class FindingsView(View):
     TITLE = "Findings"
     COLUMNS = (Column("tokens", 9, right=True), Column("kind", 17, needs=90), Column("finding"))
 
-    def __init__(self, figures: Figures) -> None:
-        super().__init__(figures)
+    def __init__(self, metrics: Metrics) -> None:
+        super().__init__(metrics)
         self._found: list[Finding] | None = None
         self._findings: Sequence[Finding] = ()
         self._finder = Background(self, rest=4.0)
@@ -45,8 +45,8 @@ class FindingsView(View):
         self._basis: object = None
 
     def fill(self) -> None:
-        figures, session = self.figures, self.figures.session
-        if figures.moment != END:
+        metrics, session = self.metrics, self.metrics.session
+        if metrics.timestamp != END:
             self._findings, self.rows.empty = (
                 (),
                 "Findings are about the whole session. Press > to go to its end.",
@@ -56,32 +56,30 @@ class FindingsView(View):
                 session.ended,
                 session.state,
                 session.stamps[-1:],
-                figures.calls.uncounted,
-                figures.menu.tokens,
+                metrics.calls.uncounted,
+                metrics.menu.tokens,
             )
             if basis != self._basis:
                 self._basis = basis
-                library = app_of(self).library.with_tokenizer(session.tokenizer)
-                self._finder.run(partial(self._find, library, _as_it_stands(session)), self._on_found)
+                store = app_of(self).store.with_tokenizer(session.tokenizer)
+                self._finder.run(partial(self._find, store, _as_it_stands(session)), self._on_found)
             self._findings = self._found or ()
             self.rows.empty = "Looking…" if self._found is None else NOTHING
         self.rows.show(len(self._findings))
         earlier = f" and {len(self._earlier)} before it here" if self._earlier else ""
         self.set_subtitle(f"from this session{earlier}")
 
-    def _find(self, library: Library, session: Session) -> list[Finding]:
+    def _find(self, store: SessionStore, session: Session) -> list[Finding]:
         if self._earlier is None:
-            self._earlier = predecessors(library, session)
-        return [
-            each for each in findings_of(library, [*self._earlier, session]) if session.id in each.sessions
-        ]
+            self._earlier = predecessors(store, session)
+        return [each for each in findings_of(store, [*self._earlier, session]) if session.id in each.sessions]
 
     def _calls_of(self, finding: Finding) -> list[int]:
-        return [call.n for call in finding.calls if call.session == self.figures.session.id]
+        return [call.n for call in finding.calls if call.session == self.metrics.session.id]
 
     def _on_found(self, findings: list[Finding]) -> None:
         self._found = findings
-        self.show(self.figures)
+        self.show(self.metrics)
 
     def cells(self, row: int) -> Sequence[Cell]:
         finding = self._findings[row]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.menu_figures import MenuChange, menu_changes
-from mcpwatch.analysis.session import Tool
-from mcpwatch.outputs.text import clock, counted, number, percent
+from mcpwatch.metrics.menu import MenuChange, menu_changes
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.model import Tool
+from mcpwatch.text import clock, counted, number, percent
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.definitions import describe_definition
 from mcpwatch.tui.drawing import Cell, Line, bar
@@ -36,8 +36,8 @@ def change_words(change: MenuChange) -> list[str]:
     return [f"{verb} {', '.join(names)}" for verb, names in named if names] + ["reordered"] * change.reordered
 
 
-def _rows(figures: Figures) -> Iterator[_Row]:
-    menu, session = figures.menu, figures.session
+def _rows(metrics: Metrics) -> Iterator[_Row]:
+    menu, session = metrics.menu, metrics.session
     loaded = {(each.server, each.tool): each for each in menu.shown.loaded} if menu.shown else {}
     if menu.tokens is None:
         yield from [_Row(("Loaded into context", "bold"))] * bool(loaded)
@@ -54,7 +54,7 @@ def _rows(figures: Figures) -> Iterator[_Row]:
     yield from _section("By part")
     for part, tokens in menu.by_part.items():
         yield _Row(part, tokens, mark=PART_MARKS.get(part, ("█", "muted")))
-    if changes := menu_changes(session.servers, figures.moment):
+    if changes := menu_changes(session.servers, metrics.timestamp):
         yield from _section("Changes")
         for change in changes:
             words = f"{change.server}: {'; '.join(change_words(change))}"
@@ -64,8 +64,8 @@ def _rows(figures: Figures) -> Iterator[_Row]:
     tools = [(server, tool) for server, listing in menu.listings.items() for tool in listing.tools]
     for server, tool in sorted(tools, key=lambda pair: -pair[1].tokens):
         key = (server, tool.name)
-        usage = ("", "") if key in figures.called else ("never called", "warning")
-        if key in loaded and key in figures.called and menu.shown and menu.shown.deferral:
+        usage = ("", "") if key in metrics.called else ("never called", "warning")
+        if key in loaded and key in metrics.called and menu.shown and menu.shown.deferral:
             usage = ("loaded", "muted")
         yield _Row([(f"{server}.", "muted"), (tool.name, "")], tool.tokens, usage, tool=(server, tool))
     yield _Row(("remainder", "muted"), menu.by_part["remainder"])
@@ -85,10 +85,10 @@ class MenuView(View):
     _largest_tool = 1
 
     def fill(self) -> None:
-        menu = self.figures.menu
-        basis = (menu.listings, menu.tokens, len(self.figures.called), menu.shown, menu.in_context)
+        menu = self.metrics.menu
+        basis = (menu.listings, menu.tokens, len(self.metrics.called), menu.shown, menu.in_context)
         if basis != self._basis:
-            self._basis, self._rows = basis, list(_rows(self.figures))
+            self._basis, self._rows = basis, list(_rows(self.metrics))
             self._largest_tool = max((row.tokens or 0 for row in self._rows if row.tool), default=0) or 1
         self.rows.empty = "No menu has been listed so far."
         self.rows.show(len(self._rows))
@@ -97,7 +97,7 @@ class MenuView(View):
         name, tokens, note, (mark, style), tool, _ = self._rows[row]
         if tokens is None:
             return name, "", "", "", note
-        total, width = self.figures.menu.tokens or self.figures.menu.in_context, self.rows.width_of(" ")
+        total, width = self.metrics.menu.tokens or self.metrics.menu.in_context, self.rows.width_of(" ")
         share = tokens / total if total else None
         drawn: Line = [(bar(share or 0, width).replace("█", mark), style)]
         if tool:
@@ -109,12 +109,12 @@ class MenuView(View):
         return name, number(tokens), (percent(share), "muted"), drawn, note
 
     def subject(self, row: int) -> Subject:
-        figures, chosen, mask = self.figures, self._rows[row], app_of(self).masked
+        metrics, chosen, mask = self.metrics, self._rows[row], app_of(self).masked
         if chosen.tool:
             server, tool = chosen.tool
             return Subject(
                 f"{server}.{tool.name}",
-                lambda limit: describe_definition(figures, self.payloads, server, tool.name, mask, limit)[1:],
+                lambda limit: describe_definition(metrics, self.payloads, server, tool.name, mask, limit)[1:],
                 tool,
             )
         if change := chosen.change:
@@ -124,18 +124,18 @@ class MenuView(View):
         return self.subject_of_nothing()
 
     def subject_of_nothing(self) -> Subject:
-        blocks = _overview(self.figures)
+        blocks = _overview(self.metrics)
         return Subject("Offered and in context", lambda _: blocks, blocks)
 
 
-def _overview(figures: Figures) -> list[Block]:
-    menu = figures.menu
+def _overview(metrics: Metrics) -> list[Block]:
+    menu = metrics.menu
     shown = menu.shown
     how = "needs a transcript, or a client that mcpwatch knows"
     if shown:
         how = "estimated from what this client does" if shown.estimated else "from the transcript"
         how = f"{len(shown.loaded):,} loaded, {shown.deferred:,} deferred; {how}" if shown.deferral else how
-    facts = [("Offered", menu.tokens, figures.session.tokenizer), ("In context", menu.in_context, how)]
+    facts = [("Offered", menu.tokens, metrics.session.tokenizer), ("In context", menu.in_context, how)]
     if menu.claude:
         source = "estimated by ratio; Python 3.12 counts it" if menu.claude.estimated else "claude tokenizer"
         facts += [

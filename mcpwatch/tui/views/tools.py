@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from mcpwatch.analysis.figures import ToolKey
-from mcpwatch.analysis.tally import NO_CALLS, Tally, percentile
-from mcpwatch.outputs.text import UNKNOWN, counted, duration, number, percent
+from mcpwatch.metrics.call_stats import NO_CALLS, CallStats, percentile
+from mcpwatch.metrics.session import ToolKey
+from mcpwatch.text import UNKNOWN, counted, duration, number, percent
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.definitions import describe_definition
 from mcpwatch.tui.drawing import Cell, tool_name
@@ -13,7 +13,7 @@ from mcpwatch.tui.views.view import SortedView
 from mcpwatch.tui.widgets.page import Block, Prose
 from mcpwatch.tui.widgets.rows import Column
 
-_Row = tuple[ToolKey, Tally, int | None]  # and the tokens of its definition
+_Row = tuple[ToolKey, CallStats, int | None]  # and the tokens of its definition
 _VALUES: dict[str, Callable[[_Row], float | None]] = {
     "calls": lambda row: row[1].calls,
     "first": lambda row: row[1].first_attempt_success,
@@ -43,7 +43,7 @@ class ToolsView(SortedView):
     _rows: Sequence[_Row] = ()
 
     def fill(self) -> None:
-        used, costs = self.figures.by_tool, self.figures.menu.definition_tokens
+        used, costs = self.metrics.by_tool, self.metrics.menu.definition_tokens
         selected = self._rows[self.rows.cursor][0] if self.rows.cursor and self._rows else None
         rows = [(key, used.get(key, NO_CALLS), costs.get(key)) for key in {**used, **costs}]
         rows.sort(key=lambda row: (-row[1].tokens, -(row[2] or 0)))
@@ -61,7 +61,7 @@ class ToolsView(SortedView):
     def cells(self, row: int) -> Sequence[Cell]:
         (server, tool), tally, definition = self._rows[row]
         plain = "" if tally.calls else "muted"
-        decided = not self.figures.session.is_counterfactual
+        decided = not self.metrics.session.is_counterfactual
         success = tally.first_attempt_success if decided else None
         return (
             tool_name(server, tool, self.rows.width_of("tool"), plain),
@@ -80,7 +80,7 @@ class ToolsView(SortedView):
 
     def subject(self, row: int) -> Subject:
         (server, tool), tally, definition = self._rows[row]
-        figures, mask = self.figures, app_of(self).masked
+        metrics, mask = self.metrics, app_of(self).masked
         use = "Never called."
         if tally.calls:
             use = (
@@ -89,7 +89,7 @@ class ToolsView(SortedView):
             )
 
         def describe(limit: int) -> list[Block]:
-            return [Prose(use), *describe_definition(figures, self.payloads, server, tool, mask, limit)]
+            return [Prose(use), *describe_definition(metrics, self.payloads, server, tool, mask, limit)]
 
         return Subject(f"{server}.{tool}", describe, (use, definition))
 

@@ -9,8 +9,8 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container, Vertical
 from textual.message import Message
 
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.library.payloads import Payloads
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import PREVIEW
 from mcpwatch.tui.drawing import Cell, plain_title
@@ -33,10 +33,10 @@ class View(Vertical):
 
         filter: str
 
-    def __init__(self, figures: Figures) -> None:
+    def __init__(self, metrics: Metrics) -> None:
         super().__init__()
-        self.figures = figures
-        self.payloads = Payloads(figures.session)
+        self.metrics = metrics
+        self.payloads = Payloads(metrics.session)
         self.rows = Rows(self.COLUMNS, self.cells)
         self.detail = Page()
         self._describer = Background(self, rest=1.0)
@@ -51,11 +51,11 @@ class View(Vertical):
     def on_mount(self) -> None:
         self.rows.border_title = self.TITLE
         if self.display:
-            self.show(self.figures)
+            self.show(self.metrics)
             self.rows.focus()
 
-    def show(self, figures: Figures) -> None:
-        self.figures = figures
+    def show(self, metrics: Metrics) -> None:
+        self.metrics = metrics
         if self.rows.is_attached:
             self.fill()
             self.describe_selection()
@@ -115,7 +115,7 @@ class SortedView(View):
     descending = True
 
     def reorder(self) -> None:
-        self.show(self.figures)
+        self.show(self.metrics)
 
     def _sort_by(self, title: str | None, descending: bool) -> None:
         self.sort, self.descending = title, descending

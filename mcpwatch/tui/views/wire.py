@@ -7,14 +7,14 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.session import Place
-from mcpwatch.library.payloads import NotRetained
-from mcpwatch.library.wire_index import WireIndex, is_side_line
-from mcpwatch.outputs.text import clock
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.model import Location
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import Record
 from mcpwatch.redact.text import MASK
+from mcpwatch.sessions.payloads import NotRetained
+from mcpwatch.sessions.wire_index import WireIndex, is_side_line
+from mcpwatch.text import clock
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import laid_out, payload
 from mcpwatch.tui.drawing import Cell, Span
@@ -44,16 +44,16 @@ class WireView(View):
         Binding("e", "side_lines", "Stderr", tooltip="Show only stderr and stray lines, or everything")
     ]
 
-    def __init__(self, figures: Figures) -> None:
-        super().__init__(figures)
-        self._index = WireIndex(figures.session)
+    def __init__(self, metrics: Metrics) -> None:
+        super().__init__(metrics)
+        self._index = WireIndex(metrics.session)
         self._indexer = Background(self, rest=1.0)
         self._indexed: object = None
         self._side_only = False
         self._app = app_of(self)  # also asked from the thread that describes a line
 
     def fill(self) -> None:
-        session = self.figures.session
+        session = self.metrics.session
         self.rows.empty = (
             "Nothing yet."
             if session.has_recording
@@ -61,18 +61,18 @@ class WireView(View):
         )
         if (basis := (session.ended, len(session.used), session.stamps[-1:])) != self._indexed:
             self._indexed = basis
-            self._indexer.run(self._index.extend, lambda _: self.show(self.figures))
-        count = bisect_right(self._index.times, self.figures.moment)
+            self._indexer.run(self._index.extend, lambda _: self.show(self.metrics))
+        count = bisect_right(self._index.times, self.metrics.timestamp)
         if self._side_only:
             count = bisect_right(self._index.side_lines, count - 1)
         follows = self.rows.cursor >= self.rows.count - 1
         self.rows.show(count, count - 1 if follows else None)
         self.set_subtitle(f"{count:,} {'stderr and stray lines' if self._side_only else 'lines'}")
 
-    def _place(self, row: int) -> Place:
+    def _place(self, row: int) -> Location:
         return self._index.place(self._index.side_lines[row] if self._side_only else row)
 
-    def _text(self, place: Place, record: Record) -> str:
+    def _text(self, place: Location, record: Record) -> str:
         is_hidden = place in self._index.key_lines and not self._app.reveals_secrets
         return MASK if is_hidden else record.body.decode(errors="replace").removesuffix("\n")
 
@@ -90,7 +90,7 @@ class WireView(View):
             message = [(f"{method[1]} " if method else "", "bold"), (rest, "muted")]
         return (
             (f"{clock(record.time)}.{int(record.time % 1 * 1000):03}", "muted"),
-            self.figures.session.files[place.source].server,
+            self.metrics.session.files[place.source].server,
             _direction(record),
             message,
         )
@@ -101,10 +101,10 @@ class WireView(View):
         def text() -> str:
             return self._text(place, self.payloads.record(place))
 
-        title = f"{self.figures.session.files[place.source].server} at byte {place.offset:,}"
+        title = f"{self.metrics.session.files[place.source].server} at byte {place.offset:,}"
         return Subject(title, lambda limit: payload(laid_out(text()), mask, limit), place, text)
 
     def action_side_lines(self) -> None:
         self._side_only = not self._side_only
         self.rows.count = 0
-        self.show(self.figures)
+        self.show(self.metrics)

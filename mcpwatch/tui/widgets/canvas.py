@@ -43,4 +43,4 @@ class Canvas(Widget):
 
     def render_line(self, y: int) -> Strip:
         line = self._lines[y] if y < len(self._lines) else ""
-        return strip(app_of(self).look, line, self.size.width, self._background)
+        return strip(app_of(self).color_theme, line, self.size.width, self._background)

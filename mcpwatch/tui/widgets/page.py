@@ -10,7 +10,7 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from mcpwatch.outputs.text import printable
+from mcpwatch.text import printable
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.drawing import Cell, Line, strip
 
@@ -113,5 +113,7 @@ class Page(ScrollView, can_focus=True):
         y += self.scroll_offset.y
         line = self._lines[y] if y < len(self._lines) else ""
         return strip(
-            app_of(self).look, _highlighted(line) if isinstance(line, _Piece) else line, self.size.width
+            app_of(self).color_theme,
+            _highlighted(line) if isinstance(line, _Piece) else line,
+            self.size.width,
         )

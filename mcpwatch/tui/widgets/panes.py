@@ -4,10 +4,10 @@ from functools import partial
 
 from textual.containers import Horizontal
 
-from mcpwatch.analysis.calls import Outcome
-from mcpwatch.analysis.figures import Figures
-from mcpwatch.analysis.tally import call_tokens, first_attempt_mark, percentile, standing
-from mcpwatch.outputs.text import UNKNOWN, counted, number, percent, short_number
+from mcpwatch.metrics.call_stats import call_tokens, first_attempt_mark, percentile, standing
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.model import Outcome
+from mcpwatch.text import UNKNOWN, counted, number, percent, short_number
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.drawing import Cell, Line, first_that_fits, fit, gauge, sparkline, width_of
 from mcpwatch.tui.widgets.canvas import Canvas
@@ -31,9 +31,9 @@ def window_share(tokens: int | None, window: int) -> str:
     return "<0.1%" if 0 < tokens / window < 0.0005 else f"{tokens / window:.1%}"
 
 
-def menu_lines(figures: Figures, window: int | None, width: int, _height: int) -> list[Cell]:
-    menu = figures.menu
-    window = window or figures.session.window or USUAL_WINDOW
+def menu_lines(metrics: Metrics, window: int | None, width: int, _height: int) -> list[Cell]:
+    menu = metrics.menu
+    window = window or metrics.session.window or USUAL_WINDOW
     of_window = f"of {short_number(window)}"
     partial_labels = ("offered, incomplete", "offered so far", "offered+")
     offered = ("offered",) if menu.complete or menu.tokens is None else partial_labels
@@ -78,10 +78,10 @@ def menu_lines(figures: Figures, window: int | None, width: int, _height: int) -
     return lines
 
 
-def token_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
-    calls, moment = figures.calls, figures.moment
-    recent = figures.session.calls[max(0, figures.sent - width) : figures.sent]
-    finished = [call for call in recent if standing(call, moment)[0] is not Outcome.PENDING]
+def token_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
+    calls, timestamp = metrics.calls, metrics.timestamp
+    recent = metrics.session.calls[max(0, metrics.sent - width) : metrics.sent]
+    finished = [call for call in recent if standing(call, timestamp)[0] is not Outcome.PENDING]
     total = counted(calls.calls, "call")
     headline = _figure(width, calls.tokens, f"in {total}", total, "tokens", counting=calls.uncounted > 0)
     if calls.uncounted > calls.calls:  # most texts are still to be counted
@@ -92,7 +92,7 @@ def token_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
     middle, high = (short_number(percentile(calls.sizes, share)) for share in (0.5, 0.95))
     return [
         headline,
-        (sparkline([call_tokens(call, moment) for call in finished]), "primary"),
+        (sparkline([call_tokens(call, timestamp) for call in finished]), "primary"),
         first_that_fits(
             width,
             f"args {arguments}  results {results}{estimated}",
@@ -105,10 +105,10 @@ def token_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
     ]
 
 
-def retry_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
-    if figures.session.is_counterfactual:
+def retry_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
+    if metrics.session.is_counterfactual:
         return NO_AGENT
-    calls = figures.calls
+    calls = metrics.calls
     counts = {"failed": calls.failed, "resent": calls.resends, "never sent": calls.off_wire}
     asides = [f"{count:,} {what}" for what, count in counts.items() if count]
     return [
@@ -119,13 +119,13 @@ def retry_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
     ]
 
 
-def first_attempt_lines(figures: Figures, width: int, _height: int) -> list[Cell]:
-    if figures.session.is_counterfactual:
+def first_attempt_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
+    if metrics.session.is_counterfactual:
         return NO_AGENT
-    calls = figures.calls
+    calls = metrics.calls
     share = (percent(calls.first_attempt_success), "bold")
-    recent = figures.session.calls[max(0, figures.sent - 4 * width) : figures.sent]
-    marks = [mark for call in recent if (mark := first_attempt_mark(call, figures.moment)) is not None]
+    recent = metrics.session.calls[max(0, metrics.sent - 4 * width) : metrics.sent]
+    marks = [mark for call in recent if (mark := first_attempt_mark(call, metrics.timestamp)) is not None]
     lines: list[Cell] = [
         first_that_fits(
             width,
@@ -137,7 +137,7 @@ def first_attempt_lines(figures: Figures, width: int, _height: int) -> list[Cell
         "",
         (f"{calls.left_out:,} left out" if calls.left_out else "", "muted"),
     ]
-    if worst := figures.worst_tool:
+    if worst := metrics.worst_tool:
         (_, tool), missed, intents = worst
         short = (f" {short_number(missed)} missed", "error")
         lines[2] = first_that_fits(
@@ -155,13 +155,13 @@ class Panes(Horizontal):
         self._panes = [Canvas(classes="pane", title=title) for title in titles]
         super().__init__(*self._panes)
 
-    def show(self, figures: Figures) -> None:
-        window = app_of(self).library.config.context_window
+    def show(self, metrics: Metrics) -> None:
+        window = app_of(self).store.config.context_window
         drawers = (
-            partial(menu_lines, figures, window),
-            partial(token_lines, figures),
-            partial(retry_lines, figures),
-            partial(first_attempt_lines, figures),
+            partial(menu_lines, metrics, window),
+            partial(token_lines, metrics),
+            partial(retry_lines, metrics),
+            partial(first_attempt_lines, metrics),
         )
         for pane, draw in zip(self._panes, drawers, strict=True):
             pane.show(draw)

@@ -101,7 +101,7 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         return column.title, "muted"
 
     def render_line(self, y: int) -> Strip:
-        look, width = app_of(self).look, self.size.width
+        color_theme, width = app_of(self).color_theme, self.size.width
         row = y - self._heading_height + self.scroll_offset.y
         if y < self._heading_height:
             cells: Sequence[Cell] = [self._heading(column) for column in self.columns]
@@ -109,12 +109,12 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
             cells = self._cells(row)
         else:
             is_first = not self.count and y == self._heading_height
-            return strip(look, (f" {self.empty}" if is_first else "", "muted"), width)
+            return strip(color_theme, (f" {self.empty}" if is_first else "", "muted"), width)
         is_cursor = y >= self._heading_height and row == self.cursor
         line: Line = [("▌" if is_cursor else " ", "primary" if self.has_focus else "muted")]
         for column, column_width, index in self._layout_columns():
             line += [*fit(cells[index], column_width, column.right), (" ", "")]
-        return strip(look, line[:-1], width, "cursor" if is_cursor else "background")
+        return strip(color_theme, line[:-1], width, "cursor" if is_cursor else "background")
 
     def move_to(self, row: int) -> None:
         self.show(self.count, row)

@@ -1,1 +1,0 @@
-"""The fold: records and transcript events in, sessions and figures out. It does no I/O."""

@@ -1,0 +1,212 @@
+"""Turn what the user names (ARM=PATH, paths, a runs CSV, a snapshot, or nothing) into arms."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from mcpwatch.compare import runs_csv
+from mcpwatch.compare.runs import Arm, Run, Tokens, run_of, tokenizer_of
+from mcpwatch.compare.same_calls import on_same_calls
+from mcpwatch.errors import UserError
+from mcpwatch.metrics.session import metrics_of
+from mcpwatch.model import Session, State
+from mcpwatch.report import snapshot
+from mcpwatch.sessions.labels import transcript_labels
+from mcpwatch.sessions.store import SessionStore
+
+
+class Spec(NamedTuple):
+    arm: str | None
+    path: str
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.path.lower().endswith(snapshot.SUFFIX)
+
+    @property
+    def is_csv(self) -> bool:
+        return self.path.lower().endswith(runs_csv.SUFFIXES)
+
+
+def load_arms(store: SessionStore, specs: Sequence[str | Spec], tokenizer: str | None = None) -> list[Arm]:
+    """The first arm is the baseline. A snapshot cannot be recounted, so its tokenizer counts all the rest.
+
+    `tokenizer` is one that the user insists on.
+    """
+    if not specs:
+        return gather(on_same_calls(store, _labelled(store)))
+    parsed = [_parse(spec) if isinstance(spec, str) else spec for spec in specs]
+    saved = {spec: snapshot.read_snapshot(Path(spec.path)) for spec in parsed if spec.is_snapshot}
+    if saved:
+        store = store_for([run for runs in saved.values() for run in runs], store, tokenizer)
+    together: dict[str | None, list[str]] = {}
+    for spec in parsed:
+        if not (spec.is_snapshot or spec.is_csv):
+            together.setdefault(spec.arm, []).append(spec.path)
+    # Files that are named together may be the servers and the transcript of one session.
+    found = {arm: runs_of(store.sessions(paths)) for arm, paths in together.items()}
+    by_label = all(run.arm for run in found.get(None, []))
+    runs: list[Run] = []
+    for spec, fallback in zip(parsed, _fallback_names(parsed), strict=True):
+        if spec.is_snapshot or spec.is_csv:
+            own = _chosen(saved[spec] if spec.is_snapshot else _listed(store, Path(spec.path)), spec)
+        elif spec.arm or by_label:
+            own = found.pop(spec.arm, [])
+            own = _oldest_first(own) if len(together[spec.arm]) == 1 else own
+        else:
+            own = _oldest_first(runs_of(store.sessions([spec.path])))
+        own += [_broken_off(row, store.tokenizer) for row in runs_csv.partial_cells(Path(spec.path))]
+        runs += [replace(run, arm=spec.arm or run.arm or fallback) for run in own]
+    return gather(on_same_calls(store, runs))
+
+
+def load_runs(store: SessionStore, paths: Sequence[str], tokenizer: str | None = None) -> list[Run]:
+    """The runs in these paths, which may be snapshots too; with none, the latest session's."""
+    saved = [path for path in paths if Spec(None, path).is_snapshot]
+    runs = [run for path in saved for run in snapshot.read_snapshot(Path(path))]
+    if runs:
+        store = store_for(runs, store, tokenizer)
+    others = [path for path in paths if path not in saved]
+    return runs + (runs_of(store.sessions(others)) if others or not saved else [])
+
+
+def arms_of(named: Sequence[tuple[str, Session]]) -> list[Arm]:
+    """Sessions with the same name are runs of one arm."""
+    return gather(replace(run_of(metrics_of(session)), arm=name) for name, session in named)
+
+
+def session_of(store: SessionStore, run: Run) -> Session | None:
+    """The session behind a run, or None if it is not retained."""
+    if run.session or not run.retained:
+        return run.session
+    try:
+        sessions = store_for([run], store).sessions(run.sources)
+    except UserError:
+        return None
+    return next((session for session in sessions if session.id == run.id), None)
+
+
+def store_for(saved: list[Run], store: SessionStore, insisted: str | None = None) -> SessionStore:
+    """A library that counts as these runs were counted."""
+    tokenizer = tokenizer_of(saved)
+    if insisted not in (None, tokenizer):
+        raise UserError(f"The snapshot was counted with {tokenizer}, not {insisted}. Leave out --tokenizer.")
+    if tokenizer == store.tokenizer:
+        return store
+    recounting = SessionStore(store.folder, tokenizer, store.config)
+    recounting.catalog = store.catalog
+    return recounting
+
+
+def baseline_first(arms: list[Arm], name: str | None) -> list[Arm]:
+    if name and all(arm.name != name for arm in arms):
+        known = ", ".join(arm.name or "unnamed" for arm in arms)
+        raise UserError(f"There is no arm called {name}. The arms are: {known}.")
+    return sorted(arms, key=lambda arm: arm.name != name)
+
+
+def names_sessions_alone(spec: str) -> bool:
+    """Whether this is a plain path or id, with no arm's name and no runs of its own."""
+    parsed = _parse(spec)
+    return not (parsed.arm or parsed.is_snapshot or parsed.is_csv)
+
+
+def _parse(spec: str) -> Spec:
+    arm, equals, path = spec.partition("=")
+    if not equals or os.path.exists(spec):
+        return Spec(None, os.path.expanduser(spec))
+    if not (arm.strip() and path):
+        raise UserError(f"{spec} needs a name before the = and a path after it, as in base=run.jsonl.")
+    return Spec(arm.strip(), os.path.expanduser(path))
+
+
+def _fallback_names(specs: list[Spec]) -> list[str]:
+    """For runs with no arm: the file's name, or as much of its path as tells it from the others."""
+    paths = [Path(os.path.abspath(spec.path)) for spec in specs]
+    stems = [path.stem if path.is_file() else path.name for path in paths]
+    for names in (stems, [f"{path.parent.name}/{stem}" for path, stem in zip(paths, stems, strict=True)]):
+        if len(set(names)) == len(set(paths)):
+            return names
+    return [spec.path for spec in specs]
+
+
+def runs_of(sessions: Iterable[Session]) -> list[Run]:
+    return [run_of(metrics_of(session)) for session in sessions]
+
+
+def _oldest_first(runs: list[Run]) -> list[Run]:
+    """So the arm that ran first is the baseline. Runs with no arm go last."""
+    return sorted(runs, key=lambda run: (not run.arm, run.started or 0.0))
+
+
+def gather(runs: Iterable[Run]) -> list[Arm]:
+    arms: dict[str, list[Run]] = {}
+    for run in runs:
+        arms.setdefault(run.arm or "", []).append(run)
+    return [Arm(name, own) for name, own in arms.items()]
+
+
+def _chosen(runs: list[Run], spec: Spec) -> list[Run]:
+    """ARM=FILE renames the file's only arm, or picks one of several."""
+    names = list(dict.fromkeys(run.arm for run in runs if run.arm))
+    if not spec.arm or len(names) < 2:
+        return runs
+    if spec.arm not in names:
+        raise UserError(
+            f"{spec.path} holds the arms {', '.join(names)}. Pick one, as in {names[0]}={spec.path}."
+        )
+    return [run for run in runs if run.arm == spec.arm]
+
+
+def _listed(store: SessionStore, path: Path) -> list[Run]:
+    same_run: dict[object, list[runs_csv.Listed]] = {}
+    for row in runs_csv.read_runs_csv(path):
+        same_run.setdefault(tuple(row.labels.items()) if "run" in row.labels else row.line, []).append(row)
+    runs = []
+    for rows in same_run.values():
+        if rows[0].is_partial:
+            runs += [_broken_off(row, store.tokenizer) for row in rows]
+            continue
+        try:
+            sessions = store.sessions([row.path for row in rows])
+        except UserError as error:
+            raise UserError(f"{path}, line {' or '.join(str(row.line) for row in rows)}: {error}") from error
+        runs += [replace(run, **rows[0].labels) for run in runs_of(sessions)]
+    return runs
+
+
+def _broken_off(row: runs_csv.Listed, tokenizer: str) -> Run:
+    """A run with nothing measured, which a comparison leaves out and counts."""
+    return Run(
+        arm=row.labels["arm"],
+        task=row.labels.get("task"),
+        run=row.labels.get("run"),
+        id=os.path.basename(row.path),
+        sources=[row.path],
+        tokenizer=tokenizer,
+        state=State.INCOMPLETE,
+        call_count=0,
+        failed=0,
+        result_bytes=0,
+        tokens=Tokens(0, 0),
+    )
+
+
+def _labelled(store: SessionStore) -> list[Run]:
+    sessions = {(each.id, *each.sources): each for each in _candidates(store) if each.labels.arm}
+    if not sessions:
+        raise UserError(
+            f"No session in {store.folder} has an arm. Name the arms, as in `mcpwatch compare old=PATH "
+            "new=PATH`, or label sessions with `mcpwatch mark`."
+        )
+    return _oldest_first(runs_of(sessions.values()))
+
+
+def _candidates(store: SessionStore) -> Iterator[Session]:
+    """A client may keep thousands of transcripts, so only those that were marked are read."""
+    for entry in store.entries():
+        if entry.process or transcript_labels(str(entry.transcripts[0]), store.folder).exists():
+            yield from store.load(entry)

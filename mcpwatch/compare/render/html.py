@@ -1,0 +1,86 @@
+"""A comparison as one HTML page, with its charts inline and no scripts."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mcpwatch import __version__
+from mcpwatch.compare.comparison import Comparison
+from mcpwatch.compare.render.view import NO_TASK, view_of
+from mcpwatch.compare.runs import by_task
+from mcpwatch.text import number, one_line, short_number
+
+
+class Axis(NamedTuple):
+    """`place` gives a value's position, from 0 to 1."""
+
+    place: Callable[[float], float]
+    ticks: list[tuple[float, str]]
+
+
+class Dot(NamedTuple):
+    arm: int
+    tokens: int
+    failed: bool
+    title: str
+
+
+def comparison_html(comparison: Comparison) -> str:
+    view, lanes = view_of(comparison), _lanes(comparison)
+    environment = Environment(
+        loader=PackageLoader("mcpwatch.compare.render"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return environment.get_template("comparison.html").render(
+        view=view,
+        names=view.arms.columns[1:],
+        cost_axis=_linear_axis([point.cost for point in view.plot.points], view.plot.write_cost),
+        lanes=lanes,
+        token_axis=_token_axis([dot.tokens for dots in lanes.values() for dot in dots]),
+        unit=comparison.accounting.unit,
+        version=__version__,
+    )
+
+
+def _lanes(comparison: Comparison) -> dict[str, list[Dot]]:
+    """A dot for each run, by task."""
+    lanes: dict[str, list[Dot]] = {}
+    for index, arm in enumerate(comparison.arms):
+        for task, runs in sorted(by_task(arm.runs).items()):
+            for run in runs:
+                if tokens := comparison.accounting.tokens(run):
+                    title = one_line(f"{arm.name}, run {run.run or run.id}: {number(tokens)}")
+                    dot = Dot(index, tokens, run.judged and run.verdict == "fail", title)
+                    lanes.setdefault(one_line(task) or NO_TASK, []).append(dot)
+    return lanes
+
+
+def _round_numbers(low: float, high: float) -> list[float]:
+    """1, 2, 5, 10 and so on, from the last one under `low` to the first one over `high`."""
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
+    values = [digit * 10.0**power for power in powers for digit in (1, 2, 5)]
+    first, last = max(each for each in values if each < low), min(each for each in values if each > high)
+    return [each for each in values if first <= each <= last]
+
+
+def _linear_axis(values: list[float], write: Callable[[float], str]) -> Axis:
+    largest = max(values, default=0) or 1
+    step = _round_numbers(largest / 5, largest / 5)[-1]
+    ticks = [index * step for index in range(math.floor(largest / step) + 2)]
+    return Axis(lambda value: value / ticks[-1], [(tick, write(tick) if tick else "0") for tick in ticks])
+
+
+def _token_axis(values: list[int]) -> Axis:
+    """Logarithmic, since one long run can take a hundred times the tokens of the rest."""
+    ticks = _round_numbers(min(values, default=1), max(values, default=1))
+    shown = ticks[:: math.ceil(len(ticks) / 10)]
+    return Axis(
+        lambda value: math.log(value / ticks[0], ticks[-1] / ticks[0]),
+        [(tick, short_number(tick).replace(".0", "")) for tick in shown if tick >= 1],
+    )

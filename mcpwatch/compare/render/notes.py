@@ -1,0 +1,90 @@
+"""What a reader must know before trusting a comparison."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from mcpwatch.compare.comparison import ArmResult, Comparison
+from mcpwatch.compare.runs import Run
+from mcpwatch.compare.verdicts import THRESHOLDS
+from mcpwatch.text import counted, one_line
+
+
+def warnings_of(comparison: Comparison) -> list[str]:
+    arms = comparison.arms
+    notes = ["There is only one arm, so there is nothing to compare it with."] * (len(arms) == 1)
+    notes += _unlike([arm for arm in arms if not arm.is_counterfactual])
+    for arm in arms:
+        notes += [f"{arm.name}: {note}" for note in _about(arm)]
+    mixes = {
+        tuple((task, totals.runs / len(arm.runs)) for task, totals in arm.tasks.items())
+        for arm in arms
+        if arm.runs
+    }
+    if len(mixes) > 1:
+        notes.append(
+            "The arms ran different mixes of tasks, which tilts their totals. Read the table by task."
+        )
+    return [one_line(note) for note in notes]
+
+
+def _unlike(arms: list[ArmResult]) -> Iterator[str]:
+    facts: dict[str, Callable[[Run], str | None]] = {
+        "client": lambda run: run.client,
+        "client version": lambda run: run.client_version,
+        "model": lambda run: run.model,
+    }
+    for fact, reading in facts.items():
+        seen = {arm.name: sorted(set(filter(None, map(reading, arm.runs)))) for arm in arms}
+        if len({value for values in seen.values() for value in values}) > 1:
+            listed = "; ".join(f"{name}: {', '.join(values) or 'unknown'}" for name, values in seen.items())
+            yield f"The runs differ in {fact} ({listed})."
+
+
+def _about(arm: ArmResult) -> Iterator[str]:
+    runs, totals = arm.runs, arm.totals
+    for cause, count in Counter(cause for _, cause in arm.left_out).items():
+        yield f"{counted(count, 'run')} left out ({cause})."
+    if 0 < totals.judged < totals.runs:
+        yield f"{counted(totals.runs - totals.judged, 'run')} with no verdict left out of figures per completed task."
+    # Tasks may use different servers, but the runs of one task should not.
+    expected: dict[str | None, set[str]] = {}
+    for run in runs:
+        expected.setdefault(run.task, set()).update(server.name for server in run.servers)
+    missing: Counter[str] = Counter()
+    for run in runs:
+        absent = expected[run.task] - {server.name for server in run.servers} if run.servers else set()
+        missing.update(absent | run.absent_servers)
+    for server, count in sorted(missing.items()):
+        yield f"the server {server} was missing in {count} of {counted(len(runs), 'run')}."
+    if partial := sum(run.menu.tokens is not None and not run.menu.complete for run in runs):
+        yield f"only part of the menu was seen in {counted(partial, 'run')}."
+    if unreadable := sum(run.unreadable_lines for run in runs):
+        yield f"{counted(unreadable, 'line')} could not be read, so figures for calls may be incomplete."
+
+
+def limits_of(comparison: Comparison) -> list[str]:
+    runs = [run for arm in comparison.arms for run, _ in arm.every_run]
+    notes = [
+        f"A verdict needs {THRESHOLDS.runs_per_task} complete runs of a task in both arms, completion no more than "
+        f"{THRESHOLDS.completion_drop * 100:g} points below the baseline's, and p below "
+        f"{THRESHOLDS.significance:g} to be a saving. p comes from {THRESHOLDS.permutations:,} seeded shuffles of "
+        "the arm labels within each task.",
+        "A verdict holds for these tasks, this model and this menu. Pass and fail were given by a scorer or a person.",
+    ]
+    if not comparison.accounting.provider:
+        notes.append("MCP tokens are not a bill: they leave out the prompt, the answers and re-read context.")
+    estimated = {"in_context": "Menu sizes in context", "results": "Some result sizes"}
+    notes += [
+        f"{what} are estimated from what the client is known to do."
+        for key, what in estimated.items()
+        if any(run.provenance.get(key) == "estimated" for run in runs)
+    ]
+    if lost := sum(not run.retained for run in runs):
+        notes.append(
+            f"The files of {counted(lost, 'run')} are not retained, so those figures cannot be checked."
+        )
+    if lost < len(runs):
+        notes.append(
+            "Recordings and transcripts are private: others cannot reproduce these figures without them."
+        )
+    return notes

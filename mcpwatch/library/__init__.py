@@ -1,1 +1,0 @@
-"""Find, load, follow and label sessions."""

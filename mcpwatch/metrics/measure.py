@@ -1,0 +1,81 @@
+"""Turn arguments and results into the small records that a session keeps."""
+
+import json
+import re
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+
+from mcpwatch.clients.events import ModelContent
+from mcpwatch.clients.fields import compact as compact
+from mcpwatch.config import Config
+from mcpwatch.metrics.arguments import describe
+from mcpwatch.model import Call, CallKind, Result
+from mcpwatch.retries.outcomes import judge
+from mcpwatch.tokens.counter import Counter
+from mcpwatch.tokens.images import image_tokens
+
+# What a message of the wrong shape raises. It is counted as unreadable, and the fold goes on.
+MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
+
+_decode = json.JSONDecoder().decode
+
+
+def parse_json(data: bytes) -> Any:
+    return _decode(data.decode(errors="replace"))
+
+
+def digest_of(data: bytes) -> int:
+    return int.from_bytes(blake2b(data, digest_size=7).digest())
+
+
+def plain_name(value: object) -> str:
+    """A recorded name as text that can be encoded, stored once however often it recurs."""
+    text = str(value)
+    return sys.intern(text if text.isascii() else text.encode(errors="replace").decode())
+
+
+def optional_name(value: object) -> str | None:
+    return None if value is None else plain_name(value)
+
+
+@dataclass
+class Measurer:
+    counter: Counter
+    config: Config
+    claude_counter: Counter | None = None  # for a second count of menus
+
+    def __post_init__(self) -> None:
+        self.rule_for = lru_cache(maxsize=None)(self.config.rule_for)
+
+    def call(self, kind: CallKind, server: str, tool: object, arguments: Any, time: float) -> Call:
+        whole, kept, digest = describe({} if arguments is None else arguments)
+        call = Call(kind, server, plain_name(tool), time, kept, digest)
+        self.counter.count_into(call, "argument_tokens", whole)
+        return call
+
+    def result(self, call: Call, shown: ModelContent, time: float, flagged: bool) -> Result:
+        failure: re.Pattern[str] | None = self.rule_for(call.server, call.tool).failure
+        text, images = shown.text, shown.images
+        result = judge(
+            shown.said,
+            time,
+            flagged=flagged,
+            has_images=bool(images),
+            withheld=shown.withheld,
+            failure=failure,
+        )
+        data = text.encode(errors="replace")
+        result.size = len(data)
+        result.spare_size = shown.spare_size
+        result.cut = shown.cut
+        pictured = 0
+        if images:
+            result.estimated = True
+            pictured = sum(map(image_tokens, images))
+            data += "".join(images).encode(errors="replace")
+        result.digest = digest_of(data)
+        self.counter.count_into(result, "tokens", text, pictured)
+        return result

@@ -1,0 +1,338 @@
+"""A session: all that one agent conversation did. Payloads stay in their files, so it can be cached."""
+
+from enum import StrEnum
+from operator import attrgetter
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+Tokens = Annotated[int, Meta(ge=0, le=10**15)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+CallKind = Literal["tool", "resource", "prompt", "builtin", "search"]
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    ERROR = "error"
+    INFRASTRUCTURE = "infrastructure"
+    OVERSIZE = "oversize"
+    CANCELLED = "cancelled"
+    PENDING = "pending"
+    UNKNOWN = "unknown"
+
+
+FAILED = frozenset({Outcome.ERROR, Outcome.INFRASTRUCTURE, Outcome.OVERSIZE})
+
+
+class Usage(Struct, frozen=True):
+    """Tokens as the provider reported them. `input` excludes cached tokens; None is unreported."""
+
+    input: Tokens
+    cache_read: Tokens
+    cache_write: Tokens | None
+    output: Tokens | None
+
+    @property
+    def context(self) -> int:
+        return self.input + self.cache_read + (self.cache_write or 0)
+
+    @property
+    def total(self) -> int:
+        return self.context + (self.output or 0)
+
+
+class Count(Struct, gc=False, array_like=True):
+    tokens: int | None = None
+
+
+class Result(Struct, gc=False, array_like=True):
+    """An answer, as the server sent it or as the model got it. The text stays in its file."""
+
+    time: float
+    outcome: Outcome
+    marks: int = 0  # what `outcomes.judge` noticed in the text, as bit flags
+    tokens: int | None = None  # None until counted, and where there was no answer to count
+    size: int = 0  # bytes of the text
+    digest: int = 0
+    source: int = 0  # index into the session's sources
+    offset: int = -1  # of its line in that source; -1 when there is none
+    item: int = 0  # its index in a batch
+    cause: str = ""  # why the call ended, in mcpwatch's words, when no result says
+    spare_size: int = 0  # bytes of the form (text or structured) that was not counted
+    structured: bool = False  # it has structuredContent
+    cut: bool = False
+    estimated: bool = False  # by an image formula, or by what the client is known to do
+
+
+class Retry(Struct, frozen=True, gc=False, array_like=True):
+    """Why a call counts as a retry."""
+
+    of: int  # `n` of the previous attempt
+    infrastructure: bool  # otherwise corrective
+    reason: str  # holds argument names at most, never values
+    changed: tuple[str, ...] = ()  # the arguments that were added, dropped or altered
+
+
+class Call(Struct, gc=False, array_like=True):
+    kind: CallKind
+    server: str
+    tool: str
+    started: float
+    arguments: str = ""  # compact JSON, long values shortened; never cached
+    argument_digest: int = 0  # of the whole arguments, whatever their key order
+    argument_tokens: int | None = None
+    source: int = 0
+    offset: int = -1
+    item: int = 0
+    n: int = 0  # position among the session's tool calls
+    use_id: str | None = None
+    turn: str | None = None  # calls of one turn were all written before any of their results was seen
+    agent: str = ""
+    conversation: str | None = None
+    on_wire: bool | None = None  # None when no recording could have seen it
+    server_result: Result | None = None
+    model_result: Result | None = None
+    latency: float | None = None  # seconds spent waiting for the server
+    rounds: int = 0  # continuations and task polls folded in
+    resends: int = 0  # automatic resends folded in
+    progress: str = ""
+    late: bool = False  # a reply came after the call was cancelled
+    retry: Retry | None = None
+    retried_at: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.server}.{self.tool}" if self.server else self.tool
+
+    @property
+    def result(self) -> Result | None:
+        """The answer as the model got it, as far as that is known."""
+        return self.model_result or self.server_result
+
+    @property
+    def ended(self) -> float | None:
+        first = self.server_result or self.model_result
+        return first.time if first else None
+
+    @property
+    def outcome(self) -> Outcome:
+        sent, received = self.server_result, self.model_result
+        if sent is None:
+            return received.outcome if received else Outcome.PENDING
+        # The wire knows best why a call failed; only the client can spoil one that succeeded.
+        if received and sent.outcome in (Outcome.OK, Outcome.UNKNOWN):
+            return received.outcome
+        return sent.outcome
+
+
+started_at = attrgetter("started")  # the sort key of calls
+
+BLOCK = 256  # calls are tallied in blocks of this many, so that a change or a seek redoes few of them
+
+FaultKind = Literal[
+    "stray-output",
+    "invalid-message",
+    "unreadable",
+    "duplicate-id",
+    "unknown-id",
+    "unanswered",
+    "stuck-cursor",
+]
+
+
+class State(StrEnum):
+    LIVE = "live"
+    COMPLETE = "complete"  # it ended normally
+    INCOMPLETE = (
+        "incomplete"  # it stops short: the tee was killed or could not write, or the agent was cut off
+    )
+
+
+class Location(Struct, frozen=True, gc=False, array_like=True):
+    """Where a message is: a source of the session, the offset of a line, and its index in a batch."""
+
+    source: int
+    offset: int
+    item: int = 0
+
+
+class Tool(Struct, gc=False, array_like=True):
+    """One listed tool and what its definition costs."""
+
+    name: str
+    name_count: Count
+    description_count: Count
+    schema_count: Count
+    description_digest: int
+    schema_digest: int  # whatever the key order
+    read_only: bool
+    pinned: bool  # by _meta["anthropic/alwaysLoad"]
+    has_output_schema: bool
+    schema_is_object: bool
+
+    @property
+    def parts(self) -> tuple[int, int, int]:
+        return self.name_count.tokens or 0, self.description_count.tokens or 0, self.schema_count.tokens or 0
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.parts)
+
+
+class Listing(Struct):
+    """A server's menu from `time` on. A listing equal to the one before it is not kept."""
+
+    time: float
+    tools: list[Tool]
+    count: Count
+    complete: bool
+    wire_size: int
+    pages: list[Location]
+    claude_count: Count | None = None
+
+
+class Exit(Struct):
+    """A server that ended by itself, or could not be started."""
+
+    time: float
+    cause: str
+    last_stderr: Location | None
+
+
+class Server(Struct):
+    name: str
+    command: list[str] | None = None
+    url: str | None = None
+    version: str | None = None
+    protocol: str | None = None
+    started: float = 0.0
+    starts: int = 1
+    ready_after: float | None = None  # seconds from launch to its first answer
+    instructions: Count | None = None
+    listings: list[Listing] = []
+    exits: list[Exit] = []
+
+    def listing_at(self, timestamp: float) -> Listing | None:
+        """The latest complete listing, or failing that the latest unfinished one."""
+        seen = [listing for listing in self.listings if listing.time <= timestamp]
+        return max(seen, key=lambda listing: (listing.complete, listing.time), default=None)
+
+
+class LoadedTool(Struct, gc=False, array_like=True):
+    server: str
+    tool: str
+    count: Count | None  # None where the definition is not known
+
+
+class MenuInContext(Struct):
+    """What the model is shown of the menu from `time` on."""
+
+    time: float
+    counts: list[Count] | None  # None where the size is not known
+    loaded: list[LoadedTool]
+    deferred: int  # how many tools wait for a search
+    deferral: bool
+    estimated: bool
+    claude_counts: list[Count] | None = None
+    told: bool = False  # a transcript says so; otherwise it is what the client usually does
+    announced: bool = False  # the model was given a list of tools to search for
+
+
+class Request(Struct):
+    """One request to the model."""
+
+    time: float
+    id: str
+    agent: str
+    usage: Usage
+
+
+class Totals(Struct):
+    """The client's own account of a finished run."""
+
+    time: float
+    usage: Usage | None
+    cost: float | None
+    seconds: float | None
+
+
+class Fault(Struct):
+    """A kind of protocol trouble on one server, with the first few places where it happened."""
+
+    kind: FaultKind
+    server: str
+    time: float
+    count: int
+    places: list[Location]
+
+
+class Source(Struct):
+    path: str
+    client: str | None = None  # the client whose transcript this is; None for a recording
+    server: str = ""  # the server that a recording is of
+
+
+class Labels(Struct):
+    arm: str | None = None
+    task: str | None = None
+    run: str | None = None
+    verdict: str | None = None  # "pass" or "fail"
+    counterfactual: str | None = None  # how it was made, if no agent was deciding
+
+
+class Session(Struct):
+    id: str
+    tokenizer: str
+    files: list[Source] = []  # what `source` indexes; shared by the sessions of one agent process
+    used: list[int] = []  # the files that this session draws on
+    tokenizer_family: str | None = None
+    menu_overhead: int = 0
+    labels: Labels = field(default_factory=Labels)
+    recorded_labels: Labels = field(default_factory=Labels)  # before any were given afterwards
+    state: State = State.LIVE
+    client: str | None = None
+    client_version: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    window: int | None = None
+    cwd: str | None = None
+    started: float = 0.0
+    ended: float = 0.0  # the time of its last event so far
+    timed: bool = True  # false when the times only give the order
+    calls: list[Call] = []  # MCP tool calls, in the order sent
+    others: list[Call] = []  # resource reads, prompts, built-in tools and tool searches
+    servers: list[Server] = []
+    missing_servers: list[str] = []
+    menus_in_context: list[MenuInContext] = []
+    requests: list[Request] = []
+    totals: Totals | None = None
+    faults: list[Fault] = []
+    unreadable_lines: int = 0
+    break_even_searches: float | None = None  # of a copy repriced with deferred loading
+    stamps: list[int] = []  # per block of calls, a number that changes whenever the block does
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.files[index].path for index in self.used]
+
+    @property
+    def has_transcript(self) -> bool:
+        return any(self.files[index].client for index in self.used)
+
+    @property
+    def has_recording(self) -> bool:
+        return any(not self.files[index].client for index in self.used)
+
+    @property
+    def is_counterfactual(self) -> bool:
+        return bool(self.labels.counterfactual)
+
+    @property
+    def is_claude(self) -> bool:
+        return "claude" in (self.model or self.client or "").lower()
+
+    @property
+    def seconds(self) -> float | None:
+        if self.totals and self.totals.seconds is not None:
+            return self.totals.seconds
+        return self.ended - self.started if self.timed else None

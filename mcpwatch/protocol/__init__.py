@@ -1,0 +1,1 @@
+"""Read recorded MCP messages and pair them into calls."""

@@ -1,0 +1,1 @@
+"""A session's figures as tables, JSON and TOML snapshots."""

@@ -1,0 +1,57 @@
+"""Words about a session that the report and the screens share."""
+
+from pathlib import PurePath
+
+from mcpwatch.model import Session, State
+from mcpwatch.redact.text import mask
+from mcpwatch.sessions.payloads import NotRetained, Payloads
+from mcpwatch.text import counted, one_line
+
+KIND_TITLES = {
+    "resource": "Resource reads",
+    "prompt": "Prompts",
+    "builtin": "Built-in tools",
+    "search": "Tool searches",
+}
+
+
+def project_of(session: Session) -> str:
+    return one_line(PurePath(session.cwd.replace("\\", "/")).name) if session.cwd else ""
+
+
+def labels_of(session: Session) -> str:
+    labels = session.labels
+    words = (labels.arm, labels.task, labels.run and f"run {labels.run}", labels.verdict)
+    return one_line(" · ".join(filter(None, words)))
+
+
+def tokenizer_of(session: Session) -> str:
+    return f"{session.tokenizer} {session.tokenizer_family or ''}".strip()
+
+
+def cautions(session: Session, timestamp: float) -> list[str]:
+    """What a reader must know before trusting the figures."""
+    notes = []
+    for server in session.servers:
+        for each in [each for each in server.exits if each.time <= timestamp][-1:]:
+            try:
+                said = Payloads(session).record(each.last_stderr).body if each.last_stderr else b""
+            except NotRetained:
+                said = b""
+            last_words = mask(said[:2000].decode(errors="replace").strip())[:300]
+            notes.append(f"{server.name}: {each.cause}" + (f": {last_words}" if last_words else "."))
+    if session.missing_servers:
+        notes.append(f"The client could not connect to {', '.join(session.missing_servers)}.")
+    if session.state is State.INCOMPLETE:
+        notes.append(
+            "Incomplete: the transcript stops before the agent finished."
+            if session.has_transcript
+            else "Incomplete: the recording has no end. The tee was killed, or could no longer write."
+        )
+    if session.unreadable_lines:
+        notes.append(
+            f"{counted(session.unreadable_lines, 'line')} could not be read, so figures may be incomplete."
+        )
+    if session.is_counterfactual:
+        notes.append(f"Counterfactual ({session.labels.counterfactual}): no agent was deciding.")
+    return [one_line(note) for note in notes]

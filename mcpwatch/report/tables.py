@@ -1,0 +1,156 @@
+"""The report as tables for a terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from mcpwatch.metrics.call_stats import END, percentile
+from mcpwatch.metrics.session import Metrics, metrics_of
+from mcpwatch.metrics.summary import OTHER_KINDS
+from mcpwatch.model import Session
+from mcpwatch.report.notes import KIND_TITLES, cautions, labels_of, project_of, tokenizer_of
+from mcpwatch.terminal import table
+from mcpwatch.text import UNKNOWN, counted, date_and_time, duration, money, number, one_line, percent
+
+ROWS_SHOWN = 15
+
+
+def report_tables(session: Session, width: int) -> Iterator[RenderableType]:
+    metrics = metrics_of(session)
+    facts = (
+        session.client,
+        session.model,
+        project_of(session),
+        labels_of(session),
+        session.timed and date_and_time(session.started),
+        session.seconds is not None and duration(session.seconds),
+        session.state.value,
+    )
+    yield Text.assemble((one_line(session.id), "bold"), "  ", (f"tokens: {tokenizer_of(session)}", "dim"))
+    yield Text(one_line(" · ".join(fact for fact in facts if fact)), "dim")
+    for note in cautions(session, END):
+        yield Text(f"! {note}", "yellow")
+    headline = Table.grid(padding=(0, 2))
+    headline.add_column(style="bold", no_wrap=True)
+    for title, words in _headline(metrics):
+        headline.add_row(title, words)
+    for part in (headline, _servers(metrics), _called(metrics, width), _unused(metrics)):
+        if part.row_count:
+            yield from ("", part)
+    yield ""
+
+
+def _headline(metrics: Metrics) -> Iterator[tuple[str, str]]:
+    calls, session = metrics.calls, metrics.session
+    yield "Menu", _menu_words(metrics)
+    if calls.calls:
+        estimated = f" ({calls.estimated:,} estimated)" if calls.estimated else ""
+        yield (
+            "Call tokens",
+            f"{number(calls.tokens)} in {counted(calls.calls, 'call')}: arguments {number(calls.argument_tokens)}, "
+            f"results {number(calls.result_tokens)}{estimated}; p95 {number(percentile(calls.sizes, 0.95))}",
+        )
+    else:
+        yield "Call tokens", "no MCP tool calls"
+    if calls.calls and not session.is_counterfactual:
+        yield (
+            "Retries",
+            f"{calls.corrective:,} corrective, {calls.infrastructure:,} infrastructure; "
+            f"{counted(calls.waste, 'token')} wasted"
+            + (f"; {counted(calls.resends, 'automatic resend')}" if calls.resends else ""),
+        )
+        left_out = f", {calls.left_out:,} left out" if calls.left_out else ""
+        share = percent(calls.first_attempt_success)
+        yield (
+            "First attempt",
+            f"{share}: {calls.first_time:,} of {counted(calls.intents, 'intent')}{left_out}",
+        )
+    if session.has_recording and (calls.off_wire or calls.sent_tokens != calls.result_tokens):
+        missed = f"; {counted(calls.off_wire, 'call')} never reached a server" if calls.off_wire else ""
+        yield "On the wire", f"servers sent {number(calls.sent_tokens)} result tokens{missed}"
+    for kind in OTHER_KINDS.values():
+        if (other := metrics.other(kind)) and other.calls:
+            yield KIND_TITLES[kind], f"{number(other.tokens)} tokens in {counted(other.calls, 'call')}"
+    if usage := metrics.usage:
+        yield (
+            "Provider usage",
+            f"input {number(usage.input)}, cache read {number(usage.cache_read)}, "
+            f"cache write {number(usage.cache_write)}, output {number(usage.output)}; cost {money(metrics.cost)}",
+        )
+
+
+def _menu_words(metrics: Metrics) -> str:
+    menu = metrics.menu
+    words = []
+    if menu.shown and menu.in_context is not None:
+        words.append(
+            f"{number(menu.in_context)} in context" + (" (estimated)" if menu.shown.estimated else "")
+        )
+    if menu.tools is None:
+        return ", ".join([*words, f"{UNKNOWN} offered (no listing was recorded)"])
+    words.append(f"{number(menu.tokens)} offered" + ("" if menu.complete else " (incomplete)"))
+    unused = f", {len(menu.unused):,} never called" if metrics.calls.calls else ""
+    return f"{', '.join(words)}; {counted(menu.tools, 'tool')}{unused}"
+
+
+def _servers(metrics: Metrics) -> Table:
+    servers = table("Server", "tools", "menu tokens", "instructions", "start-up", "starts")
+    for server in metrics.session.servers:
+        listing = metrics.menu.listings.get(server.name)
+        servers.add_row(
+            one_line(server.name),
+            number(len(listing.tools) if listing else None),
+            number(listing.count.tokens if listing else None),
+            number(server.instructions.tokens if server.instructions else None),
+            duration(server.ready_after),
+            number(server.starts),
+        )
+    return servers
+
+
+def _called(metrics: Metrics, width: int) -> Table:
+    costs, decided = metrics.menu.definition_tokens, not metrics.session.is_counterfactual
+    ranked = sorted(metrics.by_tool.items(), key=lambda item: -item[1].tokens)
+    rows = [
+        {
+            "Tool": one_line(".".join(key)),
+            "calls": number(tally.calls),
+            "first try": percent(tally.first_attempt_success if decided else None),
+            "retries": number(tally.corrective if decided else None),
+            "infra": number(tally.infrastructure),
+            "tokens": number(tally.tokens),
+            "p50": duration(percentile(tally.latencies, 0.5)),
+            "p95": duration(percentile(tally.latencies, 0.95)),
+            "definition": number(costs.get(key)),
+        }
+        for key, tally in ranked[:ROWS_SHOWN]
+    ]
+    widths = {
+        title: max(len(title), *(len(row[title]) for row in rows)) + 2 for row in rows[:1] for title in row
+    }
+    if not metrics.calls.infrastructure:
+        widths.pop("infra", None)
+    for title in ("p50", "infra", "p95"):  # these give way before a name is broken
+        if sum(widths.values()) - 2 > width:
+            widths.pop(title, None)
+    tools = table(*widths)
+    for row in rows:
+        tools.add_row(*(row[title] for title in widths))
+    return _with_rest(tools, len(ranked))
+
+
+def _unused(metrics: Metrics) -> Table:
+    title = "Never called" if metrics.calls.calls else "Tool"
+    tools = table(title, "definition", "name", "description", "schema")
+    ranked = sorted(metrics.menu.unused, key=lambda item: -item[1].tokens)
+    for server, tool in ranked[:ROWS_SHOWN]:
+        tools.add_row(one_line(f"{server}.{tool.name}"), number(tool.tokens), *map(number, tool.parts))
+    return _with_rest(tools, len(ranked))
+
+
+def _with_rest(tools: Table, total: int) -> Table:
+    if total > ROWS_SHOWN:
+        tools.caption, tools.caption_justify = f"and {total - ROWS_SHOWN:,} more; --json has them all", "left"
+    return tools

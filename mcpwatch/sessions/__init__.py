@@ -1,0 +1,1 @@
+"""Find the files of a session, load them, and follow them as they grow."""

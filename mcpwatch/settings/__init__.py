@@ -1,1 +1,0 @@
-"""Folders and the user's config."""

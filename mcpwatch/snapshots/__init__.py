@@ -1,1 +1,0 @@
-"""Figures as TOML, written and read."""

@@ -1,0 +1,1 @@
+"""Price a recorded session under another setup."""
