@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from mcpwatch.clients.content import describe_block, show_content
-from mcpwatch.clients.events import Event, Json, MenuShown, ModelContent
+from mcpwatch.clients.events import Event, MenuShown, ModelContent
 from mcpwatch.clients.fields import definition
+from mcpwatch.jsontext import Json
 
 
 class TranscriptReader(Protocol):

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from mcpwatch.clients.events import Json, ModelContent
-from mcpwatch.clients.fields import compact, string
+from mcpwatch.clients.events import ModelContent
+from mcpwatch.clients.fields import string
+from mcpwatch.jsontext import Json, compact
 
 # A block's text, and its image in base64.
 Described = tuple[str | None, str | None]

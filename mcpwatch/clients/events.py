@@ -7,9 +7,9 @@ main thread and names the subagent otherwise.
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from mcpwatch.jsontext import Json
 from mcpwatch.model import Amount, Tokens, Usage
 
-Json = dict[str, Any]
 ToolKind = Literal["tool", "resource", "builtin", "search"]
 
 
@@ -52,6 +52,10 @@ class ModelRequest:
     id: str
     agent: str
     usage: Usage
+    model: str | None = None  # None: the conversation's model
+    cost: Amount | None = None  # US dollars, where the client reports it per request
+    cache_write_1h: Tokens = 0  # the part of `usage.cache_write` that is kept for an hour, at a higher price
+    is_side: bool = False  # it does not carry the agent's conversation on: an advisor, a title, a summary
 
 
 @dataclass(slots=True)
@@ -105,4 +109,49 @@ class Finished:
     seconds: Amount | None = None
 
 
-Event = Metadata | ModelRequest | ToolUse | ToolResult | MenuShown | Finished
+@dataclass(slots=True)
+class Prompt:
+    """What the user typed, or the task that a subagent was given."""
+
+    time: float | None
+    agent: str
+    text: str
+
+
+@dataclass(slots=True)
+class AgentText:
+    """What the model said, apart from its tool calls and its private reasoning."""
+
+    time: float | None
+    turn: str
+    agent: str
+    text: str
+
+
+@dataclass(slots=True)
+class Compacted:
+    """The client replaced this agent's conversation so far with a summary."""
+
+    time: float | None
+    agent: str
+
+
+@dataclass(slots=True)
+class Unreadable:
+    """Stands for a record that raised `BadRecord`."""
+
+    time: None = None
+
+
+Event = (
+    Metadata
+    | ModelRequest
+    | ToolUse
+    | ToolResult
+    | MenuShown
+    | Finished
+    | Prompt
+    | AgentText
+    | Compacted
+    | Unreadable
+)

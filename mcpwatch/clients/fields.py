@@ -7,14 +7,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from mcpwatch.clients.events import Json
+from mcpwatch.jsontext import Json
 
 MCP_PREFIX = "mcp__"
 
 Fact = TypeVar("Fact")
-
-
-compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 def string(value: Any) -> str | None:

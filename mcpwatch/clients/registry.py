@@ -3,8 +3,8 @@
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.claude_code.profile import ClaudeCode
 from mcpwatch.clients.codex.profile import Codex
-from mcpwatch.clients.events import Json
 from mcpwatch.clients.gemini_cli.profile import GeminiCli
+from mcpwatch.jsontext import Json
 
 CLIENTS: tuple[Client, ...] = (ClaudeCode(), Codex(), GeminiCli())
 UNKNOWN = Client()

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from mcpwatch.jsontext import compact
 from mcpwatch.metrics.call_stats import first_attempt_mark
-from mcpwatch.metrics.measure import compact
 from mcpwatch.metrics.summary import call_row
 from mcpwatch.model import Session
 from mcpwatch.redact.redactor import Redactor

@@ -3,8 +3,8 @@
 import contextlib
 from dataclasses import dataclass, field
 
-from mcpwatch.clients.events import Json
-from mcpwatch.metrics.measure import MALFORMED, compact, parse_json
+from mcpwatch.jsontext import Json, compact, parse_json
+from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import Record
 

@@ -10,7 +10,8 @@ from msgspec.structs import asdict
 
 from mcpwatch.errors import UserError
 from mcpwatch.export.other_conversations import Bystanders
-from mcpwatch.metrics.measure import MALFORMED, compact, parse_json
+from mcpwatch.jsontext import compact, parse_json
+from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.model import Session
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import parse_record

@@ -5,7 +5,7 @@ import re
 from difflib import SequenceMatcher
 from itertools import accumulate
 
-from mcpwatch.metrics.measure import compact
+from mcpwatch.jsontext import compact
 
 UNCHANGED = "Same as this call's last result."
 CHANGED = "Same as this call's last result, but for these [position, old, new] edits: "

@@ -7,11 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from mcpwatch.clients.events import Json, ModelContent
+from mcpwatch.clients.events import ModelContent
 from mcpwatch.clients.registry import client_of
 from mcpwatch.config import Config
 from mcpwatch.errors import UserError
 from mcpwatch.findings.finding import CallRef
+from mcpwatch.jsontext import Json
 from mcpwatch.metrics.call_stats import END
 from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.metrics.session import ToolKey

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
-from mcpwatch.clients.fields import compact
+from mcpwatch.jsontext import compact
 
 KEPT_LENGTH = 1024
 _KEPT_NAMES = 16

@@ -1,6 +1,5 @@
 """Turn arguments and results into the small records that a session keeps."""
 
-import json
 import re
 import sys
 from dataclasses import dataclass
@@ -9,8 +8,8 @@ from hashlib import blake2b
 from typing import Any
 
 from mcpwatch.clients.events import ModelContent
-from mcpwatch.clients.fields import compact as compact
 from mcpwatch.config import Config
+from mcpwatch.errors import BadRecord
 from mcpwatch.metrics.arguments import describe
 from mcpwatch.model import Call, CallKind, Result
 from mcpwatch.retries.outcomes import judge
@@ -18,13 +17,16 @@ from mcpwatch.tokens.counter import Counter
 from mcpwatch.tokens.images import image_tokens
 
 # What a message of the wrong shape raises. It is counted as unreadable, and the fold goes on.
-MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
-
-_decode = json.JSONDecoder().decode
-
-
-def parse_json(data: bytes) -> Any:
-    return _decode(data.decode(errors="replace"))
+MALFORMED = (
+    BadRecord,
+    AttributeError,
+    IndexError,
+    KeyError,
+    OverflowError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 def digest_of(data: bytes) -> int:

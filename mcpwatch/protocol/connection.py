@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from mcpwatch.clients.events import Json
 from mcpwatch.clients.fields import table
 from mcpwatch.clients.registry import UNKNOWN, client_named
+from mcpwatch.jsontext import Json
 from mcpwatch.metrics.measure import MALFORMED, optional_name, plain_name
 from mcpwatch.model import Call, CallKind, Count, Fault, FaultKind, Location, Outcome, Result
 from mcpwatch.protocol import replies

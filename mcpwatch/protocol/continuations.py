@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mcpwatch.clients.events import Json
+from mcpwatch.jsontext import Json
 from mcpwatch.model import Call
 
 RESENT_CODES = (-32020, -32022, -32042)  # header mismatch, unsupported version, URL elicitation

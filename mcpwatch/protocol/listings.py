@@ -2,9 +2,9 @@
 
 import json
 
-from mcpwatch.clients.events import Json
 from mcpwatch.clients.fields import table
-from mcpwatch.metrics.measure import Measurer, compact, digest_of, plain_name
+from mcpwatch.jsontext import Json, compact
+from mcpwatch.metrics.measure import Measurer, digest_of, plain_name
 from mcpwatch.model import Count, Listing, Location, Tool
 from mcpwatch.tokens.counter import Counter
 

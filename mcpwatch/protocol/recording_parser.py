@@ -4,9 +4,9 @@ import re
 from collections import OrderedDict
 from typing import Any
 
-from mcpwatch.clients.events import Json
 from mcpwatch.clients.fields import table
-from mcpwatch.metrics.measure import MALFORMED, Measurer, optional_name, parse_json, plain_name
+from mcpwatch.jsontext import Json, parse_json
+from mcpwatch.metrics.measure import MALFORMED, Measurer, optional_name, plain_name
 from mcpwatch.model import Exit, Location
 from mcpwatch.protocol.connection import Connection, Exchange
 from mcpwatch.protocol.continuations import AFTER_HANDSHAKE

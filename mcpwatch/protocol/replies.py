@@ -3,9 +3,10 @@
 import re
 
 from mcpwatch.clients.base import Client
-from mcpwatch.clients.events import Json, ModelContent
+from mcpwatch.clients.events import ModelContent
 from mcpwatch.clients.fields import table
 from mcpwatch.clients.registry import UNKNOWN
+from mcpwatch.jsontext import Json
 from mcpwatch.model import CallKind
 from mcpwatch.recording.format import TRANSPORT_FAILURE
 

@@ -11,6 +11,7 @@ from msgspec import Struct, ValidationError, convert
 from mcpwatch.errors import UserError
 from mcpwatch.recording.format import FORMAT_VERSION, QUOTED, UNTERMINATED
 
+CHUNK = 1 << 17  # bytes to read at a time: a few milliseconds of work
 LATEST_TIME = 1e11  # seconds since the epoch; a later time cannot be shown as a date
 
 

@@ -5,7 +5,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcpwatch.metrics.measure import MALFORMED, Measurer, parse_json
+from mcpwatch.jsontext import parse_json
+from mcpwatch.metrics.measure import MALFORMED, Measurer
 from mcpwatch.model import Session, Source
 from mcpwatch.protocol.file_parser import FileParser
 from mcpwatch.protocol.recording_parser import RecordingParser

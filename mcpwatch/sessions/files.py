@@ -10,10 +10,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mcpwatch.clients.base import Client
-from mcpwatch.clients.events import Json, Metadata
+from mcpwatch.clients.events import Metadata
 from mcpwatch.clients.registry import client_of_transcript
 from mcpwatch.errors import UserError
-from mcpwatch.metrics.measure import MALFORMED, parse_json
+from mcpwatch.jsontext import Json, parse_json
+from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.recording.format import MAGIC
 from mcpwatch.recording.reader import LATEST_TIME, Header, parse_header
 from mcpwatch.sessions.transcript_parser import BYTE_ORDER_MARK, read_events

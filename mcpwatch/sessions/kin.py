@@ -7,7 +7,8 @@ from pathlib import Path
 
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.fields import table
-from mcpwatch.metrics.measure import MALFORMED, parse_json
+from mcpwatch.jsontext import parse_json
+from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.recording.format import OPEN
 from mcpwatch.recording.reader import parse_record
 from mcpwatch.sessions.discovery import Catalog, Named, Process, SessionFiles

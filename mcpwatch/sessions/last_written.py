@@ -6,7 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from mcpwatch.clients.fields import seconds
-from mcpwatch.metrics.measure import MALFORMED, parse_json
+from mcpwatch.jsontext import parse_json
+from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.recording.reader import parse_record
 from mcpwatch.sessions.files import modified
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from mcpwatch.clients.base import Client
-from mcpwatch.clients.events import Json, MenuShown
+from mcpwatch.clients.events import MenuShown
+from mcpwatch.jsontext import Json
 from mcpwatch.metrics.measure import Measurer, plain_name
 from mcpwatch.model import Call, Count, LoadedTool, MenuInContext
 from mcpwatch.protocol.listings import count_menu

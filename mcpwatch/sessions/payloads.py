@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from mcpwatch.clients.base import Client
-from mcpwatch.clients.events import Json, MenuShown, ModelContent, ToolResult, ToolUse
+from mcpwatch.clients.events import MenuShown, ModelContent, ToolResult, ToolUse
 from mcpwatch.clients.registry import client_of
 from mcpwatch.errors import UserError
+from mcpwatch.jsontext import Json, parse_json
 from mcpwatch.metrics.arguments import describe
-from mcpwatch.metrics.measure import MALFORMED, parse_json, plain_name
+from mcpwatch.metrics.measure import MALFORMED, plain_name
 from mcpwatch.model import Call, Listing, Location, Outcome, Result, Session
 from mcpwatch.protocol.listings import listed_tools
 from mcpwatch.protocol.replies import payload_of, shown_reply

@@ -4,7 +4,8 @@ import contextlib
 import json
 from functools import cache
 
-from mcpwatch.metrics.measure import MALFORMED, compact
+from mcpwatch.jsontext import compact
+from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.model import Call, Session
 from mcpwatch.sessions.payloads import NotRetained, Payloads
 

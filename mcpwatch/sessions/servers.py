@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from mcpwatch.clients.events import Json
+from mcpwatch.jsontext import Json
 from mcpwatch.metrics.measure import optional_name, plain_name
 from mcpwatch.model import Listing, Server
 from mcpwatch.protocol.recording_parser import RecordingParser

@@ -7,7 +7,8 @@ from msgspec import convert, to_builtins
 
 from mcpwatch.clients import events
 from mcpwatch.clients.base import Client, TranscriptReader
-from mcpwatch.metrics.measure import MALFORMED, Measurer, parse_json, plain_name
+from mcpwatch.jsontext import parse_json
+from mcpwatch.metrics.measure import MALFORMED, Measurer, plain_name
 from mcpwatch.model import Call, Outcome, Request, Totals
 from mcpwatch.protocol.file_parser import FileParser
 from mcpwatch.recording.reader import LATEST_TIME

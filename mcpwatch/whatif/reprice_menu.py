@@ -5,11 +5,10 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from mcpwatch.clients.events import Json
 from mcpwatch.clients.fields import full_name
 from mcpwatch.findings.evidence import Seen
+from mcpwatch.jsontext import Json, compact
 from mcpwatch.metrics.call_stats import END
-from mcpwatch.metrics.measure import compact
 from mcpwatch.metrics.menu import menu_metrics
 from mcpwatch.metrics.session import ToolKey
 from mcpwatch.model import Call, Count, Listing, LoadedTool, MenuInContext, Session

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from mcpwatch.clients.events import Json
+from mcpwatch.jsontext import Json
 
 Trim = Callable[[Json], Json]
 

@@ -4,8 +4,8 @@ import os
 import pytest
 
 from mcpwatch.clients.events import Finished, MenuShown, Metadata, ModelRequest, ToolResult, ToolUse
-from mcpwatch.clients.fields import compact
 from mcpwatch.clients.registry import client_named
+from mcpwatch.jsontext import compact
 from tests.support.transcripts import START, CodexChat, events_in, usage_of
 
 CODEX = client_named("codex-mcp-client")

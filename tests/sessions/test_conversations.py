@@ -6,12 +6,12 @@ import sys
 import time
 
 import pytest
-from tests.store.test_sessions import START, TOOLS, both, claude_wire, listed
 
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.metrics.summary import call_row, summarize
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.sessions.store import SessionStore
+from tests.sessions.test_sessions import START, TOOLS, both, claude_wire, listed
 from tests.support.records import eventually
 from tests.support.reports import column, menu_tokens, report, reported
 from tests.support.traffic import Http, Traffic, run, tool

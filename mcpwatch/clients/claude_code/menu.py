@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from mcpwatch.clients.events import Json, MenuShown
+from mcpwatch.clients.events import MenuShown
 from mcpwatch.clients.fields import definition, split_name
+from mcpwatch.jsontext import Json
 
 SEARCH_TOOL = "ToolSearch"
 FIRST_DEFERRING_VERSION = (2, 1, 7)

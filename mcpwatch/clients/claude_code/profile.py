@@ -9,9 +9,10 @@ from mcpwatch.clients.base import Client, TranscriptReader, WireKeys
 from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
-from mcpwatch.clients.events import Json, MenuShown, ModelContent
+from mcpwatch.clients.events import MenuShown, ModelContent
 from mcpwatch.clients.fields import Openings, client_folder, definition, full_name, string, table
 from mcpwatch.clients.offspring import Offspring
+from mcpwatch.jsontext import Json
 
 # All in characters.
 RESULT_LIMIT = 50_000

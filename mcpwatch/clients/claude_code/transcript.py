@@ -8,7 +8,6 @@ from mcpwatch.clients.claude_code.menu import SEARCH_TOOL, MenuTracker
 from mcpwatch.clients.events import (
     Event,
     Finished,
-    Json,
     Metadata,
     ModelContent,
     ModelRequest,
@@ -17,6 +16,7 @@ from mcpwatch.clients.events import (
     ToolUse,
 )
 from mcpwatch.clients.fields import seconds, split_name
+from mcpwatch.jsontext import Json
 from mcpwatch.model import Usage
 
 RESOURCE_TOOL = "ReadMcpResourceTool"

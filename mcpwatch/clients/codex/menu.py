@@ -3,8 +3,9 @@
 import json
 import re
 
-from mcpwatch.clients.events import Json, MenuShown
+from mcpwatch.clients.events import MenuShown
 from mcpwatch.clients.fields import MCP_PREFIX, definition, split_name
+from mcpwatch.jsontext import Json
 
 PRINTED_TOOL = re.compile(r'\{"name":"\w+","description":"(?:[^"\\…]|\\.|…(?!\d+ tokens truncated))*+"\},?')
 MENTIONED_SERVER = re.compile(rf"{MCP_PREFIX}(\w+?)__\w")

@@ -9,9 +9,10 @@ from mcpwatch.clients.base import Client, TranscriptReader, WireKeys
 from mcpwatch.clients.codex.menu import namespace_line
 from mcpwatch.clients.codex.results import identifier, show_result
 from mcpwatch.clients.codex.transcript import CodexReader, parent_thread
-from mcpwatch.clients.events import Json, MenuShown, ModelContent
+from mcpwatch.clients.events import MenuShown, ModelContent
 from mcpwatch.clients.fields import MCP_PREFIX, Openings, client_folder, definition, string
 from mcpwatch.clients.offspring import Offspring
+from mcpwatch.jsontext import Json
 
 KEPT_KEYWORDS = ("type", "description", "enum", "required", "$ref", "minItems")
 HOLDS_SCHEMAS = ("items", "anyOf", "oneOf", "allOf", "additionalProperties")

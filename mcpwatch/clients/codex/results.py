@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
-from mcpwatch.clients.events import Json, ModelContent
-from mcpwatch.clients.fields import compact
+from mcpwatch.clients.events import ModelContent
+from mcpwatch.jsontext import Json, compact
 
 # All in characters.
 OUTPUT_LIMIT = 40_000

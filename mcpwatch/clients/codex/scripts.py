@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from mcpwatch.clients.codex.results import joined, output_parts
-from mcpwatch.clients.events import Json, ModelContent, ToolResult
-from mcpwatch.clients.fields import compact, split_name
+from mcpwatch.clients.events import ModelContent, ToolResult
+from mcpwatch.clients.fields import split_name
+from mcpwatch.jsontext import Json, compact
 
 HEADER = re.compile(r"Script (completed|failed|running|terminated)[^\n]*\nWall time [^\n]*\nOutput:\n?")
 TOOL_IN_SOURCE = re.compile(r"\btools\.(\w+)\(")

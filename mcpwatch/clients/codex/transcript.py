@@ -11,7 +11,6 @@ from mcpwatch.clients.codex.scripts import RESOURCE_TOOL, NestedCall, Script, sh
 from mcpwatch.clients.events import (
     Event,
     Finished,
-    Json,
     Metadata,
     ModelContent,
     ModelRequest,
@@ -19,7 +18,8 @@ from mcpwatch.clients.events import (
     ToolResult,
     ToolUse,
 )
-from mcpwatch.clients.fields import MCP_PREFIX, compact, full_name, seconds, split_name, string
+from mcpwatch.clients.fields import MCP_PREFIX, full_name, seconds, split_name, string
+from mcpwatch.jsontext import Json, compact
 from mcpwatch.model import Usage
 
 FAILED = re.compile(r"unsupported call: |err: |failed to parse function arguments|tool call error: ")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from mcpwatch.clients.base import Client, TranscriptReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
-from mcpwatch.clients.events import Json, MenuShown, ModelContent
-from mcpwatch.clients.fields import client_folder, compact, definition, first_row, string
+from mcpwatch.clients.events import MenuShown, ModelContent
+from mcpwatch.clients.fields import client_folder, definition, first_row, string
 from mcpwatch.clients.gemini_cli.transcript import (
     CLOSE_TAG,
     OPEN_TAG,
@@ -14,6 +14,7 @@ from mcpwatch.clients.gemini_cli.transcript import (
     GeminiCliReader,
     unwrapped,
 )
+from mcpwatch.jsontext import Json, compact
 
 # All in characters.
 KEPT_HEAD = 8_000

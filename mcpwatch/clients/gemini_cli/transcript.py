@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from mcpwatch.clients.events import (
     Event,
     Finished,
-    Json,
     Metadata,
     ModelContent,
     ModelRequest,
@@ -15,6 +14,7 @@ from mcpwatch.clients.events import (
     ToolUse,
 )
 from mcpwatch.clients.fields import seconds
+from mcpwatch.jsontext import Json
 from mcpwatch.model import Usage
 
 OPEN_TAG = "<untrusted_context>\n"

@@ -1,0 +1,42 @@
+"""Read recorded JSON and write it compactly. Whatever cannot be read raises `BadRecord`."""
+
+import json
+from typing import Any, TypeVar
+
+import msgspec
+
+from mcpwatch.errors import BadRecord
+
+Json = dict[str, Any]
+Shape = TypeVar("Shape")
+
+compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+_decode = msgspec.json.Decoder().decode
+
+
+def parse_json(data: bytes) -> Any:
+    try:
+        return _decode(data)
+    except (ValueError, RecursionError):
+        pass
+    try:  # real servers send lone surrogates, NaN and bytes that are not UTF-8, which msgspec refuses
+        return json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError) as error:
+        raise BadRecord(f"not JSON: {error}") from error
+
+
+def validate(value: Any, shape: type[Shape]) -> Shape:
+    """Parsed JSON as a typed value."""
+    try:
+        return msgspec.convert(value, shape)
+    except (ValueError, RecursionError) as error:
+        raise BadRecord(str(error)) from error
+
+
+def decode(data: bytes, decoder: "msgspec.json.Decoder[Shape]") -> Shape:
+    """`validate(parse_json(data))` in one pass, which skips the fields that the type does not name."""
+    try:
+        return decoder.decode(data)
+    except (ValueError, RecursionError):
+        return validate(parse_json(data), decoder.type)
