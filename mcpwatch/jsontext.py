@@ -1,7 +1,7 @@
 """Read recorded JSON and write it compactly. Whatever cannot be read raises `BadRecord`."""
 
 import json
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -39,4 +39,4 @@ def decode(data: bytes, decoder: "msgspec.json.Decoder[Shape]") -> Shape:
     try:
         return decoder.decode(data)
     except (ValueError, RecursionError):
-        return validate(parse_json(data), decoder.type)
+        return validate(parse_json(data), cast(type[Shape], decoder.type))

@@ -164,13 +164,15 @@ def test_each_failed_sibling_gets_its_own_retry():
 
 def test_the_same_arguments_after_an_outage_are_an_infrastructure_retry():
     assert session(step(TIMEOUT, a=1, b=2), step(b=2, a=1))[1].retry.infrastructure
-    after_cancelling = session(step(a=1, call={"sent": Result(1.0, Outcome.CANCELLED)}), step(a=1))[1]
+    after_cancelling = session(step(a=1, call={"server_result": Result(1.0, Outcome.CANCELLED)}), step(a=1))[
+        1
+    ]
     assert not after_cancelling.retry.infrastructure
     assert not session(step(BROKE, a=1), step(a=1))[1].retry.infrastructure
 
 
 def test_a_result_that_the_client_withheld_can_be_retried():
-    withheld = {"received": Result(1.0, Outcome.OVERSIZE)}
+    withheld = {"model_result": Result(1.0, Outcome.OVERSIZE)}
     assert links(step(limit=100, call=withheld), step(limit=10)) == {1: 0}
 
 
