@@ -14,6 +14,8 @@ else:
 
 
 class _Stoppable:
+    """Remembers whether a signal asked the tee to stop."""
+
     was_told_to_stop = False
 
     def _note_stop(self, number: int, frame: object) -> None:
@@ -25,6 +27,8 @@ if sys.platform == "win32":
     import subprocess
 
     class Child(_Stoppable):
+        """The server process."""
+
         def __init__(self, command: list[str], stdin: int, stdout: int, stderr: int) -> None:
             # `which` finds the .cmd files that npx and its like are.
             program = shutil.which(command[0]) or command[0]
@@ -47,7 +51,7 @@ else:
     AWAITED = (*FORWARDED, signal.SIGCHLD)
 
     class Child(_Stoppable):
-        """Signals are held back until `wait`, so none is lost and threads started meanwhile get none."""
+        """The server process. Signals are blocked until `wait`, so none is lost or goes to another thread."""
 
         def __init__(self, command: list[str], stdin: int, stdout: int, stderr: int) -> None:
             self._guard: int | None = None
@@ -73,6 +77,7 @@ else:
                     raise
                 # Node's clients run a script that lacks a #! line, as a shell does.
                 self._pid = spawn("/bin/sh", "-c", 'exec "$@"', "sh", *command)
+            _ignoring_failure(self._start_guard)
 
         def wait(self) -> int:
             """The exit status, or minus the number of the signal that killed it."""
@@ -80,29 +85,30 @@ else:
             while not (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
                 if (arrived := signal.sigwait(AWAITED)) != signal.SIGCHLD:
                     self._forward(arrived)
+            if self._guard is not None:  # the server's pid is free now, and could be given to another
+                os.kill(self._guard, signal.SIGKILL)
+                os.waitpid(self._guard, 0)
             for number in FORWARDED:
                 signal.signal(number, self._note_stop)
             signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
-            if self._guard is not None:
-                _ignoring_failure(os.write, self._guard, b"\n")
             return os.waitstatus_to_exitcode(ended[1])
 
         def _forward(self, number: int) -> None:
             _ignoring_failure(os.kill, self._pid, number)
-            if number in STOPPING and not self.was_told_to_stop:
+            if number in STOPPING:
                 self.was_told_to_stop = True
-                _ignoring_failure(self._post_guard)
 
-        def _post_guard(self) -> None:
-            """The client's next step may be SIGKILL, which cannot be forwarded; a shell then does it."""
-            watched, self._guard = os.pipe()
-            os.posix_spawn(
+        def _start_guard(self) -> None:
+            """SIGKILL cannot be forwarded, so a shell kills the server when a pipe from the tee closes."""
+            watched, _held_until_exit = os.pipe()
+            self._guard = os.posix_spawn(
                 "/bin/sh",
-                ["sh", "-c", f"exec >&- 2>&-; read line || kill -9 {self._pid}"],
+                ["sh", "-c", f"exec >&- 2>&-; read line; kill -9 {self._pid}"],
                 {},
                 file_actions=[(os.POSIX_SPAWN_DUP2, watched, 0)],
                 setpgroup=0,
             )
+            os.close(watched)
 
     def _ignoring_failure(action: "Callable[..., object]", *arguments: object) -> None:
         try:

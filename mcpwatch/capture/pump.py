@@ -1,16 +1,15 @@
 """Copy one byte stream to another on a thread, recording its lines on the way."""
 
-import io
 import os
 import time
 from _thread import allocate_lock, start_new_thread  # `threading` takes 2 ms to import
 
+from mcpwatch.capture.line_buffer import LineBuffer
 from mcpwatch.recording import format
 from mcpwatch.recording.writer import Writer
 
 # A pipe holds no more, and larger reads make malloc fetch fresh pages for every message.
 READ_SIZE = 1 << 16
-KEPT_BUFFER_SIZE = 1 << 21
 TICK_SECONDS = 0.02
 QUIET_SECONDS = 0.14
 
@@ -49,18 +48,29 @@ def _wait_until_ready(sources: list[int], sinks: list[int]) -> None:
 
 
 class Pump:
-    """A line takes its place in the recording before its last byte is passed on, so it follows its cause."""
+    """Relays one stream. A line is recorded before its last byte is passed on, so it precedes its reply."""
 
     def __init__(self, source: int, sink: int, kind: bytes, writer: Writer) -> None:
         self.reached_end = False
+        self.has_relayed = False
+        self.is_done = False
         self._source, self._sink, self._kind, self._writer = source, sink, kind, writer
-        self._unfinished = io.BytesIO()  # up to its position; reused, since fresh pages are slow
+        self._unfinished = LineBuffer(writer)
         self._is_idle = False
         self._running = allocate_lock()
         self._running.acquire()
         start_new_thread(self._run, ())
 
     def _run(self) -> None:
+        try:
+            self._relay()
+            self.record_unfinished()
+        finally:  # whatever went wrong, neither side may be left waiting
+            self.is_done = True
+            self._running.release()
+            self._hang_up()
+
+    def _relay(self) -> None:
         source, sink, kind = self._source, self._sink, self._kind
         writer, unfinished = self._writer, self._unfinished
         # A request is written down while the server works on it. A reply is on disk before the client has it.
@@ -72,25 +82,23 @@ class Pump:
             self._is_idle = False
             if not chunk:
                 self.reached_end = True
-                break
+                return
+            self.has_relayed = True
             lines, newline, rest = chunk.rpartition(b"\n")
             if newline:
-                if unfinished.tell():
+                if unfinished.size:
                     ending, newline, lines = lines.partition(b"\n")
-                    self._record_line(kind, ending)
+                    unfinished.record(kind, ending)
                 if newline:
                     record(kind, lines)
             if rest:
-                unfinished.write(rest)
+                unfinished.add(rest)
             was_taken = write_all(sink, chunk)
             if is_client:
                 writer.flush()
             # A client that does not want stderr must not kill the server for writing to it.
             if not was_taken and kind != format.STDERR:
-                break
-        self.record_unfinished()
-        self._running.release()
-        self._hang_up()
+                return
 
     def _hang_up(self) -> None:
         """Let each side see the other's end of file or broken pipe."""
@@ -103,18 +111,11 @@ class Pump:
             os.dup2(nothing, self._sink)
 
     def record_unfinished(self) -> None:
-        if self._unfinished.tell():
-            self._record_line(self._kind + format.UNTERMINATED, b"")
+        self._unfinished.record(self._kind + format.UNTERMINATED)
 
-    def _record_line(self, kind: bytes, ending: bytes) -> None:
-        line = self._unfinished
-        line.write(ending + b"\n")
-        size = line.tell()
-        line.seek(0)
-        # Unless it is written to meanwhile, this shares the buffer and copies nothing.
-        self._writer.long_line(kind, memoryview(line.getvalue())[:size])
-        if size > KEPT_BUFFER_SIZE:
-            line.truncate()
+    def join(self, seconds: float) -> bool:
+        """Wait up to that long for the stream to end, and say whether it has."""
+        return self.is_done or self._running.acquire(timeout=seconds)
 
     def drain(self, patience_seconds: float) -> bool:
         """Wait for the stream to end or go quiet, as it does if the server left a process holding it.
@@ -122,7 +123,7 @@ class Pump:
         False if patience ran out first, because the reader is slow.
         """
         quiet_seconds = 0.0
-        while quiet_seconds < QUIET_SECONDS and not self._running.acquire(timeout=TICK_SECONDS):
+        while quiet_seconds < QUIET_SECONDS and not self.join(TICK_SECONDS):
             if self._is_idle:
                 quiet_seconds += TICK_SECONDS
             elif (patience_seconds := patience_seconds - TICK_SECONDS) <= 0:

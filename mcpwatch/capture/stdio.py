@@ -11,6 +11,8 @@ from mcpwatch.recording.writer import Destination, Writer, warn
 from mcpwatch.redact.commands import redact_command
 
 PLAIN_OPTIONS = ("--name", "--dir", "--group", "--arm", "--task", "--run", "--counterfactual")
+POLL_SECONDS = 0.02
+BACKGROUND_EXIT_SECONDS = 30.0  # for a background server to finish its replies once its input has ended
 NOT_FOUND, NOT_RUNNABLE = 127, 126
 
 
@@ -26,7 +28,7 @@ def run_if_plain(arguments: list[str]) -> None:
 
 
 def run(command: list[str], destination: Destination) -> None:
-    """Relay until the server exits, then exit as it did."""
+    """Relay until the server ends, then exit as the command did."""
     prepare_standard_streams()
     (server_stdin, requests), (replies, server_stdout), (log, server_stderr) = os.pipe(), os.pipe(), os.pipe()
     child: Child | OSError
@@ -51,6 +53,8 @@ def run(command: list[str], destination: Destination) -> None:
     from_server = Pump(replies, 1, format.SERVER, writer)
     from_log = Pump(log, 2, format.STDERR, writer)
     status = child.wait()
+    if status == 0:
+        _wait_for_background_server(child, from_client, from_server)
     # The end of its input is no reason for a server to exit with an error.
     by = "client" if child.was_told_to_stop or (from_client.reached_end and status <= 0) else "server"
     while not (from_server.drain(patience_seconds=0.2) or child.was_told_to_stop):
@@ -59,6 +63,18 @@ def run(command: list[str], destination: Destination) -> None:
     from_client.record_unfinished()
     writer.end(status=status if status >= 0 else None, signal=-status if status < 0 else None, by=by)
     exit_as(status)
+
+
+def _wait_for_background_server(child: Child, from_client: Pump, from_server: Pump) -> None:
+    """A launcher may exit and leave the server running on its pipes. Relay for as long as that lasts."""
+    if from_client.reached_end and from_server.has_relayed:
+        return  # the server answered, was told to end, and did; whatever holds its pipes is a leftover
+    seconds_left = BACKGROUND_EXIT_SECONDS
+    while seconds_left > 0 and not (child.was_told_to_stop or from_server.join(POLL_SECONDS)):
+        if from_client.reached_end:
+            seconds_left -= POLL_SECONDS
+        elif from_client.is_done:
+            return  # nothing reads the requests
 
 
 def prepare_standard_streams() -> None:

@@ -4,6 +4,7 @@ The stdio tee imports this. It starts in about 20 ms, and importing `json` takes
 2 ms, so it uses their C modules directly.
 """
 
+import io
 import os
 import time
 from _json import encode_basestring_ascii
@@ -13,6 +14,7 @@ from mcpwatch.folders import data_folder, make_private_folder
 from mcpwatch.recording import format, liveness
 
 PREFIX = b"%.6f\t%b\t%b\t"
+COPY_SIZE = 1 << 20
 CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
@@ -81,6 +83,10 @@ class Writer:
                 self._give_up(error)
         self._append(to_json(header).encode() + b"\n")
 
+    @property
+    def is_open(self) -> bool:
+        return self._descriptor is not None
+
     def lines(self, kind: bytes, lines: bytes, stream: bytes = format.STDIO_STREAM) -> None:
         """One record for each line. The last line comes without its newline."""
         with self._lock:
@@ -95,12 +101,19 @@ class Writer:
         with self._lock:
             self._append_reserved()
 
-    def long_line(self, kind: bytes, line: memoryview) -> None:
-        """One record, without a copy. The line comes with its newline."""
+    def long_line(self, kind: bytes, start: io.BufferedRandom | None, rest: memoryview) -> None:
+        """One record, never whole in memory: all of the file `start`, then `rest` with its newline."""
         with self._lock:
             self._append_reserved()
             self._append(PREFIX % (time.time(), kind, format.STDIO_STREAM))
-            self._append(line)
+            if start:
+                try:
+                    start.seek(0)
+                    while self.is_open and (piece := start.read(COPY_SIZE)):
+                        self._append(piece)
+                except OSError as error:
+                    self._give_up(error)
+            self._append(rest)
 
     def message(self, kind: bytes, body: bytes, stream: bytes = format.STDIO_STREAM) -> None:
         """One record, whatever the body holds."""
@@ -118,6 +131,12 @@ class Writer:
             self._append_reserved()
             self._append_lines(format.END, _known(fields))
             self._close()
+
+    def fail(self, error: OSError) -> None:
+        """Stop with a warning, because a line could not be kept."""
+        with self._lock:
+            if self.is_open:
+                self._give_up(error)
 
     def abandon(self) -> None:
         """Stop without an end record, which marks the recording incomplete."""

@@ -132,9 +132,66 @@ def test_the_client_sees_the_server_close_its_stdout():
 
 
 @posix
-def test_a_process_left_holding_the_pipes_does_not_hold_the_tee():
-    with start("os.fork() or sys.stdin.read()") as tee:
+@pytest.mark.parametrize(
+    ("script", "status"), [("sys.exit(3)", 3), ("print(input(), flush=True); sys.stdin.read()", 0)]
+)
+def test_a_process_left_holding_the_pipes_does_not_hold_the_tee(script, status, tmp_path):
+    leftover = "if not os.fork():\n while not os.path.exists('over'): time.sleep(0.01)\n os._exit(0)\n"
+    with start(leftover + script) as tee:
+        try:
+            if status == 0:
+                ping(tee)
+                tee.stdin.close()
+            assert tee.wait(20) == status
+        finally:
+            (tmp_path / "over").touch()
+
+
+LAUNCHER = "os.fork() and os._exit(0)\ntime.sleep(0.5)\n" + ECHO
+
+
+@posix
+@pytest.mark.parametrize("ending", ["end of input", "signal"])
+def test_a_server_that_its_launcher_left_in_the_background_is_relayed(ending, data):
+    with start(LAUNCHER) as tee:
+        for _ in range(2):
+            ping(tee)
+            time.sleep(0.3)
+        tee.terminate() if ending == "signal" else tee.stdin.close()
         assert tee.wait(20) == 0
+    assert written(data).bodies("s") == [b"ping"] * 2
+    assert written(data).parsed("end") == [{"status": 0, "by": "client"}]
+
+
+@posix
+def test_a_background_server_answers_input_that_has_already_ended():
+    assert relay(LAUNCHER, b"ping\n").stdout == b"ping\n"
+
+
+@posix
+def test_killing_the_tee_ends_a_server_that_ignores_the_end_of_its_input():
+    with start("print(os.getpid(), flush=True); time.sleep(60)") as tee:
+        server = int(tee.stdout.readline())
+        tee.kill()
+        eventually(lambda: not is_running(server))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
+@pytest.mark.parametrize("file_limit", ["unlimited", "4000"])
+def test_a_line_larger_than_memory_is_relayed(file_limit, data):
+    script = "for n in range(120): out.write(bytes([n + 32]) * 1_000_000)\nout.write(b'\\nsmall\\n')"
+    limits = f'ulimit -d 100000; ulimit -f {file_limit}; exec "$@"'
+    done = subprocess.run(
+        ["sh", "-c", limits, "sh", *teed(script)], input=b"", capture_output=True, timeout=60
+    )
+    line = b"".join(bytes([n + 32]) * 1_000_000 for n in range(120))
+    assert (done.returncode, done.stdout == line + b"\nsmall\n") == (0, True)
+    assert len(list(data.glob("recordings/*"))) == 1
+    if file_limit == "unlimited":
+        assert (done.stderr, written(data).bodies("s") == [line, b"small"]) == (b"", True)
+    else:
+        assert done.stderr.count(b"\n") == done.stderr.count(b"cannot record") == 1
+        assert not written(data).bodies("end")
 
 
 @posix
