@@ -1,11 +1,12 @@
 """OAuth sign-ins for the bridge, kept privately under the data folder.
 
-The mcp SDK signs in. Importing it takes longer than some clients wait for a server, and a bridge often
+The mcp SDK signs in (see `sign_in`). Importing it takes longer than some clients wait for a server, and a bridge often
 starts with an expired token, so tokens are refreshed here.
 """
 
 import hashlib
 import math
+import re
 import shutil
 import time
 from collections.abc import AsyncIterator
@@ -19,7 +20,7 @@ import msgspec
 from msgspec import Struct
 
 from mcpwatch.capture.network import http_client
-from mcpwatch.capture.remote import POST_HEADERS, explain
+from mcpwatch.capture.remote import explain
 from mcpwatch.errors import UserError
 from mcpwatch.files import write_atomically
 from mcpwatch.folders import make_private_folder
@@ -28,7 +29,8 @@ from mcpwatch.recording import liveness
 SUBFOLDER = "logins"
 EXPIRY_MARGIN_SECONDS = 10
 LOCK_POLL_SECONDS = 0.02
-PING = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
+SCOPE = re.compile(r"[!#-\[\]-~]+")  # RFC 6749, section 3.3
+SCOPE_PARAMETER = re.compile(r'\bscope\s*=\s*(?:"([^"]*)"|([^\s,]+))', re.IGNORECASE)
 
 
 class SignInNeeded(Exception):
@@ -39,18 +41,30 @@ class SignInNeeded(Exception):
 
 
 class Issuer(Struct):
+    """The endpoints of an authorization server."""
+
     token_endpoint: str
     revocation_endpoint: str | None = None
 
 
 class Registration(Struct):
+    """The client that the tokens were issued to."""
+
     client_id: str
     client_secret: str | None = None
     token_endpoint_auth_method: str | None = None
 
 
+class OwnClient(Struct):
+    """A client that the user registered by hand. `issuer` is where it was first used."""
+
+    id: str
+    secret: str | None = None
+    issuer: str | None = None
+
+
 class Grant(Struct):
-    """What is kept of the SDK's `Tokens`, under the same names."""
+    """What is kept of the SDK's `Tokens`, under the same names, and the options that `login` was given."""
 
     access_token: str
     authorization_server: Issuer
@@ -58,6 +72,10 @@ class Grant(Struct):
     refresh_token: str | None = None
     expires_at: float | None = None
     resource: str | None = None
+    scopes: tuple[str, ...] = ()
+    requested_scopes: tuple[str, ...] = ()
+    own_client: OwnClient | None = None
+    port: int | None = None
 
     def is_usable(self, rejected: str | None) -> bool:
         margin = EXPIRY_MARGIN_SECONDS if self.refresh_token else 0
@@ -65,9 +83,20 @@ class Grant(Struct):
 
 
 class Renewal(Struct):
+    """The issuer's answer to a refresh."""
+
     access_token: str
     refresh_token: str | None = None
     expires_in: float | None = None
+
+
+def missing_scopes(response: httpx2.Response) -> list[str]:
+    """The scopes that a 403 `insufficient_scope` asks for."""
+    challenge = response.headers.get("www-authenticate", "")
+    found = SCOPE_PARAMETER.search(challenge)
+    if response.status_code != httpx2.codes.FORBIDDEN or "insufficient_scope" not in challenge or not found:
+        return []
+    return SCOPE.findall(found[1] or found[2] or "")
 
 
 def has_login(folder: Path, url: str) -> bool:
@@ -75,10 +104,13 @@ def has_login(folder: Path, url: str) -> bool:
 
 
 class Login:
+    """The stored sign-in for one server URL."""
+
     def __init__(self, folder: Path, url: str) -> None:
-        self._url = url
+        self.url = url
         self._folder = folder / SUBFOLDER / hashlib.sha256(url.encode()).hexdigest()[:24]
         self._file = self._folder / "tokens.json"
+        self._scopes_file = self._folder / "missing-scopes"
 
     def exists(self) -> bool:
         return self._file.exists()
@@ -98,26 +130,30 @@ class Login:
             raise SignInNeeded(f"{self._file} cannot be used") from error
         return grant.access_token
 
-    async def sign_in(self) -> None:
-        from mcp.client.oauth import BrowserAuth, Challenge, OAuthError, authorize_in_browser
-
-        auth = BrowserAuth("mcpwatch", http_client_factory=http_client).for_server(self._url)
+    def stored(self) -> Grant | None:
+        """The sign-in, unless there is none that can be read."""
         try:
-            # The server's refusal says where to sign in, and with which scopes.
-            async with (
-                http_client() as client,
-                client.stream("POST", self._url, json=PING, headers=POST_HEADERS) as response,
-            ):
-                challenge = Challenge.from_response(response, self._url)
-            await authorize_in_browser(auth, challenge)
-            grant = msgspec.convert(await auth.get_tokens(), Grant, from_attributes=True)
-        except httpx2.HTTPError as error:
-            raise UserError(f"Cannot reach the server: {explain(error)}.") from error
-        except OAuthError as error:
-            raise UserError(f"Cannot sign in: {error}") from error
+            return self._read()
+        except (OSError, msgspec.DecodeError):
+            return None
+
+    async def save(self, grant: Grant) -> None:
         make_private_folder(self._folder)
         async with self._locked():
             self._write(grant)
+            self._scopes_file.unlink(missing_ok=True)
+
+    def note_missing_scopes(self, scopes: list[str]) -> None:
+        """Keep the scopes that the server asked for, so that the next sign-in requests them."""
+        with suppress(OSError, UserError):  # the error that the client gets names them too
+            text = " ".join(dict.fromkeys([*self.noted_scopes(), *scopes]))
+            write_atomically(self._scopes_file, text.encode(), new_mode=0o600)
+
+    def noted_scopes(self) -> list[str]:
+        try:
+            return SCOPE.findall(self._scopes_file.read_text("latin-1"))
+        except FileNotFoundError:
+            return []
 
     async def forget(self) -> bool:
         """Delete the tokens, and say whether the issuer revoked them too."""

@@ -13,11 +13,11 @@ import anyio
 import httpx2
 
 from mcpwatch.errors import UserError
-from mcpwatch.recording.format import TRANSPORT_FAILURE
+from mcpwatch.recording.format import OWN_ERROR_PREFIX, TRANSPORT_FAILURE
 
 CONNECT_SECONDS = 15
 DEFAULT_PORTS = {"http": 80, "https": 443}
-TRANSPORT_ERROR_CODE = -32000
+CONNECTION_CLOSED = -32000
 POST_HEADERS = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 
 
@@ -67,18 +67,9 @@ def _root_cause(error: BaseException) -> str:
     return "the connection was cut"
 
 
-def transport_error(
-    request_id: object, reason: str, original: dict[str, Any] | None = None
-) -> dict[str, Any]:
-    """The reply to a request that HTTP failed to answer. The server's own error, if any, is kept in it."""
-    original = original or {}
-    data = original.get("data")
-    said = f": {original['message']}" if "message" in original else ""
-    error = {
-        "code": original.get("code", TRANSPORT_ERROR_CODE),
-        "message": f"mcpwatch: {reason}{said}",
-        "data": {**(data if isinstance(data, dict) else {}), **TRANSPORT_FAILURE},
-    }
+def transport_error(request_id: object, reason: str, code: int = CONNECTION_CLOSED) -> dict[str, Any]:
+    """The reply to a request that HTTP failed to answer."""
+    error = {"code": code, "message": f"{OWN_ERROR_PREFIX}{reason}", "data": TRANSPORT_FAILURE}
     return {"jsonrpc": "2.0", "id": request_id, "error": error}
 
 

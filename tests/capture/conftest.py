@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from mcp import Client
 from mcp.types import ElicitResult
 
 from tests.support.command import MCPWATCH
-from tests.support.loopback import Scripted
+from tests.support.loopback import HANDSHAKE, Scripted
 
 REMOTE_SERVER = Path(__file__).parents[1] / "support" / "remote_server.py"
 
@@ -86,5 +87,16 @@ def converse():
             ]
         assert [call.content[0].text for call in calls] == ["Zürich", "🙂\n" * 20_000, "done", "sam"]
         assert progress == [0, 50, 100]
+
+    return run
+
+
+@pytest.fixture
+def exchange(mcpwatch):
+    """Send the handshake and some messages without waiting, and return what comes back."""
+
+    def run(options, *messages):
+        done = mcpwatch("tee", *options, input=b"\n".join([*HANDSHAKE, *messages]).decode())
+        return [json.loads(line) for line in done.stdout.splitlines()]
 
     return run

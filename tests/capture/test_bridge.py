@@ -1,12 +1,10 @@
-"""The bridge and OAuth, through the installed command."""
+"""The stdio-to-HTTP bridge, through the installed command."""
 
 import json
 import os
 import queue
-import stat
 import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
+import time
 from subprocess import PIPE
 
 import anyio
@@ -14,14 +12,10 @@ import httpx2
 import pytest
 from mcp import Client, StdioServerParameters
 
-from mcpwatch.capture.oauth import has_login
 from tests.support.command import MCPWATCH
-from tests.support.loopback import EVENT_STREAM, dead_url, response, result, rpc, self_signed
-from tests.support.records import all_written, eventually, written
+from tests.support.loopback import ECHO, EVENT_STREAM, HANDSHAKE, dead_url, response, result, rpc, self_signed
+from tests.support.records import eventually, written
 
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-HANDSHAKE = [rpc("initialize", 0, **HELLO), b'{"jsonrpc":"2.0","method":"notifications/initialized"}']
-ECHO = rpc("tools/call", name="echo", arguments={"text": "hi"})
 TRANSPORT = {"mcpwatch": "transport"}
 
 
@@ -31,17 +25,6 @@ def bridge(url, *options):
 
 def start(url, *options):
     return subprocess.Popen([MCPWATCH, "tee", "--url", url, *options], stdin=PIPE, stdout=PIPE, bufsize=0)
-
-
-@pytest.fixture
-def exchange(mcpwatch):
-    """Send the handshake and some messages without waiting, and return what comes back."""
-
-    def run(options, *messages):
-        done = mcpwatch("tee", *options, input=b"\n".join([*HANDSHAKE, *messages]).decode())
-        return [json.loads(line) for line in done.stdout.splitlines()]
-
-    return run
 
 
 def session_server(on_call):
@@ -110,21 +93,40 @@ async def test_a_cancellation_reaches_the_server(mode, remote):
 
 EXPIRED = response(b'{"jsonrpc":"2.0","id":null,"error":{"code":-32001,"message":"Session not found"}}', 404)
 FAILURES = {
-    "Session not found": EXPIRED,
-    "429": response(b"slow down", 429, content_type="text/plain"),
-    "503": response(b'{"jsonrpc":"2.0","id":1,"error":{"code":-32603,"message":"down"}}', 503),
     "without an answer": [EVENT_STREAM + b"data: {"],
     "no answer": [],
+    "202 Accepted": response(status=202),
     "another origin": response(status=307, location="http://localhost:1/mcp"),
+    "not valid JSON-RPC": response(b'{"jsonrpc":"2.0","id":1,"result":5}'),
+    "mcpwatch login": response(status=401),
 }
 
 
 @pytest.mark.parametrize("words", FAILURES)
 def test_http_failures_become_transport_errors(words, scripted, exchange, data):
-    reply = exchange(["--url", scripted(session_server(lambda _: FAILURES[words])).url], ECHO)[1]
-    assert (reply["id"], reply["error"]["data"]) == (1, TRANSPORT)
-    assert words in reply["error"]["message"]
-    assert written(data).parsed("s")[1] == reply
+    upstream = scripted(session_server(lambda _: FAILURES[words]))
+    reply = exchange(["--url", upstream.url], ECHO)[1]
+    for error in (reply, written(data).parsed("s")[1]):
+        assert (error["id"], error["error"]["data"]) == (1, TRANSPORT)
+        assert words in error["error"]["message"]
+    assert [request.body for request in upstream.seen].count(ECHO) == 1
+
+
+ODD_REPLIES = {
+    "a text id": result("1"),
+    "a fractional id": result(1.0),
+    "deep nesting": b'{"result":{"a":%b"]\\""%b},"jsonrpc":"2.0","id":1}' % (b"[" * 2000, b"]" * 2000),
+    "a long number": b'{"jsonrpc":"2.0","id":1,"result":{"a":%b}}' % (b"9" * 5000),
+}
+
+
+@pytest.mark.parametrize("case", ODD_REPLIES)
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_odd_replies_are_relayed_as_they_came_less_a_bom(case, is_stream, scripted, mcpwatch):
+    body, bom = ODD_REPLIES[case], b"\xef\xbb\xbf"
+    answer = [EVENT_STREAM + bom + b"data: %b\n\n" % body] if is_stream else response(bom + body)
+    done = mcpwatch("tee", "--url", scripted(lambda _: answer).url, input=ECHO.decode())
+    assert done.stdout == body.decode() + "\n"
 
 
 def test_an_expired_session_is_reported_as_infrastructure(scripted, exchange, mcpwatch):
@@ -133,7 +135,8 @@ def test_an_expired_session_is_reported_as_infrastructure(scripted, exchange, mc
     assert [call["outcome"] for call in session["calls"]] == ["infrastructure"]
 
 
-def test_an_old_sse_stream_that_ends_fails_the_call_and_is_opened_again(scripted):
+@pytest.mark.parametrize("is_idle", [False, True])
+def test_an_old_sse_stream_that_ends_fails_one_call_and_is_opened_again(is_idle, scripted):
     streams = []
 
     def answer(request):
@@ -148,8 +151,13 @@ def test_an_old_sse_stream_that_ends_fails_the_call_and_is_opened_again(scripted
 
     upstream = scripted(answer)
     with start(upstream.url, "--transport", "sse") as tee:
-        tee.stdin.write(b"\n".join([*HANDSHAKE, ECHO, b""]))
+        tee.stdin.write(b"\n".join([*HANDSHAKE, b""]))
         tee.stdout.readline()
+        if is_idle:
+            eventually(lambda: len(upstream.seen) == 3)
+            streams[-1].put(None)
+            time.sleep(0.2)
+        tee.stdin.write(ECHO + b"\n")
         assert json.loads(tee.stdout.readline())["error"]["data"] == TRANSPORT
         tee.stdin.write(rpc("ping", 2) + b"\n")
         assert tee.stdout.readline() == result(2) + b"\n"
@@ -164,14 +172,23 @@ def test_a_dead_or_untrusted_server_is_named(scripted, exchange, tmp_path):
         assert words in reply["error"]["message"]
 
 
-def test_an_expired_session_is_opened_again(scripted, exchange):
-    pretty = b'{\r\n "jsonrpc": "2.0",\n "id": 1, "result": {}}\n'
-    upstream = scripted(
-        session_server(
-            lambda call: EXPIRED if call.headers["mcp-session-id"] == "hunter2-0" else response(pretty)
-        )
-    )
-    assert exchange(["--url", upstream.url], ECHO)[1:] == [json.loads(pretty)]
+@pytest.mark.parametrize(
+    "refusal", [EXPIRED, response(b"No valid session ID provided", 400)], ids=["404", "400"]
+)
+def test_an_expired_session_fails_the_call_and_is_opened_again_for_the_next(refusal, scripted):
+    serve = session_server(lambda call: response(result(2)))
+
+    def answer(request):
+        is_expired = request.headers["mcp-session-id"] == "hunter2-0" and b'"id"' in request.body
+        return refusal if is_expired else serve(request)
+
+    upstream = scripted(answer)
+    with start(upstream.url) as tee:
+        tee.stdin.write(b"\n".join([*HANDSHAKE, ECHO, b""]))
+        tee.stdout.readline()
+        assert "ession" in json.loads(tee.stdout.readline())["error"]["message"]
+        assert tee.communicate(rpc("tools/call", 2, name="echo"))[0] == result(2) + b"\n"
+    assert [request.body for request in upstream.seen].count(ECHO) == 1
     goodbye = next(request for request in upstream.seen if request.method == "DELETE")
     assert (goodbye.headers["mcp-session-id"], goodbye.headers["mcp-protocol-version"]) == (
         "hunter2-1",
@@ -201,43 +218,3 @@ def test_a_signal_ends_the_recording_cleanly(remote, data):
         tee.terminate()
         assert tee.wait(20) == 0
     assert written(data).parsed("end") == [{"status": 0, "by": "client"}]
-
-
-@pytest.mark.skipif(os.name != "posix", reason="the stand-in browser is a script")
-@pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post", "none"])
-def test_login_refresh_and_forget(method, remote, mcpwatch, exchange, data, tmp_path, monkeypatch):
-    browser = tmp_path / "browser"
-    browser.write_text(f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])")
-    browser.chmod(0o700)
-    monkeypatch.setenv("BROWSER", str(browser))
-    url = f"{remote}/private"
-    httpx2.post(f"{remote}/demand?method={method}")
-
-    def call():
-        return exchange(["--url", url], ECHO)[1]
-
-    assert "mcpwatch login" in call()["error"]["message"]
-    assert not has_login(data, url)
-    assert "Signed in" in mcpwatch("login", url).stdout
-    assert has_login(data, url)
-    assert "result" in call()
-    httpx2.post(f"{remote}/expire")
-    with ThreadPoolExecutor() as pool:  # a refresh token works once, so the bridges must take turns
-        assert all("result" in reply for reply in pool.map(lambda _: call(), range(3)))
-    httpx2.post(f"{remote}/expire")
-    with monkeypatch.context() as patch:
-        patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-        done = mcpwatch("tee", "--url", url, input=HANDSHAKE[0].decode())
-    assert '"result"' in done.stdout and "mcp.client" not in done.stderr  # too slow for a client to wait
-    assert {stat.S_IMODE(path.stat().st_mode) for path in data.rglob("*")} == {0o600, 0o700}
-    assert not any(b"hunter2" in recording.raw for recording in all_written(data))
-    httpx2.post(f"{remote}/revoke")
-    assert "no longer works" in call()["error"]["message"]
-    assert "Revoked" in mcpwatch("login", url, "--forget").stdout
-    assert not list(data.glob("logins/*"))
-
-
-def test_login_to_a_server_without_oauth_says_so(mcpwatch, scripted, data):
-    url = scripted(lambda _: response(status=404)).url
-    assert "Cannot sign in" in mcpwatch("login", url, status=2).stderr
-    assert not has_login(data, url)

@@ -1,12 +1,14 @@
 """The listening tee, through the installed command."""
 
 import gzip
+import itertools
 import json
 import os
 import socket
 import threading
 import zlib
 from contextlib import ExitStack
+from pathlib import Path
 
 import anyio
 import httpx2
@@ -83,6 +85,23 @@ async def test_concurrent_clients_are_kept_apart(path, mode, remote, proxy, data
     assert len(found["a"]) == len(found["b"]) == 1
     assert found["a"] | found["b"] == everyone
     assert len(everyone) == 2
+
+
+@pytest.mark.parametrize(
+    "order", ["AB" + "ab" * 5, "AaaaaaBbbbbb", "AB" + "aaaaabbbbb", "Aa" + "Bab" + "ab" * 3 + "b"]
+)
+def test_identical_clients_with_no_session_are_told_by_their_ids(order, scripted, proxy, mcpwatch):
+    """In `order`, a capital is that client's handshake and a small letter is a call of its own."""
+    tee = proxy(scripted(lambda seen: response(result(json.loads(seen.body)["id"], content=[]))).url)
+    ids = {"a": itertools.count(), "b": itertools.count()}
+    with httpx2.Client(headers={"connection": "close"}) as client:
+        for letter in order:
+            method = "initialize" if letter.isupper() else "tools/call"
+            client.post(tee.url, content=rpc(method, next(ids[letter.lower()]), name="echo"))
+    tee.stop()
+    (path,) = Path.home().glob(".mcpwatch/recordings/*")
+    sessions = json.loads(mcpwatch("report", "--json", path).stdout)["sessions"]
+    assert [len(session["calls"]) for session in sessions] == [5, 5]
 
 
 def test_clients_with_no_session_and_no_lasting_connection_are_told_by_their_looks(scripted, proxy, data):

@@ -19,6 +19,11 @@ def rpc(method, request_id=1, **params):
     return json.dumps({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}).encode()
 
 
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+HANDSHAKE = [rpc("initialize", 0, **HELLO), b'{"jsonrpc":"2.0","method":"notifications/initialized"}']
+ECHO = rpc("tools/call", name="echo", arguments={"text": "hi"})
+
+
 def result(request_id=1, **fields):
     return json.dumps({"jsonrpc": "2.0", "id": request_id, "result": fields}).encode()
 

@@ -6,6 +6,7 @@
 
 import base64
 import hashlib
+import json
 import secrets
 import socket
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -107,7 +108,8 @@ class Events(EventStore):
         return stream
 
 
-challenges, registration, access_tokens, refresh_tokens = {}, {}, set(), set()
+codes, registration, demands, authorizations = {}, {}, {}, []
+access_tokens, refresh_tokens = {}, {}  # each with its scopes
 
 
 async def resource_metadata(request):
@@ -134,11 +136,15 @@ async def issuer_metadata(request):
 
 
 async def register(request):
+    if demands.get("registration") == "closed":
+        return Response(status_code=403)
     return JSONResponse({**await request.json(), "client_id": "client", **registration}, 201)
 
 
 async def demand(request):
-    """Set how clients must prove themselves from now on."""
+    """Set how clients must prove themselves from now on, and which scope an MCP method needs."""
+    demands.clear()
+    demands.update(request.query_params)
     method = request.query_params["method"]
     registration.update(
         token_endpoint_auth_method=method, client_secret=None if method == "none" else "hunter2"
@@ -155,10 +161,15 @@ def is_known_client(request, form):
 
 async def authorize(request):
     query, code = request.query_params, secrets.token_hex(8)
-    challenges[code] = query["code_challenge"]
+    codes[code] = query
+    authorizations.append(dict(query))
     return RedirectResponse(
         f"{query['redirect_uri']}?{urlencode({'code': code, 'state': query['state']})}", 302
     )
+
+
+async def last_authorization(request):
+    return JSONResponse(authorizations[-1])
 
 
 async def token(request):
@@ -167,12 +178,13 @@ async def token(request):
         return JSONResponse({"error": "invalid_client"}, 401)
     proof = base64.urlsafe_b64encode(hashlib.sha256(form.get("code_verifier", "").encode()).digest())
     if form.get("refresh_token") in refresh_tokens:
-        refresh_tokens.remove(form["refresh_token"])
-    elif challenges.pop(form.get("code"), None) != proof.decode().rstrip("="):
+        scopes = refresh_tokens.pop(form["refresh_token"])
+    elif (query := codes.pop(form.get("code"), {})).get("code_challenge") == proof.decode().rstrip("="):
+        scopes = query.get("scope", "").split()
+    else:
         return JSONResponse({"error": "invalid_grant"}, 400)
     access, refresh = (f"hunter2-{secrets.token_hex(8)}" for _ in range(2))
-    access_tokens.add(access)
-    refresh_tokens.add(refresh)
+    access_tokens[access] = refresh_tokens[refresh] = scopes
     return JSONResponse(
         {"access_token": access, "refresh_token": refresh, "token_type": "Bearer", "expires_in": 3600}
     )
@@ -215,6 +227,7 @@ rest = Starlette(
         Route("/.well-known/oauth-protected-resource/private", resource_metadata),
         Route("/.well-known/oauth-authorization-server", issuer_metadata),
         Route("/authorize", authorize),
+        Route("/last_authorization", last_authorization),
         Route("/naps", count_naps),
         *(
             Route(f"/{page.__name__}", page, methods=["POST"])
@@ -232,7 +245,21 @@ async def dispatch(scope, receive, send):
     if path == "/private" and bearer not in access_tokens:
         where = f'Bearer resource_metadata="{ORIGIN}/.well-known/oauth-protected-resource/private"'
         app = Response(status_code=401, headers={"www-authenticate": where})
+    elif path == "/private" and scope["method"] == "POST":
+        first = await receive()
+        needed = demands.get(json.loads(first["body"]).get("method"))
+        if needed and needed not in access_tokens[bearer]:
+            challenge = f'Bearer error="insufficient_scope", scope="{needed}"'
+            app = Response(status_code=403, headers={"www-authenticate": challenge})
+        receive = replaying([first], receive)
     await app(scope, receive, send)
+
+
+def replaying(taken, receive):
+    async def replay():
+        return taken.pop() if taken else await receive()
+
+    return replay
 
 
 if __name__ == "__main__":

@@ -2,27 +2,20 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 import anyio
 import httpx2
 
 from mcpwatch import __version__
 from mcpwatch.capture import sse
+from mcpwatch.capture.bridge.errors import INTERNAL_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, HttpError
 from mcpwatch.capture.network import http_client
-from mcpwatch.capture.oauth import Login, SignInNeeded
+from mcpwatch.capture.oauth import Login, SignInNeeded, missing_scopes
 from mcpwatch.capture.remote import authority_of, explain, origin_of, parse_url
 
 MAX_REDIRECTS = 5
 GET_HEADERS = {"accept": sse.CONTENT_TYPE}
-
-
-class HttpError(Exception):
-    """HTTP did not carry a message. `error` is the JSON-RPC error in the server's answer, if it had one."""
-
-    def __init__(self, reason: str, status: int | None = None, error: dict[str, Any] | None = None) -> None:
-        super().__init__(reason)
-        self.status, self.error = status, error
+SESSION_HEADER = "mcp-session-id"
 
 
 class HttpClient:
@@ -43,7 +36,7 @@ class HttpClient:
         try:
             token = await self._login.token() if self._login else None
             response = await self._send(method, url or self.url, headers, body, token)
-            if response.status_code == httpx2.codes.UNAUTHORIZED and self._login:
+            if response.status_code == httpx2.codes.UNAUTHORIZED and self._login and token:
                 await response.aclose()
                 token = await self._login.token(rejected=token)
                 response = await self._send(method, url or self.url, headers, body, token)
@@ -65,26 +58,47 @@ class HttpClient:
         request = self._client.build_request(method, url, headers=headers, content=body)
         for _ in range(MAX_REDIRECTS):
             if origin_of(str(request.url)) != origin_of(self.url):
-                raise HttpError(f"{self.authority} points to another origin; use that address as the URL")
+                reason = f"{self.authority} points to another origin; use that address as the URL"
+                raise HttpError(reason, INVALID_REQUEST)
             response = await self._client.send(request, stream=True)
             if response.next_request is None or response.next_request.method != method:
                 return response
             await response.aclose()
             request = response.next_request
-        raise HttpError(f"{self.authority} redirects in a loop")
+        raise HttpError(f"{self.authority} redirects in a loop", INVALID_REQUEST)
 
-    def refusal(self, response: httpx2.Response, error: dict[str, Any] | None = None) -> HttpError:
+    async def error_for(self, response: httpx2.Response) -> HttpError:
+        """Read a response whose status or content type says that it holds no ordinary reply."""
         status = response.status_code
-        reason = f"{self.authority} answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
-        if status == httpx2.codes.UNAUTHORIZED:
-            reason += " (check its key, or sign in with `mcpwatch login URL`)"
-        return HttpError(reason, status, error)
+        had_session = SESSION_HEADER in response.request.headers
+        if status == httpx2.codes.NOT_FOUND:
+            code = INVALID_REQUEST if had_session else METHOD_NOT_FOUND
+        else:
+            code = INTERNAL_ERROR if response.is_error else INVALID_REQUEST
+        reason = f"{self.authority} answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()
+        if advice := self._advice(response):
+            reason += f" ({advice})"
+        return HttpError(reason, code, status, await response.aread(), had_session)
+
+    def _advice(self, response: httpx2.Response) -> str | None:
+        if response.is_success:
+            return "with no MCP reply"
+        if response.status_code == httpx2.codes.UNAUTHORIZED:
+            return "check its key, or sign in with `mcpwatch login URL`"
+        if scopes := missing_scopes(response):
+            if self._login and self._login.exists():
+                self._login.note_missing_scopes(scopes)
+                return f"the sign-in lacks the scope {' '.join(scopes)}; run `mcpwatch login URL` to add it"
+            return f"its key lacks the scope {' '.join(scopes)}"
+        return None
+
+
+def content_type_of(response: httpx2.Response) -> str:
+    return response.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 def is_event_stream(response: httpx2.Response) -> bool:
-    return response.is_success and response.headers.get("content-type", "").lower().startswith(
-        sse.CONTENT_TYPE
-    )
+    return response.is_success and content_type_of(response) == sse.CONTENT_TYPE
 
 
 async def events_in(response: httpx2.Response, parser: sse.EventParser) -> AsyncIterator[sse.Event]:

@@ -7,19 +7,20 @@ from contextlib import suppress
 import anyio
 from anyio.abc import TaskGroup
 
-from mcpwatch.capture.bridge.http import HttpClient, HttpError
-from mcpwatch.capture.bridge.message import Message, encode, id_key
+from mcpwatch.capture.bridge.errors import HttpError
+from mcpwatch.capture.bridge.http import HttpClient
+from mcpwatch.capture.bridge.message import Message, id_key
 from mcpwatch.capture.bridge.transport import INITIALIZED, HttpTransport, PendingRequest
 from mcpwatch.capture.oauth import Login
 from mcpwatch.capture.parent import identify_parent
 from mcpwatch.capture.pump import read_some, write_all
-from mcpwatch.capture.remote import transport_error, wait_for_signal
+from mcpwatch.capture.remote import wait_for_signal
 from mcpwatch.capture.stdio import prepare_standard_streams
 from mcpwatch.recording import format
 from mcpwatch.recording.writer import Destination, Writer, warn
 
 DRAIN_SECONDS = 30
-GOODBYE_SECONDS = 0.3  # Claude Code kills a server half a second after asking it to stop
+CLOSE_SECONDS = 0.3  # Claude Code kills a server half a second after asking it to stop
 
 
 def run(
@@ -73,7 +74,7 @@ class Bridge:
         if message.method == "notifications/cancelled":
             if scope := self._cancellable.get(id_key(message.params.get("requestId"))):
                 scope.cancel()
-            if self._is_modern:  # stateless HTTP has no such message: hanging up says it
+            if self._is_modern:  # stateless HTTP cancels by closing the connection instead
                 return
         scope, finished = anyio.CancelScope(), anyio.Event()
         if len(message.requests) == 1:
@@ -81,7 +82,7 @@ class Bridge:
         if message.method != "subscriptions/listen":
             self._unfinished.add(finished)
         # Requests overlap, but none may overtake the handshake. Replies may: it could be waiting for one.
-        after = None if message.replies else self._handshake_step
+        after = None if not message.method and not message.requests else self._handshake_step
         if message.method in ("initialize", INITIALIZED.method):
             self._handshake_step = finished
         self._tasks.start_soon(self._send, PendingRequest(message), after, scope, finished)
@@ -98,12 +99,13 @@ class Bridge:
                 if after:
                     await after.wait()
                 await self._transport.send(pending)
-        except HttpError as failure:
-            if not pending.owed:
-                warn(str(failure))
-                self._writer.message(format.STDERR, f"mcpwatch: {failure}".encode(errors="replace"))
-            for request in pending.owed.values():
-                await self._deliver(encode(transport_error(request["id"], str(failure), failure.error)))
+        except HttpError as error:
+            # The server's own error passes unchanged, so advice on signing in has to go to stderr.
+            if not pending.unanswered or (error.server_error and error.status in (401, 403)):
+                warn(str(error))
+                self._writer.message(format.STDERR, f"mcpwatch: {error}".encode(errors="replace"))
+            for request in pending.unanswered.values():
+                await self._write(error.for_client(request["id"]), error.for_recording(request["id"]))
         for key in pending.message.requests:
             if self._cancellable.get(key) is scope:
                 del self._cancellable[key]
@@ -113,9 +115,12 @@ class Bridge:
     async def _deliver(self, body: bytes) -> None:
         # In JSON a line break can only be white space, and stdio allows none.
         line = body.strip().replace(b"\r", b" ").replace(b"\n", b" ")
+        await self._write(line, line)
+
+    async def _write(self, line: bytes, recorded: bytes) -> None:
         with anyio.CancelScope(shield=True):
             async with self._writing:
-                self._writer.lines(format.SERVER, line)
+                self._writer.lines(format.SERVER, recorded)
                 await anyio.to_thread.run_sync(write_all, 1, line + b"\n")
 
     async def _stop_on_signal(self) -> None:
@@ -124,7 +129,7 @@ class Bridge:
 
     async def _stop(self) -> None:
         self._writer.end(status=0, by="client")
-        with anyio.move_on_after(GOODBYE_SECONDS):
+        with anyio.move_on_after(CLOSE_SECONDS):
             await self._transport.close()
         os._exit(0)  # a thread may be waiting on stdin or stdout for good
 

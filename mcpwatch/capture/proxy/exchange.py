@@ -102,7 +102,9 @@ class ExchangeRecorder:
                 reason, detail = "unreadable", problem
             if not self._inflater.problem:
                 self._record_body(format.SERVER, b"".join(self._body))
-        self._writer.note(format.CLOSE, self._stream, reason=reason, detail=detail)
+        is_resumable = bool(self.events and self.events.last_id)
+        resumable = is_resumable if reason == "done" and self._session else None
+        self._writer.note(format.CLOSE, self._stream, reason=reason, detail=detail, resumable=resumable)
 
     def _learn_endpoint(self, endpoint: bytes) -> None:
         self.endpoint = endpoint
