@@ -11,6 +11,7 @@ from mcpwatch.protocol import replies
 from mcpwatch.protocol.continuations import SIGN_IN_STATUSES, Continuations
 from mcpwatch.protocol.file_parser import FileParser
 from mcpwatch.protocol.listings import ListingTracker
+from mcpwatch.recording.format import is_transport_status
 
 CALL_KINDS: dict[str, CallKind] = {
     "tools/call": "tool",
@@ -107,8 +108,9 @@ class Connection:
         ):
             self._task_status(call, message["params"], exchange)
 
-    def exchange_closed(self, exchange: Exchange, reason: str) -> None:
+    def exchange_closed(self, exchange: Exchange, reason: str, is_resumable: bool) -> None:
         status, stateless = exchange.status, exchange.session is None
+        is_final = status != 202 and (stateless or not is_resumable)  # no reply can come on another stream
         if not (stateless or exchange.requests or exchange.scope == exchange.session):
             self._session_stream_closed(exchange, reason)
         for request_id in exchange.requests:
@@ -118,7 +120,7 @@ class Connection:
             refused = status is not None and status >= 400
             if reason == "unreadable" and not refused:
                 self._end(waiting, Outcome.UNKNOWN, "the reply could not be decoded")
-            elif refused or reason == "upstream" or (stateless and reason == "done" and status != 202):
+            elif refused or reason == "upstream" or (is_final and reason == "done"):
                 cause = f"HTTP {status}" if refused else "the stream ended with no reply"
                 self._end(waiting, Outcome.INFRASTRUCTURE, cause)
                 if waiting.call:
@@ -128,7 +130,7 @@ class Connection:
             elif stateless and reason == "client":
                 self._cancel(waiting, timed_out=False)
             # In a session the reply may still come, on a resumed stream.
-            if refused or (stateless and status != 202):
+            if refused or is_final:
                 del self._waiting[key]
 
     def _session_stream_closed(self, stream: Exchange, reason: str) -> None:
@@ -215,15 +217,19 @@ class Connection:
         return call
 
     def _reply(self, reply: Json, exchange: Exchange) -> None:
+        if "error" not in reply and (exchange.status or 0) >= 400:
+            return  # clients go by the status, and discard the result
         request_id = reply.get("id")
         if request_id is None and exchange.requests:
             request_id = exchange.requests[0]  # an error about the whole HTTP request
         waiting = self._waiting.pop((exchange.scope, request_id), None)
         if waiting is None and exchange.session:
             waiting = self._waiting.pop((exchange.session, request_id), None)
+        if waiting is None and request_id is not None:
+            self.note_fault("unknown-id")
+            if isinstance(request_id, str) and request_id.isdecimal():  # the SDKs take "1" for 1
+                waiting = self._waiting.pop((exchange.scope, int(request_id)), None)
         if waiting is None:
-            if request_id is not None:
-                self.note_fault("unknown-id")
             return
         self.last_answered = max(self.last_answered, waiting.time)
         if self.first_answer is None and exchange.status not in SIGN_IN_STATUSES:
@@ -261,6 +267,9 @@ class Connection:
         result = reply.get("result")
         if waiting.method == CANCELLED:
             call.late = True
+        elif waiting.method in CALL_KINDS and (cause := replies.own_error_cause(reply)):
+            self._end(waiting, Outcome.INFRASTRUCTURE, plain_name(cause))
+            self._sequels.note_failure(call, self.trace.time, request_id, None, exchange.status, False)
         elif waiting.method in CALL_KINDS:
             call.latency = (call.latency or 0.0) + self.trace.time - waiting.time
             result_type = result.get("resultType", "complete") if result else "complete"
@@ -313,9 +322,7 @@ class Connection:
         sent.source, sent.offset, sent.item = trace.source, self.offset, self.item
         if failed:
             has_session = exchange.session is not None
-            if replies.is_transport_error(reply) or replies.is_infrastructure_status(
-                exchange.status, has_session
-            ):
+            if replies.is_transport_error(reply) or is_transport_status(exchange.status, has_session):
                 sent.outcome = Outcome.INFRASTRUCTURE
             return
         sent.structured = "structuredContent" in reply["result"]

@@ -128,7 +128,7 @@ class RecordingParser(FileParser):
         elif kind == format.CLOSE:
             connection, exchange = self._streams.pop(stream)
             self._replayed.discard(stream)
-            connection.exchange_closed(exchange, note["reason"])
+            connection.exchange_closed(exchange, note["reason"], note.get("resumable") is not False)
         elif kind == format.END:
             self._end(note)
 

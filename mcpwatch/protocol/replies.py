@@ -8,7 +8,7 @@ from mcpwatch.clients.fields import table
 from mcpwatch.clients.registry import UNKNOWN
 from mcpwatch.jsontext import Json
 from mcpwatch.model import CallKind
-from mcpwatch.recording.format import TRANSPORT_FAILURE
+from mcpwatch.recording.format import OWN_ERROR_PREFIX, TRANSPORT_FAILURE
 
 TIMEOUT = re.compile(r"time[d_ -]*out|deadline", re.IGNORECASE)
 
@@ -44,12 +44,13 @@ def error_code(reply: Json) -> object:
 
 
 def is_transport_error(reply: Json) -> bool:
-    """Whether the stdio front made this error up, because the remote server did not answer."""
+    """Whether the bridge or the tap marked this error as a failure of the transport."""
     return TRANSPORT_FAILURE.items() <= table(table(reply.get("error")).get("data")).items()
 
 
-def is_infrastructure_status(status: int | None, has_session: bool) -> bool:
-    """Modern servers put ordinary JSON-RPC errors on 400 and 404; with a session, 404 means that it expired."""
-    if status is None:
-        return False
-    return status >= 500 or status in (401, 403, 408, 429) or (status == 404 and has_session)
+def own_error_cause(reply: Json) -> str | None:
+    """What went wrong, if mcpwatch wrote this error because the server sent no reply."""
+    message = str(table(reply.get("error")).get("message"))
+    if message.startswith(OWN_ERROR_PREFIX) and is_transport_error(reply):
+        return message.removeprefix(OWN_ERROR_PREFIX)
+    return None

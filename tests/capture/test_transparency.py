@@ -163,3 +163,52 @@ async def test_an_expired_session_fails_one_call_as_it_does_directly(scripted):
                 assert (await call(client, "which_db")).content[0].text == "production"
     assert seen[0] == seen[1]
     assert seen[0].message == "Session not found"
+
+
+def figures_of(value):
+    """All of a report but its times and file names, and the faults that only the proxy's bytes can show."""
+    if isinstance(value, list):
+        return [figures_of(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    left_out = ("id", "sources", "started", "ended", "seconds", "faults", "unreadable_lines")
+    return {
+        key: figures_of(item)
+        for key, item in value.items()
+        if key not in left_out and not key.endswith("_ms")
+    }
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_the_bridge_and_the_proxy_give_the_same_figures(mode, scripted, proxy, mcpwatch, data):
+    def report():
+        (path,) = data.glob("recordings/*")
+        (session,) = json.loads(mcpwatch("report", "--json", path).stdout)["sessions"]
+        path.unlink()
+        return session
+
+    await call_all(bridge(scripted(Server()).url), mode)
+    bridged = report()
+    tee = proxy(scripted(Server()).url)
+    await call_all(tee.url, mode)
+    tee.stop()
+    proxied = report()
+    for session in (bridged, proxied):
+        outcomes = {call["tool"]: call["outcome"] for call in session["calls"]}
+        assert outcomes == {name: reply.outcome for name, reply in REPLIES.items()}
+        assert session["first_attempt_success"] == 7 / 15  # 7 ok and 8 errors; the rest are left out
+    assert figures_of(bridged) == figures_of(proxied)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("path", ["/mcp", "/mcp/"])
+async def test_a_resumed_or_redirected_call_counts_once_through_the_proxy(
+    path, remote, proxy, mcpwatch, data
+):
+    tee = proxy(remote + path)
+    async with Client(tee.origin + path, mode="legacy") as client:
+        await client.call_tool("test_reconnection", {})
+    tee.stop()
+    sessions = json.loads(mcpwatch("report", "--json", *data.glob("recordings/*")).stdout)["sessions"]
+    assert [call["outcome"] for session in sessions for call in session["calls"]] == ["ok"]
