@@ -1,10 +1,12 @@
 """The source of events for a transcript with one JSON record per line."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
 from mcpwatch.clients.events import Event, Unreadable
+from mcpwatch.clients.fields import seconds
 from mcpwatch.errors import BadRecord
 from mcpwatch.jsontext import Json, parse_json
 from mcpwatch.recording.reader import CHUNK, Tail
@@ -61,3 +63,15 @@ def _is_json(text: bytes) -> bool:
     except BadRecord:
         return False
     return True
+
+
+def last_time(path: Path) -> float:
+    """The last time that a file's rows name, with a minute of slack. 0 if the file is gone."""
+    try:
+        status = path.stat()
+        with path.open("rb") as file:
+            file.seek(max(0, status.st_size - (1 << 17)))
+            times = re.findall(rb'"timestamp": ?"(\d{4}-[^"]+)"', file.read())
+    except OSError:
+        return 0.0
+    return min(status.st_mtime, (seconds(times[-1].decode()) or 0) + 60) if times else status.st_mtime
