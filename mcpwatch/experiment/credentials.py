@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from mcpwatch.files import write_atomically
-from mcpwatch.redact.commands import REDACTED, is_secret_key, is_secret_variable
+from mcpwatch.redact.commands import REDACTED
+from mcpwatch.redact.names import is_secret_field, is_secret_setting
 
 SHORTEST = 8
 LARGEST_SIGN_IN_FILE = 1 << 20
@@ -17,7 +18,7 @@ def in_variables(*environments: Mapping[str, str]) -> set[str]:
     found: set[str] = set()
     for name, value in (pair for environment in environments for pair in environment.items()):
         found.update(URL_PASSWORD.findall(value))
-        if is_secret_variable(name):
+        if is_secret_setting(name):
             found.update(value.split()[-1:])  # a header's value may start with its scheme
     return found
 
@@ -28,7 +29,7 @@ def in_files(paths: Iterable[Path]) -> set[str]:
         for path in paths
         if path.is_file() and path.stat().st_size < LARGEST_SIGN_IN_FILE
         for name, value in ASSIGNMENT.findall(path.read_text(encoding="utf-8", errors="replace"))
-        if is_secret_key(name)
+        if is_secret_field(name)
     }
 
 

@@ -15,8 +15,9 @@ from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.model import Session
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import parse_record
+from mcpwatch.redact.private_keys import PrivateKeyLines
 from mcpwatch.redact.redactor import Redactor
-from mcpwatch.redact.text import MASK, PrivateKeyLines
+from mcpwatch.redact.text import MASK
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.sessions.transcript_parser import BYTE_ORDER_MARK
 

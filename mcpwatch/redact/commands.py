@@ -5,51 +5,27 @@ The stdio tee imports this, so the usual command line is handled without `re`.
 
 import os
 
+from mcpwatch.redact.names import TOKEN_PREFIXES, is_port, is_secret_setting, normalized
+
 REDACTED = "[redacted]"
 
-SECRET_ENDINGS = (
-    *("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "cookie"),
-    *("apikey", "accesskey", "secretkey", "privatekey", "authorization", "bearer", "connectionstring"),
-)
-# Secret as the last word of an option or a variable, but too common in payloads to hide there.
-SECRET_WORDS = ("key", "keys", "pass", "pwd", "pw", "pat", "auth", "dsn", "signature", "sig", "jwt")
-# Paging and progress handles are called tokens too.
-HARMLESS_ENDINGS = ("progresstoken", "pagetoken", "nexttoken", "continuationtoken", "paginationtoken")
-TOKEN_PREFIXES = (
-    *(
-        "sk-",
-        "sk_live_",
-        "sk_test_",
-        "rk_live_",
-        "rk_test_",
-        "whsec_",
-        "ghp_",
-        "gho_",
-        "ghu_",
-        "ghs_",
-        "ghr_",
-    ),
-    *("github_pat_", "glpat-", "xoxb-", "xoxp-", "xoxa-", "xoxs-", "xapp-", "AKIA", "ASIA", "AIza", "ya29."),
-    *("hf_", "npm_", "pypi-", "ntn_", "lin_api_", "sbp_", "figd_", "tvly-", "dop_v1_", "shpat_", "eyJ"),
-)
 USER_OPTIONS = ("-u", "--user")
 VARIABLE_OPTIONS = ("-e", "--env")
-MOST_ASSIGNMENTS = 100  # in one word; each costs a level of recursion
-
-
-def squash(name: str) -> str:
-    return "".join(filter(str.isalnum, name)).lower()
-
-
-def is_secret_key(name: str) -> bool:
-    """Whether a payload's field of this name holds a secret."""
-    squashed = squash(name)
-    return squashed.endswith(SECRET_ENDINGS) and not squashed.endswith(HARMLESS_ENDINGS)
-
-
-def _is_secret_setting(name: str) -> bool:
-    last_word = name.replace("_", "-").replace(".", "-").rpartition("-")[2]
-    return is_secret_key(name) or last_word.lower() in SECRET_WORDS or name.endswith("Key")
+# After these, -p gives a package, a project, a prompt or a folder.
+NO_PASSWORD_AFTER = (
+    "npx",
+    "bunx",
+    "dlx",
+    "uv",
+    "uvx",
+    "cargo",
+    "compose",
+    "mkdir",
+    "claude",
+    "gemini",
+    "copilot",
+)
+MAX_ASSIGNMENTS = 100  # in one word; each costs a level of recursion
 
 
 def _is_header_option(word: str) -> bool:
@@ -72,7 +48,7 @@ def redact_path(target: str) -> str:
     path, _, query = target.partition("#")[0].partition("?")
     segments = path.split("/")
     path = "/".join(
-        REDACTED if segment and (_looks_like_token(segment) or _is_secret_setting(before)) else segment
+        REDACTED if segment and (_looks_like_token(segment) or is_secret_setting(before)) else segment
         for before, segment in zip(["", *segments], segments, strict=False)
     )
     if not query:
@@ -98,18 +74,18 @@ def _redact_argument(argument: str, option: str) -> str:
     if _is_header_option(option) and not argument.startswith("--"):
         name, colon, _ = argument.partition(":")
         return f"{name}: {REDACTED}" if colon and name.replace("-", "").isalnum() else REDACTED
-    if option.startswith("-") and _is_secret_setting(option) and not argument.startswith("--"):
+    if option.startswith("-") and is_secret_setting(option) and not argument.startswith("--"):
         return REDACTED
     if option in USER_OPTIONS and ":" in argument and not argument.replace(":", "").isdigit():
         return f"{argument.partition(':')[0]}:{REDACTED}"
     if ";" in argument and "=" in argument and not any(mark in argument for mark in '{"\n'):
         return ";".join(map(_redact_setting, argument.split(";")))
     name, equals, value = argument.partition("=")
-    if equals and squash(name) and not any(mark in name for mark in " /{\"'"):
+    if equals and normalized(name) and not any(mark in name for mark in " /{\"'"):
         if name.startswith("-"):
             return f"{name}={_redact_argument(value, name)}"
-        is_secret = name.isupper() or option in VARIABLE_OPTIONS or _is_secret_setting(name)
-        if is_secret or value.count("=") > MOST_ASSIGNMENTS:
+        is_secret = name.isupper() or option in VARIABLE_OPTIONS or is_secret_setting(name)
+        if is_secret or value.count("=") > MAX_ASSIGNMENTS:
             return f"{name}={REDACTED}"
         return f"{name}={_redact_argument(value, '')}"
     if any(mark in argument for mark in ' \n\t{"'):
@@ -117,7 +93,7 @@ def _redact_argument(argument: str, option: str) -> str:
     if "://" in argument:
         return redact_url(argument)
     name, colon, _ = argument.partition(":")
-    if colon and _is_secret_setting(name):
+    if colon and is_secret_setting(name):
         return f"{name}:{REDACTED}"
     login, at, host = argument.rpartition("@")
     if at and ":" in login and "/" not in name and not host.startswith("sha256:"):  # me:password@tcp(db)/shop
@@ -130,7 +106,7 @@ def _redact_setting(setting: str) -> str:
     name = setting.partition("=")[0]
     return (
         f"{name}={REDACTED}"
-        if "=" in setting and _is_secret_setting(name.strip())
+        if "=" in setting and is_secret_setting(name.strip())
         else _redact_argument(setting, "")
     )
 
@@ -153,18 +129,39 @@ def _redact_script(script: str) -> str:
     return re.sub(r"""(?:"[^"]*"|'[^']*'|\S)+""", redact_word, mask(script, replacement=REDACTED))
 
 
+def _without_known_secrets(argument: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        # A password that is a short word, such as "postgres", is also part of names and paths.
+        if argument == secret or not (secret.isalpha() and len(secret) < 12):
+            argument = argument.replace(secret, REDACTED)
+    return argument
+
+
+def _may_be_password(word: str) -> bool:
+    return bool(word) and not word.startswith(("-", "/", "./", "../", "~/")) and not is_port(word)
+
+
 def redact_command(command: list[str]) -> list[str]:
-    known = [value for name, value in os.environ.items() if len(value) >= 8 and is_secret_variable(name)]
+    secrets = [
+        value
+        for name, value in os.environ.items()
+        if len(value) >= 8 and value.upper() not in name and is_secret_setting(name)
+    ]
     redacted = []
+    launcher_options = False
     for earlier, before, argument in zip(["", "", *command], ["", *command], command, strict=False):
-        for value in known:
-            argument = argument.replace(value, REDACTED)
+        if os.path.splitext(os.path.basename(before))[0] in NO_PASSWORD_AFTER:
+            launcher_options = True
+        elif before == "--" or (before[:1] != "-" and earlier != "-p" and before not in ("run", "tool")):
+            launcher_options = False
+        argument = _without_known_secrets(argument, secrets)
         # Some bridges take a header as two words: --headers NAME VALUE.
         is_header_value = _is_header_option(earlier) and ":" not in before and not argument.startswith("-")
-        option = before if "=" not in before else ""
-        redacted.append(REDACTED if is_header_value else _redact_argument(argument, option))
+        if is_header_value or (before == "-p" and not launcher_options and _may_be_password(argument)):
+            redacted.append(REDACTED)
+        elif argument.startswith("-p") and len(argument) > 8 and not argument.replace("-", "").isalpha():
+            is_attached = _may_be_password(argument[2:]) and "=" not in argument.rstrip("=")  # as for mysql
+            redacted.append(f"-p{REDACTED}" if is_attached else _redact_argument(argument, ""))
+        else:
+            redacted.append(_redact_argument(argument, before if "=" not in before else ""))
     return redacted
-
-
-def is_secret_variable(name: str) -> bool:
-    return name != "PWD" and _is_secret_setting(name)

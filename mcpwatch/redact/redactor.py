@@ -9,9 +9,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from mcpwatch.redact.text import MASK, NAMING_FIELDS, mask, may_hold_secret, names_secret
+from mcpwatch.redact.assignments import NAME_FIELDS, is_secret_name
+from mcpwatch.redact.forms import mask_labelled_values
+from mcpwatch.redact.private_keys import mask_private_keys
+from mcpwatch.redact.shapes import mask_short_options
+from mcpwatch.redact.text import MASK, mask, may_hold_secret
 
-Trail = tuple[str, ...]
+KeyPath = tuple[str, ...]
 
 # Without these a recording could not be read back, whatever keys and patterns are given.
 ENVELOPE = {
@@ -38,6 +42,8 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 class Redactor:
+    """Masks text and JSON values, with the user's further keys and patterns, and shortens the home folder."""
+
     def __init__(self, keys: Sequence[str] = (), patterns: Sequence[re.Pattern[str]] = ()) -> None:
         self._keys, self._patterns = tuple(keys), patterns
         home = Path.home()
@@ -67,11 +73,16 @@ class Redactor:
         return masked
 
     def value(self, value: Any, is_message: bool = False) -> Any:
+        """A masked copy. A JSON-RPC message keeps the fields that it needs to be read back."""
         try:
-            if self.is_clean(_compact(value)):
+            if self.is_clean(text := _compact(value)):
                 return value
+            # These secrets are known only by the strings beside them, which the walk sees one at a time.
+            for mask_across_strings in (mask_private_keys, mask_labelled_values, mask_short_options):
+                text = mask_across_strings(text, MASK)
+            value = json.loads(text)
             return self._walk(value, () if is_message else ("",), hidden=False)
-        except RecursionError:
+        except (RecursionError, ValueError):  # what cannot be masked safely is hidden whole
             return MASK
 
     def _plain(self, text: str) -> str:
@@ -79,28 +90,28 @@ class Redactor:
         return self._home.sub("~", text) if self._home else text
 
     def _is_secret(self, name: object) -> bool:
-        return isinstance(name, str) and names_secret(name, self._keys)
+        return isinstance(name, str) and is_secret_name(name, self._keys)
 
-    def _walk(self, value: Any, trail: Trail, hidden: bool) -> Any:
+    def _walk(self, value: Any, path: KeyPath, hidden: bool) -> Any:
         if isinstance(value, list):
             return [
-                self._walk(item, trail, hidden or self._is_secret_option(before))
+                self._walk(item, path, hidden or self._is_secret_option(before))
                 for before, item in pairwise([None, *value])
             ]
         if isinstance(value, dict):
             # A schema's properties describe fields; they do not hold values.
-            describes = trail[:2] == ("result", "tools") and trail[-1] in NAMED_SCHEMAS
+            describes = path[:2] == ("result", "tools") and path[-1] in NAMED_SCHEMAS
             return {
                 self.name(key): self._walk(
                     item,
-                    (*trail[:3], key),
+                    (*path[:3], key),
                     hidden
                     or (not describes and self._is_secret(key))
-                    or (key.lower() == "value" and any(map(self._is_secret, map(value.get, NAMING_FIELDS)))),
+                    or (key.lower() == "value" and any(map(self._is_secret, map(value.get, NAME_FIELDS)))),
                 )
                 for key, item in value.items()
             }
-        if value is None or isinstance(value, bool) or trail in ENVELOPE:
+        if value is None or isinstance(value, bool) or path in ENVELOPE:
             return value
         if hidden:
             return MASK

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from mcpwatch.model import Location, Session
 from mcpwatch.recording import format
-from mcpwatch.redact.text import PrivateKeyLines
+from mcpwatch.redact.private_keys import PrivateKeyLines
 
 
 def is_side_line(kind: bytes, body: bytes) -> bool:
