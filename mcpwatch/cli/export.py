@@ -150,7 +150,9 @@ def _send(
     try:
         from mcpwatch.export import otlp
     except ImportError as error:
-        raise UserError("--otlp needs the OpenTelemetry SDK: pip install 'mcpwatch-tui[otlp]'.") from error
+        raise UserError(
+            "--otlp needs the OpenTelemetry SDK: in mcpwatch's clone, run pip install '.[otlp]'."
+        ) from error
 
     sender = otlp.Sender(url, redactor)
     if follow:

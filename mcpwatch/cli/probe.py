@@ -67,20 +67,28 @@ def probe(
         failures = _probe_config(probing, config, name)
     if probing.answered:
         sessions = probing.sessions()
-        print_report(sessions, as_json)
-        if output and not failures:
-            save_snapshot(sessions, output)
+        try:
+            # First, since a reader such as `head` may close the pipe and so end the command.
+            if output and not failures:
+                save_snapshot(sessions, output)
+        finally:
+            print_report(sessions, as_json)
     if failures:
         raise UserError("\n".join(failures + ["No snapshot was saved."] * bool(output)))
 
 
 def _probe_config(probing: "Probe", config: Path, only: str | None) -> list[str]:
     """One at a time, so that the start-up times are each server's own. Returns what went wrong."""
-    from mcpwatch.experiment.probe import configured_target, servers_in
     from mcpwatch.text import one_line
+    from mcpwatch.wrap.configured import configured_target, select_servers
 
+    selection = select_servers(config, only)
+    for name, reason in selection.skipped.items():
+        click.echo(one_line(f"Skipping {name}: {reason}."), err=True)
+    if not selection.servers:
+        raise UserError(f"{config} has no MCP server that its client would start in this folder.")
     failures = []
-    for server in servers_in(config, only):
+    for server in selection.servers:
         click.echo(f"Probing {one_line(server.name)}…", err=True)
         try:
             probing.record(configured_target(server), server.name)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from mcpwatch.cli.attaching import Attachment, selection_options
+from mcpwatch.cli.config_editing import EditRun, selection_options
 
 
 @click.command()
@@ -14,9 +14,9 @@ def unwrap(**selection: Any) -> None:
 
     Your own later edits and your recordings are kept.
     """
-    from mcpwatch.wrap.plans import known_configs
-    from mcpwatch.wrap.wrapping import plan_unwrap
+    from mcpwatch.wrap.plan import known_configs
+    from mcpwatch.wrap.planning import plan_unwrap
 
-    run = Attachment("unwrap", **selection)
+    run = EditRun("unwrap", **selection)
     configs = run.read(lambda: known_configs(run.folder))
     run.carry_out([plan_unwrap(config, run.folder, run.names) for config in configs])

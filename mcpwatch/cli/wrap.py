@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from mcpwatch.cli.attaching import Attachment, selection_options
+from mcpwatch.cli.config_editing import EditRun, selection_options
 from mcpwatch.cli.dialogue import say
 from mcpwatch.errors import UserError
-from mcpwatch.wrap.config_file import find_configs
+from mcpwatch.wrap.locations import find_configs
 from mcpwatch.wrap.servers import Remote
 
 
@@ -17,13 +17,13 @@ from mcpwatch.wrap.servers import Remote
 def wrap(arm: str | None, **selection: Any) -> None:
     """Route a client's MCP servers through the tee.
 
-    Finds your configs and this project's, shows the change, and asks before writing it. Running it again
-    picks up new servers and repairs a stale path. `mcpwatch unwrap` undoes it.
+    Finds your configs and this project's, lists what it will change, and asks before writing. Running it
+    again picks up new servers and repairs a stale path. `mcpwatch unwrap` undoes it.
     """
     from mcpwatch.wrap.launcher import find_launcher
-    from mcpwatch.wrap.wrapping import WrapRequest, plan_wrap
+    from mcpwatch.wrap.planning import WrapRequest, plan_wrap
 
-    run = Attachment("wrap", **selection)
+    run = EditRun("wrap", **selection)
     configs = run.read(find_configs)
     if not run.failures and not any(config.servers for config in configs):
         where = ", ".join(str(config.path) for config in configs) or "your configs or this project's"
@@ -35,13 +35,13 @@ def wrap(arm: str | None, **selection: Any) -> None:
         arm,
         run.names,
         is_file_named=bool(run.files),
-        may_ask_servers=not run.dry_run,
+        may_connect=not run.dry_run,
     )
     plans = [plan_wrap(config, request) for config in configs]
     new = [server for plan in plans for server, _ in plan.changes if not server.tee]
     if run.dry_run and any(isinstance(server.target(), Remote) for server in new):
         say(
-            "A dry run contacts no server. A real one leaves alone a remote server that may need OAuth.",
+            "A dry run contacts no server. A real one tries each remote server, and may leave it alone.",
             "dim",
         )
     run.carry_out(plans)

@@ -38,6 +38,8 @@ def describe(target: Target) -> str:
 def teed(target: Target, folder: Path, **labels: str | None) -> Local:
     """The command that reaches `target` through the tee. Secrets travel in its environment."""
     command = [*PYTHON_MODULE, "mcpwatch", "tee", f"--dir={folder}"]
+    if isinstance(target, Local) and any(name.upper().startswith("PYTHON") for name in target.env):
+        command.insert(1, "-E")  # they are meant for the server's Python, and could stop the tee's
     command += [f"--{label}={value}" for label, value in labels.items() if value]
     if isinstance(target, Local):
         return Local([*command, "--", *target.command], target.env, target.cwd)

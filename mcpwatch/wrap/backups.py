@@ -1,6 +1,6 @@
 """Private copies of configs, and a journal for each one that is wrapped.
 
-Unwrapping works without either; they make it exact.
+`unwrap` works without them. With them, it restores the file byte for byte.
 """
 
 import hashlib
@@ -39,6 +39,8 @@ def save_backup(folder: Path, config: Path, content: bytes) -> Path:
 
 @dataclass
 class Journal:
+    """What `unwrap` needs to restore one config exactly."""
+
     config: str
     client: str
     # The config as it was before mcpwatch's latest unbroken run of edits, and the digest of the last of them.

@@ -11,7 +11,7 @@ from typing import Any
 from mcpwatch.errors import UserError
 from mcpwatch.wrap import clients, locations
 from mcpwatch.wrap.clients import Client
-from mcpwatch.wrap.entries import Entry
+from mcpwatch.wrap.entries import Entry, is_switched_off
 from mcpwatch.wrap.jsonc import JSONC
 from mcpwatch.wrap.servers import Server
 from mcpwatch.wrap.syntax import Syntax
@@ -20,6 +20,8 @@ from mcpwatch.wrap.toml import TOML
 
 @dataclass(frozen=True)
 class Config:
+    """One config file, as it was when it was read."""
+
     path: Path
     client: Client
     content: bytes
@@ -55,7 +57,7 @@ class Config:
         for key in self.client.disabled_list:
             disabled = disabled.get(key) if isinstance(disabled, dict) else None
         is_listed = isinstance(disabled, list) and name in disabled
-        return not (is_listed or entry.get("disabled") is True or entry.get("enabled") is False)
+        return not (is_listed or is_switched_off(entry))
 
 
 def read_config(path: Path, client: Client | None = None) -> Config:
@@ -83,11 +85,6 @@ def parse_content(path: Path, content: bytes) -> Entry:
     if not isinstance(data, dict):
         raise UserError(f"{path} is not a client's config: it does not hold a JSON object.")
     return data
-
-
-def find_configs() -> dict[Path, Client]:
-    """The user's configs and those of the project in the working folder."""
-    return locations.existing_files(Path.cwd())
 
 
 def _syntax_of(path: Path) -> Syntax:

@@ -41,5 +41,7 @@ def _without_secrets(key: str, value: Any, client: Client, plain: set[str]) -> A
 
 def _reference_or_hidden(value: str, client: Client) -> str:
     bare = value.removeprefix("Bearer ")
-    is_reference = client.variables and client.variables.fullmatch(bare) and ":-" not in bare
+    is_reference = (
+        client.variables and client.variables.fullmatch(bare) and ":-" not in bare.removesuffix(":-}")
+    )
     return value if is_reference else REDACTED

@@ -20,6 +20,8 @@ HEADER_VARIABLE = "MCPWATCH_HEADER_"
 BEARER_KEY = "bearer_token_env_var"
 HEADER_VARIABLES_KEY = "env_http_headers"
 FORWARDED_KEY = "env_vars"
+# With these, Python ignores its PYTHON* variables and the working folder, and passes both on to the server.
+ISOLATED_ARGUMENTS = ["-E", "-P", "-m", "mcpwatch"]
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,16 @@ class TeeCommand:
         return dict(self.options).get(flag)
 
     @property
+    def is_isolated(self) -> bool:
+        return self.program[1:] == ISOLATED_ARGUMENTS
+
+    @property
     def is_from_wrap(self) -> bool:
         """Whether it has the form that `wrap` writes, as opposed to one typed by hand."""
         leading = [flag for flag, _ in self.options[:2]]
-        is_absolute = len(self.program) == 1 and bool(ABSOLUTE_PATH.match(self.program[0]))
+        is_absolute = (len(self.program) == 1 or self.is_isolated) and bool(
+            ABSOLUTE_PATH.match(self.program[0])
+        )
         return is_absolute and leading == ["--name", "--dir"]
 
     @property
@@ -47,7 +55,7 @@ class TeeCommand:
 
 
 def parse_tee(words: list[str]) -> TeeCommand | None:
-    # The program may be `uvx mcpwatch-tui` or `python -m mcpwatch`.
+    # The program may be several words, such as `python -m mcpwatch`.
     starts = (at for at in range(1, len(words)) if words[at] == "tee" and PROGRAM.search(words[at - 1]))
     start = next(starts, None)
     if start is None:
@@ -88,11 +96,20 @@ def table_at(entry: Entry, key: str) -> Entry:
     return value if isinstance(value, dict) else {}
 
 
+def list_at(entry: Entry, key: str) -> list[Any]:
+    value = entry.get(key)
+    return value if isinstance(value, list) else []
+
+
+def is_switched_off(entry: Entry) -> bool:
+    return entry.get("disabled") is True or entry.get("enabled") is False
+
+
 def shape_of(entry: Entry, client: Client) -> Entry:
-    """What wrapping blurs, with no secret in it: the type, the URL's key, and keys that were empty."""
+    """What an entry loses when it is wrapped: its type, its URL's key, and its empty keys. Never a secret."""
     source = table_at(entry, "command") or entry
-    blurred = ("args", "oauth", client.env_key, client.headers_key, HEADER_VARIABLES_KEY, FORWARDED_KEY)
-    shape = {key: source[key] for key in blurred if key in source and not source[key]}
+    droppable = ("args", "oauth", client.env_key, client.headers_key, HEADER_VARIABLES_KEY, FORWARDED_KEY)
+    shape = {key: source[key] for key in droppable if key in source and not source[key]}
     if isinstance(entry.get("type"), str):
         shape["type"] = entry["type"]
     if url_key := url_key_of(entry):
@@ -126,11 +143,8 @@ def _replacing(entry: Entry, old_keys: list[str], new: Entry) -> Entry:
     return result
 
 
-def with_bridge(entry: Entry, client: Client, tee: TeeCommand, hide_url: bool, inherited: list[str]) -> Entry:
-    """A remote entry as a local one. Header values go by environment, which other users cannot read.
-
-    `inherited` are further variables that the tee needs from the client.
-    """
+def with_bridge(entry: Entry, client: Client, tee: TeeCommand, hide_url: bool) -> Entry:
+    """A remote entry as a local one. Header values go by environment, which other users cannot read."""
     url_key = url_key_of(entry)
     assert url_key
     env = dict(table_at(entry, client.env_key))
@@ -149,7 +163,6 @@ def with_bridge(entry: Entry, client: Client, tee: TeeCommand, hide_url: bool, i
     old_keys = [url_key, "args", client.env_key, client.headers_key]
     forwarded = []
     if client.forwards_variables:
-        forwarded += inherited
         old_keys += [HEADER_VARIABLES_KEY, BEARER_KEY, FORWARDED_KEY]
         for header, variable in table_at(entry, HEADER_VARIABLES_KEY).items():
             options.append(("--header-env", f"{header}={variable}"))
@@ -166,11 +179,27 @@ def with_bridge(entry: Entry, client: Client, tee: TeeCommand, hide_url: bool, i
     return _retyped(_replacing(entry, old_keys, new), client.local_type)
 
 
+def with_variables_passed(entry: Entry, client: Client, names: list[str]) -> Entry:
+    """A local entry that asks the client for these variables of its own."""
+    if not names:
+        return entry
+    if client.forwards_variables:
+        return entry | {FORWARDED_KEY: [*names, *list_at(entry, FORWARDED_KEY)]}
+    references = {name: _reference_to(name) for name in names}
+    return entry | {client.env_key: table_at(entry, client.env_key) | references}
+
+
+def _reference_to(name: str) -> str:
+    return f"${{{name}:-}}"
+
+
 def without_tee(entry: Entry, client: Client, tee: TeeCommand, shape: Entry) -> Entry | None:
     """The entry as it would be with no tee; None if it has been edited so that it names no server."""
     if tee.server:
         return with_command(entry, tee.server, shape)
-    env = dict(table_at(entry, client.env_key))
+    env = {
+        name: value for name, value in table_at(entry, client.env_key).items() if value != _reference_to(name)
+    }
     url = tee.option("--url") or env.pop(tee.option("--url-env") or "", None)
     if not url:
         return None

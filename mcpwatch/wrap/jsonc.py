@@ -21,6 +21,8 @@ def as_plain_json(text: str) -> str:
 
 
 class Jsonc(Syntax):
+    """Parses JSONC, and finds where each key and value is written."""
+
     gap = re.compile(GAP)
     assign = ": "
 

@@ -1,16 +1,20 @@
 """The path of the mcpwatch command, as it is written into a config."""
 
+import functools
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
 
 from mcpwatch.errors import UserError
-from mcpwatch.wrap.entries import PROGRAM
+from mcpwatch.wrap.entries import ISOLATED_ARGUMENTS, PROGRAM
 
-HOW_TO_INSTALL = "Install it with `uv tool install mcpwatch-tui` or `pipx install mcpwatch-tui`"
+HOW_TO_INSTALL = (
+    "Install it with `uv tool install .` or `pipx install .` in its clone (both also take git+URL)"
+)
 # Where uvx and `pipx run` unpack a tool for one run, on Linux, macOS and Windows.
 CACHE_NAMES = {".cache", "cache", "caches"}
 
@@ -22,6 +26,14 @@ def find_launcher() -> Path:
     if not found:
         raise UserError(f"There is no mcpwatch command for a client to start. {HOW_TO_INSTALL}.")
     return Path(os.path.abspath(found))
+
+
+def isolated_launcher() -> list[str]:
+    """The words that start mcpwatch whatever PYTHONHOME and PYTHONPATH say."""
+    words = [sys.executable, *ISOLATED_ARGUMENTS]
+    if why_broken(words):
+        raise UserError("its Python variables would stop the tee, which cannot be started without them here")
+    return words
 
 
 def why_short_lived(launcher: Path, config: Path) -> str | None:
@@ -38,8 +50,9 @@ def why_short_lived(launcher: Path, config: Path) -> str | None:
     return None
 
 
-def why_broken(program: str) -> str | None:
+def why_broken(words: list[str]) -> str | None:
     """Why a client would fail to start this mcpwatch."""
+    program = words[0]
     if not os.path.isfile(program):
         return f"{program} no longer exists"
     if not os.access(program, os.X_OK | os.R_OK):
@@ -49,4 +62,16 @@ def why_broken(program: str) -> str | None:
     interpreter = first_line.removeprefix("#!").partition(" ")[0]
     if first_line.startswith("#!/") and not os.path.exists(interpreter):
         return f"{program} needs {interpreter}, which no longer exists"
+    if words[1:] == ISOLATED_ARGUMENTS and not _has_mcpwatch(program):
+        return f"{program} no longer has mcpwatch"
     return None
+
+
+@functools.cache
+def _has_mcpwatch(python: str) -> bool:
+    if python != sys.executable:
+        # A config could name any program, so another Python is not run. mcpwatch's command lies beside it.
+        folder = Path(python).parent
+        return bool(shutil.which("mcpwatch", path=os.pathsep.join(map(str, (folder, folder / "Scripts")))))
+    command = [python, "-E", "-P", "-c", "import mcpwatch"]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0

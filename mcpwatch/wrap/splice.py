@@ -41,6 +41,8 @@ def renamed_keys(before: Table, after: Table) -> dict[str, str]:
 
 
 class Splicer:
+    """Edits the text of one entry, keeping its comments, quotes and layout."""
+
     def __init__(self, text: str, syntax: Syntax, newline: str, entry: Pointer) -> None:
         self.text = text
         self.syntax = syntax

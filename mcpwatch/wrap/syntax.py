@@ -22,6 +22,8 @@ class Span(NamedTuple):
 
 @dataclass
 class Layout:
+    """Where each value, key and table header is in a text."""
+
     spans: dict[Pointer, Span] = field(default_factory=dict)
     # Everywhere that a key is written: TOML repeats a table's name in dotted keys and headers.
     keys: dict[Pointer, list[tuple[int, int]]] = field(default_factory=dict)
@@ -40,6 +42,8 @@ class Region(NamedTuple):
 
 
 class Syntax(ABC):
+    """A config file format: how to parse it, locate values in it and write new ones."""
+
     # Any run of white space and comments.
     gap: re.Pattern[str]
     assign: str

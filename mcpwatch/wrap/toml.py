@@ -15,6 +15,8 @@ SCALAR = re.compile(rf"{LONG_STRING}|{ONE_LINE_STRING}|[^,\]}}#\r\n]*[^,\]}}#\s]
 
 
 class Toml(Syntax):
+    """Parses TOML, and finds where each key and value is written."""
+
     gap = re.compile(r"(?:[ \t\r\n]|#[^\r\n]*+)*+")
     assign = " = "
 

@@ -112,7 +112,7 @@ def test_a_collector_that_is_down_gets_a_clear_error(mcpwatch, data, collector):
 def test_without_the_extra_it_says_what_to_install(data):
     script = "import sys; sys.modules['opentelemetry'] = None; from mcpwatch.cli.main import cli; cli()"
     command = [sys.executable, "-c", script, "export", "--otlp", "http://127.0.0.1:1"]
-    assert "mcpwatch-tui[otlp]" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert ".[otlp]" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="stops the command with a signal")

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from mcpwatch.wrap.clients import CLIENTS
 from mcpwatch.wrap.config_file import read_config
 from mcpwatch.wrap.jsonc import JSONC
+from mcpwatch.wrap.planning import WrapRequest, plan_unwrap, plan_wrap
 from mcpwatch.wrap.toml import TOML
-from mcpwatch.wrap.wrapping import WrapRequest, plan_unwrap, plan_wrap
 from tests.support.configs import URL
 
 AWKWARD = ["//", "/*", "*/", '"', "'", "\\", ",", "]", "}", "#", "é", "😀", "\n", " ", "--", "${A}", "x", "="]

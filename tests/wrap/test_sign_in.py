@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from mcpwatch.wrap.config_file import read_config
-from mcpwatch.wrap.wrapping import WrapRequest, plan_wrap
+from mcpwatch.wrap.planning import WrapRequest, plan_wrap
 from tests.support.configs import URL, answering, entries, wrapped_names, write
 
 OPEN = {"/mcp": (200, {})}
@@ -34,27 +34,30 @@ def test_a_server_with_no_credentials_is_asked(mcpwatch, tmp_path, replies, is_w
     assert "blue" not in str(requests)
 
 
-def test_a_server_with_its_own_credentials_is_wrapped_unasked(tmp_path):
+def test_a_server_with_its_own_credentials_is_tried_without_them(tmp_path):
     with answering(ASKS_AT_ONCE) as (url, requests):
-        assert plan(configure(tmp_path, url=url, headers={"X-Api-Key": "k"})).changes
-    assert not requests
+        assert plan(configure(tmp_path, url=url, headers={"X-Api-Key": "hunter2"})).changes
+    assert requests and "hunter2" not in str(requests)
 
 
 def test_a_login_lets_an_oauth_server_be_wrapped(tmp_path, monkeypatch):
     path = configure(tmp_path, url=URL, oauth={"clientId": "c"})
-    assert "signs in with OAuth" in plan(path).notes[0][1]
-    monkeypatch.setattr("mcpwatch.capture.oauth.has_login", lambda folder, url: url == URL)
+    assert "signs in with OAuth" in plan(path).left_alone[0][1]
+    monkeypatch.setattr("mcpwatch.wrap.remote_checks.has_login", lambda folder, url: url == URL)
     assert plan(path).changes
 
 
 def test_computed_headers_are_never_wrapped(tmp_path):
-    assert "`headersHelper`" in plan(configure(tmp_path, url=URL, headersHelper="token.sh"), "r").notes[0][1]
+    assert (
+        "`headersHelper`"
+        in plan(configure(tmp_path, url=URL, headersHelper="token.sh"), "r").left_alone[0][1]
+    )
 
 
 def test_a_distant_server_that_does_not_answer_is_wrapped_only_when_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("mcpwatch.wrap.sign_in.LOOPBACK_HOSTS", ())
+    monkeypatch.setattr("mcpwatch.wrap.trial.LOOPBACK_HOSTS", ())
     path = configure(tmp_path, url=URL)
-    assert "did not answer" in plan(path).notes[0][1]
+    assert "did not answer" in plan(path).left_alone[0][1]
     assert plan(path, "r").changes
 
 
@@ -64,7 +67,7 @@ def test_a_variable_in_a_url_is_not_sent_and_not_put_on_the_command_line(mcpwatc
         path = configure(tmp_path, url=url + "/${SECRET}")
         assert "wrap it with --server r" in mcpwatch("wrap", "--yes").stdout
         mcpwatch("wrap", "--yes", "--server", "r")
-    assert not requests
+    assert requests and "hunter2" not in str(requests)
     assert entries(path)["r"]["args"][-2:] == ["--url-env", "MCPWATCH_URL"]
     assert entries(path)["r"]["env"] == {"MCPWATCH_URL": url + "/${SECRET}"}
 
@@ -85,7 +88,7 @@ def test_the_old_transport_is_named(tmp_path, name, entry, is_sse):
 
 def test_an_optional_codex_header_does_not_become_a_needed_one(tmp_path, monkeypatch):
     path = write(tmp_path / "c.toml", f'[mcp_servers.r]\nurl = "{URL}"\nenv_http_headers.X-Key = "KEY"\n')
-    assert "KEY is not set" in plan(path).notes[0][1]
+    assert "KEY is not set" in plan(path).left_alone[0][1]
     monkeypatch.setenv("KEY", "k")
     assert plan(path).changes[0][1]["env_vars"] == ["KEY"]
 

@@ -11,10 +11,11 @@ import pytest
 
 from mcpwatch.errors import UserError
 from mcpwatch.wrap import backups
-from mcpwatch.wrap.config_file import find_configs, read_config
+from mcpwatch.wrap.config_file import read_config
 from mcpwatch.wrap.launcher import why_short_lived
+from mcpwatch.wrap.locations import find_configs
+from mcpwatch.wrap.planning import WrapRequest, plan_wrap
 from mcpwatch.wrap.servers import Local, Remote
-from mcpwatch.wrap.wrapping import WrapRequest, plan_wrap
 from tests.support.command import MCPWATCH
 from tests.support.configs import LOCAL, URL, entries, wrapped_names, write
 
@@ -78,7 +79,8 @@ def tee_words(name, data, *more):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="two of the paths are Linux's")
-def test_the_configs_of_all_nine_clients_are_found(mcpwatch, home, tmp_path):
+def test_the_configs_of_all_ten_clients_are_found(mcpwatch, home, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENCODE_CONFIG", str(home / "named.json"))
     usual = {"mcpServers": {"s": LOCAL}}
     opencode = {"s": {"type": "local", "command": ["npx", "-y", "server"]}}
     codex = '[mcp_servers.s]\ncommand = "npx"\nargs = ["-y", "server"]\n'
@@ -87,6 +89,16 @@ def test_the_configs_of_all_nine_clients_are_found(mcpwatch, home, tmp_path):
         tmp_path / ".mcp.json": usual,
         home / ".codex/config.toml": codex,
         tmp_path / ".codex/config.toml": codex,
+        home / ".codex/fast.config.toml": codex,
+        home / ".copilot/mcp-config.json": {"mcpServers": {"s": LOCAL | {"type": "local", "tools": ["*"]}}},
+        tmp_path / ".github/mcp.json": usual,
+        home / "AppData/Local/Packages/Claude_1a/LocalCache/Roaming/Claude/claude_desktop_config.json": usual,
+        home / ".vscode-server/data/User/mcp.json": {"servers": {"s": LOCAL}},
+        home / ".config/devin/mcp_config.json": usual,
+        tmp_path / ".devin/mcp_config.json": usual,
+        home / ".config/opencode/config.json": {"mcp": opencode},
+        home / ".opencode/opencode.json": {"mcp": opencode},
+        home / "named.json": {"mcp": opencode},
         home / ".gemini/settings.json": usual,
         tmp_path / ".gemini/settings.json": usual,
         home / ".config/Claude/claude_desktop_config.json": usual,
@@ -109,7 +121,7 @@ def test_the_configs_of_all_nine_clients_are_found(mcpwatch, home, tmp_path):
     mcpwatch("wrap", "--yes")
     servers = configured_servers()
     assert {server.file for server in servers if server.is_wrapped} == set(files)
-    assert len({server.client.name for server in servers}) == 9
+    assert len({server.client.name for server in servers}) == 10
     assert all(server.target() == Local(["npx", "-y", "server"], {}, None) for server in servers)
 
     mcpwatch("unwrap", "--yes")
@@ -217,7 +229,8 @@ def test_wrapping_again_repairs_the_path_and_keeps_or_changes_the_arm(mcpwatch, 
 
 
 @pytest.mark.parametrize(
-    ("arguments", "answer", "status"), [(["--dry-run"], "y\n", 0), ([], "n\n", 0), ([], "", 2)]
+    ("arguments", "answer", "status"),
+    [(["--dry-run"], "y\n", 0), (["--diff"], "n\n", 0), (["--diff"], "", 2)],
 )
 def test_nothing_is_written_without_consent(mcpwatch, config, data, arguments, answer, status):
     original = config.read_bytes()
@@ -228,11 +241,32 @@ def test_nothing_is_written_without_consent(mcpwatch, config, data, arguments, a
     assert not data.exists()
 
 
+def test_the_summary_names_the_servers_and_says_how_to_undo_it(mcpwatch, config):
+    shown = mcpwatch("wrap", "--yes").stdout
+    assert "  To wrap: a, b\n" in shown and '"command"' not in shown
+    assert "`mcpwatch unwrap` before you uninstall" in shown and "already gone" in shown
+    assert "  To update: a, b\n" in mcpwatch("wrap", "--yes", "--arm", "new").stdout
+    assert "  To unwrap: a, b\n" in mcpwatch("unwrap", "--yes").stdout
+
+
+def test_only_claude_code_looks_above_the_top_of_a_git_work_tree(mcpwatch, config, tmp_path):
+    cursor = write(tmp_path / ".cursor/mcp.json", config.read_bytes())
+    (tmp_path / "repository/.git").mkdir(parents=True)
+    mcpwatch("wrap", "--yes", cwd=tmp_path / "repository")
+    assert (wrapped_names(config), wrapped_names(cursor)) == (["a", "b"], [])
+
+
 def test_what_cannot_be_wrapped_is_left_with_a_reason(mcpwatch, tmp_path):
     reasons = {
         "it is disabled": LOCAL | {"disabled": True},
-        "its tee was not put there by wrap": {"command": "uvx", "args": ["mcpwatch-tui", "tee", "--", "x"]},
+        "its tee was not put there by wrap": {
+            "command": "uvx",
+            "args": ["--from", ".", "mcpwatch", "tee", "--", "x"],
+        },
         "it runs in a sandbox": LOCAL | {"sandboxEnabled": True},
+        "`dev.debug` needs": LOCAL | {"dev": {"debug": {"type": "node"}}},
+        "it runs on a remote machine": LOCAL | {"remote": True},
+        "it has a URL and no `type`": {"url": URL},
         "its command holds arguments": {"command": "npx -y server"},
         "it has no URL, and no command": {"command": "x", "args": [8080]},
         "the tee speaks only stdio and HTTP": {"type": "ws", "url": "ws://127.0.0.1:9"},
@@ -266,11 +300,11 @@ def test_a_broken_file_is_left_alone_and_the_rest_go_on(mcpwatch, home, config, 
 
 def test_the_diff_shows_no_secret_and_no_escape_sequence(mcpwatch, tmp_path):
     local = {"command": "x", "args": ["--token", "hunter2", "db://me:hunter3@host"], "env": {"A": "hunter4"}}
-    remote = {"url": URL + "?key=hunter5", "headers": {"X-Thing": "hunter6"}}
+    remote = {"type": "http", "url": URL + "?key=hunter5", "headers": {"X-Thing": "hunter6"}}
     path = write(tmp_path / ".mcp.json", {"mcpServers": {"\x1b[2J": local, "remote": remote}})
-    shown = mcpwatch("wrap", "--yes").stdout
+    shown = mcpwatch("wrap", "--yes", "--diff").stdout
     assert "hunter" not in " ".join(entries(path)["remote"]["args"])
-    shown += mcpwatch("unwrap", "--yes").stdout
+    shown += mcpwatch("unwrap", "--yes", "--diff").stdout
     assert "--token" in shown
     assert "hunter" not in shown
     assert "\\x1b[2J" in shown
@@ -346,7 +380,7 @@ def test_a_one_off_install_is_refused(config, home):
     shutil.copy(MCPWATCH, one_off)
     done = subprocess.run([one_off, "wrap", "--yes"], capture_output=True, text=True)
     assert done.returncode == 2
-    assert "uv tool install mcpwatch-tui" in done.stderr
+    assert "`uv tool install .`" in done.stderr
     assert wrapped_names(config) == []
 
 

@@ -14,11 +14,14 @@ from mcpwatch.files import short_path
 from mcpwatch.text import counted
 from mcpwatch.wrap.clients import CLIENTS, Client
 from mcpwatch.wrap.config_file import Config, read_config
-from mcpwatch.wrap.servers import Server
 
 if TYPE_CHECKING:
-    from mcpwatch.wrap.plans import Plan
+    from mcpwatch.wrap.plan import Plan
 
+HOW_TO_UNDO = (
+    "Run `mcpwatch unwrap` before you uninstall mcpwatch: wrapped servers cannot start without it.",
+    "If it is already gone, run `uvx --from . mcpwatch unwrap` in its clone, or restore the backup.",
+)
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -42,7 +45,8 @@ def selection_options(command: Command) -> Command:
         click.option(
             "--server", "names", multiple=True, metavar="NAME", help="Only this server. May be repeated."
         ),
-        click.option("--dry-run", is_flag=True, help="Show the change, and write nothing."),
+        click.option("--diff", is_flag=True, help="Show each changed line, with secrets hidden."),
+        click.option("--dry-run", is_flag=True, help="Show each changed line, and write nothing."),
         yes_option,
         folder_option,
     )
@@ -51,20 +55,15 @@ def selection_options(command: Command) -> Command:
     return command
 
 
-def server_label(server: Server) -> str:
-    """The name, with the project when one file holds several projects' servers."""
-    is_nested = server.project is not None and server.project not in server.file.parents[:2]
-    return f"{server.name} (in {short_path(server.project)})" if server.project and is_nested else server.name
-
-
 @dataclass
-class Attachment:
+class EditRun:
     """One run of wrap or unwrap. A file that fails is reported and does not hold up the others."""
 
     verb: str
     files: tuple[Path, ...]
     clients: tuple[str, ...]
     names: tuple[str, ...]
+    diff: bool
     dry_run: bool
     yes: bool
     folder: Path
@@ -94,7 +93,7 @@ class Attachment:
 
     def carry_out(self, plans: list["Plan"]) -> None:
         for plan in plans:
-            _show(plan)
+            _show(plan, self.verb, with_diff=self.diff or self.dry_run)
         plans = [plan for plan in plans if plan.changes]
         servers = counted(sum(len(plan.changes) for plan in plans), "server")
         question = f"{self.verb.capitalize()} {servers} in {counted(len(plans), 'file')}?"
@@ -122,28 +121,41 @@ class Attachment:
             clients.append(plan.config.client.title)
             where = short_path(plan.config.path)
             say(f"{self.verb.capitalize()}ped {counted(len(plan.changes), 'server')} in {where}.", "green")
-            if plan.was_overtaken:
+            if plan.file_had_changed:
                 say("  The file had changed meanwhile; those changes were kept.")
             say(f"  Backup: {short_path(backup)}", "dim")
         if clients:
             then = ", then run `mcpwatch` to watch" if self.verb == "wrap" else ""
             say(f"Restart {', '.join(dict.fromkeys(clients))}{then}.")
+            if self.verb == "wrap":
+                for line in HOW_TO_UNDO:
+                    say(line, "dim")
 
 
-def _show(plan: "Plan") -> None:
+def _show(plan: "Plan", verb: str, with_diff: bool) -> None:
     from mcpwatch.wrap.diffs import diff_lines
 
     config = plan.config
-    if not (plan.changes or plan.notes):
+    if not (plan.changes or plan.left_alone or plan.already_wrapped):
         return
     say(f"{short_path(config.path)} ({config.client.title})", "bold")
-    for server, entry in plan.changes:
-        say(f"  {server_label(server)}")
-        for line in diff_lines(server.raw, entry, config.client, config.syntax):
-            say(f"    {line}", "red" if line.startswith("-") else "green")
+    if with_diff:
+        for server, entry in plan.changes:
+            say(f"  {server.label}")
+            for line in diff_lines(server.raw, entry, config.client, config.syntax):
+                say(f"    {line}", "red" if line.startswith("-") else "green")
+    else:
+        by_action: dict[str, list[str]] = {}
+        for server, _ in plan.changes:
+            action = "update" if verb == "wrap" and server.tee else verb
+            by_action.setdefault(action, []).append(server.label)
+        for action, labels in by_action.items():
+            say(f"  To {action}: {', '.join(labels)}", "green")
+    if plan.already_wrapped:
+        say(f"  {', '.join(server.label for server in plan.already_wrapped)}: already wrapped.", "dim")
     by_reason: dict[str, list[str]] = {}
-    for server, reason in plan.notes:
-        by_reason.setdefault(reason, []).append(server_label(server))
+    for server, reason in plan.left_alone:
+        by_reason.setdefault(reason, []).append(server.label)
     for reason, labels in by_reason.items():
         say(f"  Left alone: {', '.join(labels)}: {reason}.", "yellow")
     say()

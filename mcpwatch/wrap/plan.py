@@ -10,15 +10,16 @@ from functools import cached_property
 from pathlib import Path
 
 from mcpwatch.errors import UserError
-from mcpwatch.files import write_atomically
 from mcpwatch.wrap import backups, entries
 from mcpwatch.wrap.backups import Journal
 from mcpwatch.wrap.clients import CLIENTS, Client
-from mcpwatch.wrap.config_file import Config, find_configs, parse_content, read_config
+from mcpwatch.wrap.config_file import Config, parse_content, read_config
 from mcpwatch.wrap.entries import Entry
+from mcpwatch.wrap.locations import find_configs
 from mcpwatch.wrap.servers import Server
 from mcpwatch.wrap.splice import rewrite
 from mcpwatch.wrap.syntax import Pointer
+from mcpwatch.wrap.writing import locked, replace_if_unchanged
 
 ATTEMPTS = 5
 
@@ -36,13 +37,16 @@ def known_configs(folder: Path) -> dict[Path, Client]:
 
 @dataclass
 class Plan:
+    """The entries to change in one config, and those to leave."""
+
     config: Config
     folder: Path
     changes: list[tuple[Server, Entry]] = field(default_factory=list)
-    # The servers left as they are, and why.
-    notes: list[tuple[Server, str]] = field(default_factory=list)
+    # Each with its reason.
+    left_alone: list[tuple[Server, str]] = field(default_factory=list)
+    already_wrapped: list[Server] = field(default_factory=list)
     # Set by `apply` when someone else wrote the file after the plan was made.
-    was_overtaken: bool = False
+    file_had_changed: bool = False
 
     @cached_property
     def _folders(self) -> list[Path]:
@@ -50,32 +54,37 @@ class Plan:
         tees = (server.tee for server in self.config.servers if server.tee and server.is_wrapped)
         return list(dict.fromkeys([*(Path(tee.option("--dir") or "") for tee in tees), self.folder]))
 
-    @cached_property
-    def _journal(self) -> Journal:
+    def _read_journal(self) -> Journal:
         found = backups.find_journal(self.config.path, self._folders)
         return found or Journal(str(self.config.path), self.config.client.name)
 
     def shape_before_wrap(self, server: Server) -> Entry:
-        return self._journal.shapes.get(json.dumps(server.pointer), {})
+        return self._read_journal().shapes.get(json.dumps(server.pointer), {})
 
     def apply(self) -> Path:
         """Write the change and return the backup. What others wrote elsewhere meanwhile is kept."""
         path = self.config.path
-        for _attempt in range(ATTEMPTS):
-            current = read_config(path, self.config.client)
-            present = {server.pointer: server.raw for server in current.servers}
-            for server, _ in self.changes:
-                if present.get(server.pointer) != server.raw:
-                    raise UserError(f"{server.name} in {path} has just been changed. Run the command again.")
-            original = self._journal.original(current.content)
-            edited = self._edited(current, original)
-            backup = backups.save_backup(self.folder, path, current.content)
-            if path.read_bytes() == current.content:
-                write_atomically(path, edited)
-                self._record(edited, self._journal.backup if original else str(backup))
-                self.was_overtaken = current.content != self.config.content
-                return backup
+        with locked(path):
+            for _attempt in range(ATTEMPTS):
+                if backup := self._try_to_apply():
+                    return backup
         raise UserError(f"{path} keeps changing. Close {self.config.client.title} and run the command again.")
+
+    def _try_to_apply(self) -> Path | None:
+        path = self.config.path
+        current, journal = read_config(path, self.config.client), self._read_journal()
+        present = {server.pointer: server.raw for server in current.servers}
+        for server, entry in self.changes:
+            if present.get(server.pointer) not in (server.raw, entry):
+                raise UserError(f"{server.name} in {path} has just been changed. Run the command again.")
+        original = journal.original(current.content)
+        edited = self._edited(current, original)
+        backup = backups.save_backup(self.folder, path, current.content)
+        if not replace_if_unchanged(path, current.content, edited):
+            return None
+        self._record(edited, journal.backup if original else str(backup), journal)
+        self.file_had_changed = current.content != self.config.content
+        return backup
 
     def _edited(self, config: Config, original: bytes | None) -> bytes:
         expected = copy.deepcopy(config.data)
@@ -88,8 +97,9 @@ class Plan:
             return original
 
         mark = codecs.BOM_UTF8 if config.content.startswith(codecs.BOM_UTF8) else b""
+        present = {server.pointer: server.raw for server in config.servers}
         edits: dict[Pointer, tuple[Entry, Entry]] = {
-            server.pointer: (server.raw, entry) for server, entry in self.changes
+            server.pointer: (present[server.pointer], entry) for server, entry in self.changes
         }
         with suppress(ValueError, LookupError):
             text = rewrite(config.content.decode("utf-8-sig"), config.syntax, edits)
@@ -98,8 +108,8 @@ class Plan:
                 return mark + edited
         raise UserError(f"mcpwatch cannot make this change to {config.path} safely, so it is left as it is.")
 
-    def _record(self, written: bytes, backup: str) -> None:
-        path, journal = self.config.path, self._journal
+    def _record(self, written: bytes, backup: str, journal: Journal) -> None:
+        path = self.config.path
         journal.backup, journal.written = backup, backups.digest(written)
         for server, _ in self.changes:
             if not server.tee:
