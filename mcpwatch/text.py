@@ -7,7 +7,9 @@ UNKNOWN = "—"
 SIZE_UNITS = ("B", "kB", "MB", "GB")
 
 # Control characters and the marks that reorder text; tabs and newlines are dealt with apart.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def printable(text: str) -> str:

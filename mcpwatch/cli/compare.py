@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option, what_if_option
+from mcpwatch.overwrite import check_overwrite
 
 if TYPE_CHECKING:
     from mcpwatch.compare.runs import Arm
@@ -20,6 +21,7 @@ def _known_formats(
         from mcpwatch.compare.render.files import check_suffix
 
         check_suffix(path)
+        check_overwrite(path)
     return paths
 
 

@@ -12,6 +12,7 @@ import click
 from mcpwatch.cli.options import folder_option, open_store, paths_argument, tokenizer_option
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.errors import UserError
+from mcpwatch.overwrite import CALLS, FileKind, check_overwrite
 from mcpwatch.recording.format import SUFFIX
 from mcpwatch.text import counted
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from mcpwatch.sessions.store import SessionStore
 
 FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", SUFFIX: "recording"}
+READ_FIRST = "Payloads are in it: read it before you share."
 
 say = partial(click.echo, err=True)
 
@@ -41,7 +43,10 @@ def regular_expression(text: str) -> re.Pattern[str]:
     type=click.Choice(["csv", "jsonl", "recording"], case_sensitive=False),
     help="Default: by the output's extension, or csv on stdout.",
 )
-@click.option("--no-payloads", is_flag=True, help="Leave arguments and results out of csv and jsonl.")
+@click.option(
+    "--payloads/--no-payloads",
+    help="Include arguments and results, masked. A recording needs this. Default: leave them out.",
+)
 @click.option(
     "--redact-key", "keys", multiple=True, metavar="NAME", help="Also hide the values of this field."
 )
@@ -62,7 +67,7 @@ def export(
     paths: tuple[str, ...],
     output: Path | None,
     kind: str | None,
-    no_payloads: bool,
+    payloads: bool,
     keys: tuple[str, ...],
     patterns: tuple[re.Pattern[str], ...],
     no_redact: bool,
@@ -71,81 +76,106 @@ def export(
     tokenizer: str | None,
     folder: Path,
 ) -> None:
-    """Write calls as CSV or JSON Lines, copy a recording to share, or send spans. Secrets are masked.
+    """Write calls as CSV or JSON Lines, copy a recording to share, or send spans.
+
+    Arguments and results are left out unless you give --payloads, since masking cannot know every secret.
 
     A PATH is a recording, an agent transcript, a folder of them, or a session id. With none, the
     latest session is used.
     """
-    from mcpwatch.export.calls import call_rows, csv_lines, json_lines
     from mcpwatch.redact.redactor import Redactor
 
     if no_redact and (keys or patterns):
         raise click.UsageError("--no-redact cannot go with --redact-key or --redact-pattern.")
     if url is not None and (output or kind):
         raise click.UsageError("--otlp writes no file, so it cannot go with --output or --format.")
+    if url is not None and payloads:
+        raise click.UsageError("Spans never hold arguments or results, so --otlp cannot go with --payloads.")
     if follow and url is None:
         raise click.UsageError("--follow needs --otlp.")
     redactor = None if no_redact else Redactor(keys, patterns)
-    library = open_store(folder, tokenizer)
+    store = open_store(folder, tokenizer)
     if url is not None:
-        _send(library, paths, url, follow, redactor)
+        _send(store, paths, url, follow, redactor)
         return
     output = None if output == Path("-") else output
     kind = kind or (FORMATS.get(output.suffix.lower()) if output else "csv")
     if kind is None:
         raise click.UsageError(f"{output} does not end in .csv, .jsonl or {SUFFIX}. Choose with --format.")
-    if kind == "recording" and no_payloads:
-        raise click.UsageError("A recording is made of payloads. Use --no-payloads with csv or jsonl.")
-    sessions = library.sessions(paths)
-    if kind == "recording":
-        _share(library, sessions, output, redactor)
-        return
-    rows = call_rows(sessions, not no_payloads, redactor)
-    _write(csv_lines(rows, not no_payloads) if kind == "csv" else json_lines(rows), output, sessions)
+    if kind == "recording" and not payloads:
+        raise click.UsageError(
+            "A recording holds every argument and result, and masking cannot know every secret. "
+            "Add --payloads to export it all the same, or export csv or jsonl, which leave them out."
+        )
+    sessions = store.sessions(paths)
+    try:
+        if kind == "recording":
+            _write_recordings(store, sessions, output, redactor)
+        else:
+            _write_calls(sessions, kind, payloads, output, redactor)
+    except MemoryError:
+        raise UserError(
+            "There is not enough memory to export these payloads. Export csv or jsonl without --payloads."
+        ) from None
+
+
+def _write_calls(
+    sessions: "list[Session]", kind: str, payloads: bool, output: Path | None, redactor: "Redactor | None"
+) -> None:
+    from mcpwatch.export.calls import call_rows, csv_lines, json_lines
+
+    _check_output(output, CALLS, sessions)
+    rows = call_rows(sessions, payloads, redactor)
+    _write(csv_lines(rows, payloads) if kind == "csv" else json_lines(rows), output)
     if output:
-        say(f"Wrote {counted(sum(len(session.calls) for session in sessions), 'call')} to {output}.")
+        calls = counted(sum(len(session.calls) for session in sessions), "call")
+        say(f"Wrote {calls} to {output}. {READ_FIRST if payloads else 'Arguments and results are left out.'}")
 
 
-def _write(lines: Iterator[bytes], output: Path | None, sessions: "list[Session]") -> None:
-    from mcpwatch.files import write_atomically
-
-    if output is None:
-        sys.stdout.buffer.writelines(lines)
-        sys.stdout.buffer.flush()
-        return
-    if output.exists():
-        if not output.is_file():
-            raise UserError(f"{output} is not a regular file. Name a file, or leave --output out for stdout.")
-        if any(output.samefile(file.path) for session in sessions for file in session.files):
-            raise UserError(f"{output} is what is being exported. Choose another place.")
-    write_atomically(output, b"".join(lines), new_mode=0o600)
-
-
-def _share(
-    library: "SessionStore", sessions: "list[Session]", output: Path | None, redactor: "Redactor | None"
+def _write_recordings(
+    store: "SessionStore", sessions: "list[Session]", output: Path | None, redactor: "Redactor | None"
 ) -> None:
     from mcpwatch.export.recording import recording_lines, shared_recordings
 
-    recordings = shared_recordings(library, sessions)
-    is_folder = output is not None and (output.is_dir() or output.suffix.lower() != SUFFIX)
-    if len(recordings) > 1 and not is_folder:
+    recordings = shared_recordings(store, sessions)
+    folder = output if output and (output.is_dir() or output.suffix.lower() != SUFFIX) else None
+    if len(recordings) > 1 and not folder:
         raise UserError(
             f"There are {len(recordings)} recordings, one for each server started. "
             "Name a folder for them: --format recording -o FOLDER."
         )
-    if output and is_folder:
-        output.mkdir(parents=True, exist_ok=True)
-    for recording in recordings:
-        target = output / recording.path.name if output and is_folder else output
-        _write(recording_lines(recording, redactor), target, sessions)
+    if folder and folder.is_file():
+        raise UserError(f"{folder} is a file. Name a folder, or a file that ends in {SUFFIX}.")
+    targets = [(recording, folder / recording.path.name if folder else output) for recording in recordings]
+    for recording, target in targets:
+        _check_output(target, recording.earlier_copy(), sessions)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    for recording, target in targets:
+        _write(recording_lines(recording, redactor), target)
     if output:
-        say(
-            f"Wrote {counted(len(recordings), 'recording')} to {output}. Payloads are in it: read it before you share."
-        )
+        say(f"Wrote {counted(len(recordings), 'recording')} to {output}. {READ_FIRST}")
+
+
+def _check_output(output: Path | None, kind: FileKind, sessions: "list[Session]") -> None:
+    if output and output.exists():
+        if any(output.samefile(file.path) for session in sessions for file in session.files):
+            raise UserError(f"{output} is what is being exported. Choose another place.")
+        check_overwrite(output, kind)
+
+
+def _write(lines: Iterator[bytes], output: Path | None) -> None:
+    from mcpwatch.files import write_atomically
+
+    if output:
+        write_atomically(output, b"".join(lines), new_mode=0o600)
+    else:
+        sys.stdout.buffer.writelines(lines)
+        sys.stdout.buffer.flush()
 
 
 def _send(
-    library: "SessionStore", paths: tuple[str, ...], url: str, follow: bool, redactor: "Redactor | None"
+    store: "SessionStore", paths: tuple[str, ...], url: str, follow: bool, redactor: "Redactor | None"
 ) -> None:
     try:
         from mcpwatch.export import otlp
@@ -158,8 +188,8 @@ def _send(
     if follow:
         treat_termination_as_ctrl_c()
         say("Sending calls as they finish. Press Ctrl+C to stop.")
-        otlp.follow(library, paths, sender, say)
+        otlp.follow(store, paths, sender, say)
     else:
-        for session in library.sessions(paths):
+        for session in store.sessions(paths):
             sender.send(session)
     say(sender.summary)

@@ -13,6 +13,7 @@ from mcpwatch.cli.options import (
     paths_argument,
     tokenizer_option,
 )
+from mcpwatch.redact.escapes import escape_json
 
 DEFAULT_AGE = "7d"
 
@@ -50,7 +51,7 @@ def findings(
         sessions = store.sessions()
     found = findings_of(store, sessions)
     if as_json:
-        click.echo(findings_json(found, len(sessions), store.tokenizer))
+        click.echo(escape_json(findings_json(found, len(sessions), store.tokenizer)))
     elif not sessions:
         click.echo("No session was active in that time. Try a longer --since.")
     else:

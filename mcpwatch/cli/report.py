@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mcpwatch.cli.options import folder_option, json_option, open_store, paths_argument, tokenizer_option
+from mcpwatch.redact.escapes import escape_json
 
 if TYPE_CHECKING:
     from mcpwatch.model import Session
@@ -30,7 +31,7 @@ def print_report(sessions: "list[Session]", as_json: bool) -> None:
     if as_json:
         from mcpwatch.report.json import report_json
 
-        sys.stdout.buffer.writelines(report_json(sessions))
+        sys.stdout.buffer.writelines(map(escape_json, report_json(sessions)))
         sys.stdout.buffer.flush()
         return
     from mcpwatch.report.tables import report_tables

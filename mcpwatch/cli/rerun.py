@@ -11,6 +11,7 @@ from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.cli.targets import given_target, target_options
 from mcpwatch.errors import UserError
 from mcpwatch.folders import data_folder
+from mcpwatch.redact.escapes import escape_json
 
 if TYPE_CHECKING:
     from mcpwatch.experiment.teed import Target
@@ -80,7 +81,7 @@ def rerun(
     options = rerunning.Options(arm or "rerun", allowed, concurrency, repeat, timeout)
     figures = rerun_figures(anyio.run(rerunning.rerun, library, workload, target, options))
     if as_json:
-        click.echo(msgspec.json.encode(figures))
+        click.echo(escape_json(msgspec.json.encode(figures)))
     else:
         console().print(*rerun_tables(figures), sep="\n")
         if figures.calls:

@@ -1,6 +1,5 @@
 """Calls as rows: CSV for spreadsheets, JSON Lines for programs."""
 
-import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -11,6 +10,7 @@ from mcpwatch.jsontext import compact
 from mcpwatch.metrics.call_stats import first_attempt_mark
 from mcpwatch.metrics.summary import call_row
 from mcpwatch.model import Session
+from mcpwatch.redact.escapes import escape_json
 from mcpwatch.redact.redactor import Redactor
 from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.text import printable
@@ -24,11 +24,12 @@ COLUMNS = (
 )
 PAYLOAD_COLUMNS = ("arguments", "result")
 NAME_COLUMNS = ("arm", "task", "server", "tool", "retry_reason")
-CELL_LENGTH = 32_000  # a spreadsheet spills a longer cell into the rows below
+MAX_CELL_LENGTH = 32_000  # a spreadsheet spills a longer cell into the rows below
 FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 
 def call_rows(sessions: list[Session], with_payloads: bool, redactor: Redactor | None) -> Iterator[Row]:
+    """Without payloads a row holds only names and figures, and nothing that a call sent or got back."""
     for session in sessions:
         about = asdict(session.labels) | {"session": session.id, "tokenizer": session.tokenizer}
         with Payloads(session).kept_open() as payloads:
@@ -41,22 +42,15 @@ def call_rows(sessions: list[Session], with_payloads: bool, redactor: Redactor |
                 if redactor:
                     row |= {column: redactor.name(row[column]) for column in NAME_COLUMNS if row[column]}
                 if with_payloads:
-                    arguments, shown = payloads.arguments(call), payloads.received(call)
+                    arguments, result = payloads.arguments(call), payloads.received(call)
                     row["arguments"] = redactor.value(arguments) if redactor else arguments
-                    row["result"] = shown and (redactor.text(shown.text) if redactor else shown.text)
+                    row["result"] = result and (redactor.text(result.text) if redactor else result.text)
                 yield row
 
 
 def json_lines(rows: Iterator[Row]) -> Iterator[bytes]:
     for row in rows:
-        line = compact(row)
-        if not line.isascii() or "\x7f" in line:
-            line = _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
-        yield line.encode(errors="backslashreplace") + b"\n"
-
-
-# Some readers split lines at these too, and a terminal acts on the first range.
-_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029]")
+        yield escape_json(compact(row).encode(errors="backslashreplace")) + b"\n"
 
 
 def csv_lines(rows: Iterator[Row], with_payloads: bool) -> Iterator[bytes]:
@@ -79,7 +73,7 @@ def _csv_line(values: Iterable[object]) -> bytes:
 def _text_cell(value: str) -> str:
     """All text is quoted, so that a spreadsheet which splits at semicolons cannot find a formula inside it."""
     text = value if value.isprintable() else printable(value)
-    if len(text) > CELL_LENGTH:
-        text = f"{text[:CELL_LENGTH]}… [{len(text) - CELL_LENGTH:,} more characters]"
+    if len(text) > MAX_CELL_LENGTH:
+        text = f"{text[:MAX_CELL_LENGTH]}… [{len(text) - MAX_CELL_LENGTH:,} more characters]"
     guard = "'" if text.lstrip().startswith(FORMULA_SIGNS) else ""
     return '"' + guard + text.replace('"', '""') + '"'

@@ -1,47 +1,53 @@
 """Tell which records are about other conversations, where one server process served several."""
 
-import contextlib
 from dataclasses import dataclass, field
 
+from mcpwatch.errors import BadRecord
 from mcpwatch.jsontext import Json, compact, parse_json
-from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import Record
 
-# There is no telling which conversation these are about, nor a line of stderr.
+# These do not say which conversation they are about, and nor does stderr, so they are left out.
 UNATTRIBUTED = ("notifications/message", "sampling/createMessage", "elicitation/create")
 HANDLES = ("progressToken", "taskId")
 
 
 @dataclass
-class Bystanders:
-    """Records must be offered in order, since a call's polls, progress and continuations follow from it."""
+class OtherConversations:
+    """Follows the calls that an export leaves out, to find their polls, progress and continuations too."""
 
-    theirs: set[int] = field(default_factory=set)  # the offsets of their calls and final results
-    ours: set[int] = field(default_factory=set)
+    dropped: set[int] = field(default_factory=set)  # the offsets of their calls and final results
+    kept: set[int] = field(default_factory=set)  # the same for the exported conversations
     _handles: set[tuple[str, str]] = field(default_factory=set)
-    _asked: set[tuple[bytes, str]] = field(default_factory=set)  # by which side, and with which id
+    _requests: set[tuple[bytes, str]] = field(default_factory=set)  # unanswered: the sender and the id
 
-    def own(self, offset: int, record: Record) -> bool:
-        if not self.theirs or record.kind not in (format.CLIENT, format.SERVER, format.STDERR):
+    def owns(self, offset: int, record: Record) -> bool:
+        """To be called for each record, in order. One that cannot be read counts as theirs."""
+        if not self.dropped or record.kind not in (format.CLIENT, format.SERVER, format.STDERR):
             return False
-        if record.kind != format.STDERR:
-            with contextlib.suppress(*MALFORMED):
-                parsed = parse_json(record.body)
-                messages = parsed if isinstance(parsed, list) else [parsed]
-                return sum(self._own(offset, record.kind, message) for message in messages) > 0
-        return True
+        if record.kind == format.STDERR:
+            return True
+        try:
+            parsed = parse_json(record.body)
+            owned = [
+                not isinstance(message, dict) or self._owns_message(offset, record.kind, message)
+                for message in (parsed if isinstance(parsed, list) else [parsed])
+            ]
+        except (BadRecord, RecursionError):
+            return True
+        return any(owned)
 
-    def _own(self, offset: int, side: bytes, message: Json) -> bool:
+    def _owns_message(self, offset: int, side: bytes, message: Json) -> bool:
         method, handles, request_id = message.get("method"), _handles(message), compact(message.get("id"))
-        asker = side if method else format.CLIENT if side == format.SERVER else format.SERVER
-        was_asked = not method and (asker, request_id) in self._asked
-        self._asked.discard((asker, request_id))
-        follows = was_asked or method in UNATTRIBUTED or not handles.isdisjoint(self._handles)
-        if offset in self.theirs or (follows and offset not in self.ours):
+        other_side = format.CLIENT if side == format.SERVER else format.SERVER
+        request = (side if method else other_side, request_id)
+        is_reply = not method and request in self._requests
+        self._requests.discard(request)
+        follows = is_reply or method in UNATTRIBUTED or not handles.isdisjoint(self._handles)
+        if offset in self.dropped or (follows and offset not in self.kept):
             self._handles |= handles
             if method:
-                self._asked.add((asker, request_id))
+                self._requests.add(request)
             return True
         self._handles -= handles
         return False
@@ -49,8 +55,10 @@ class Bystanders:
 
 def _handles(message: Json) -> set[tuple[str, str]]:
     """What a later message about the same call would repeat."""
-    body = message.get("params") or message.get("result") or {}
-    parts = (body, body.get("_meta") or {}, body.get("task") or {})
+    body = message.get("params") or message.get("result")
+    if not isinstance(body, dict):
+        return set()
+    parts = [part for part in (body, body.get("_meta"), body.get("task")) if isinstance(part, dict)]
     handles = {(name, compact(part[name])) for part in parts for name in HANDLES if name in part}
     if message.get("method") == "tools/call":
         handles.add(("call", compact([body.get("name"), body.get("arguments")])))

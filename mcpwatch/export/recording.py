@@ -1,6 +1,7 @@
 """A copy of a recording that is fit to share: no secrets, no other conversations, nothing about this machine."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -8,13 +9,15 @@ from pathlib import Path, PurePath
 
 from msgspec.structs import asdict
 
-from mcpwatch.errors import UserError
-from mcpwatch.export.other_conversations import Bystanders
+from mcpwatch.errors import BadRecord, UserError
+from mcpwatch.export.other_conversations import OtherConversations
 from mcpwatch.jsontext import compact, parse_json
-from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.model import Session
+from mcpwatch.overwrite import FileKind
+from mcpwatch.protocol.recording_parser import LARGEST_MESSAGE
 from mcpwatch.recording import format
 from mcpwatch.recording.reader import parse_record
+from mcpwatch.redact.escapes import escape_json
 from mcpwatch.redact.private_keys import PrivateKeyLines
 from mcpwatch.redact.redactor import Redactor
 from mcpwatch.redact.text import MASK
@@ -22,16 +25,28 @@ from mcpwatch.sessions.store import SessionStore
 from mcpwatch.sessions.transcript_parser import BYTE_ORDER_MARK
 
 FREE_TEXT_NOTES = ("path", "headers", "detail", "error", "client")
+TRAFFIC = (format.CLIENT, format.SERVER, format.STDERR)
+# Controls that JSON cannot hold as they are, and bytes that are not UTF-8. A line may end in CRLF.
+RAW_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]|\r(?!\n)")
 
 
 @dataclass
 class SharedRecording:
+    """A recording to copy, with the chosen sessions that it belongs to."""
+
     path: Path
     sessions: list[Session] = field(default_factory=list)
-    bystanders: Bystanders = field(default_factory=Bystanders)
+    others: OtherConversations = field(default_factory=OtherConversations)
+
+    def earlier_copy(self) -> FileKind:
+        """All that a copy may replace. Another recording, or a copy of one, may be the only one there is."""
+        with self.path.open("rb") as file:
+            started = parse_json(file.readline().removeprefix(BYTE_ORDER_MARK))["started"]
+        same_start = re.escape(b'"started":' + _encoded(started))
+        return FileKind("a copy of this recording", rb'(?=.*"pid":null).*%b[,}]' % same_start)
 
 
-def shared_recordings(library: SessionStore, sessions: list[Session]) -> list[SharedRecording]:
+def shared_recordings(store: SessionStore, sessions: list[Session]) -> list[SharedRecording]:
     recordings: dict[str, SharedRecording] = {}
     for session in sessions:
         for file in (session.files[index] for index in session.used):
@@ -41,16 +56,35 @@ def shared_recordings(library: SessionStore, sessions: list[Session]) -> list[Sh
         raise UserError(
             "There is no recording to share, only an agent's transcript. Export it as csv or jsonl."
         )
+    for recording in recordings.values():
+        _check_line_lengths(recording.path)
     chosen = {session.id for session in sessions}
     sources = {source for session in sessions for source in session.sources}
-    for other in library.sessions(sorted(sources)):
-        for call in (*other.calls, *other.others):
-            if call.on_wire and (recording := recordings.get(other.files[call.source].path)):
-                offsets = recording.bystanders.ours if other.id in chosen else recording.bystanders.theirs
+    for session in store.sessions(sorted(sources)):
+        for call in (*session.calls, *session.others):
+            if call.on_wire and (shared := recordings.get(session.files[call.source].path)):
+                offsets = shared.others.kept if session.id in chosen else shared.others.dropped
                 offsets.update(
                     (call.offset, call.server_result.offset if call.server_result else call.offset)
                 )
     return list(recordings.values())
+
+
+def _check_line_lengths(path: Path) -> None:
+    """Reads in pieces, since the line that is too long may not fit in memory."""
+    if path.stat().st_size <= LARGEST_MESSAGE:
+        return
+    with path.open("rb") as file:
+        number, length = 1, 0
+        while piece := file.readline(1 << 20):
+            length += len(piece)
+            if length > LARGEST_MESSAGE:
+                raise UserError(
+                    f"{path}, line {number}: a message of over {LARGEST_MESSAGE >> 20} MiB is too large to "
+                    "copy safely. Nothing was exported. Export the session as csv or jsonl."
+                )
+            if piece.endswith(b"\n"):
+                number, length = number + 1, 0
 
 
 def recording_lines(recording: SharedRecording, redactor: Redactor | None) -> Iterator[bytes]:
@@ -62,13 +96,38 @@ def recording_lines(recording: SharedRecording, redactor: Redactor | None) -> It
         for line in file:
             with contextlib.suppress(ValueError):  # a torn or damaged line cannot be redacted safely
                 record = parse_record(line)
-                if line.endswith(b"\n") and not recording.bystanders.own(offset, record):
-                    yield _redacted(line, record.kind, record.body, redactor, keys) if redactor else line
+                if line.endswith(b"\n") and not recording.others.owns(offset, record):
+                    masked = _redacted(line, record.kind, record.body, redactor, keys) if redactor else line
+                    yield _escaped(masked)
             offset += len(line)
 
 
 def _encoded(value: object) -> bytes:
-    return compact(value).encode(errors="backslashreplace")
+    return escape_json(compact(value).encode(errors="backslashreplace"))
+
+
+def _parsed(body: bytes) -> object:
+    try:
+        return parse_json(body)
+    except BadRecord:
+        return None
+
+
+def _escaped(line: bytes) -> bytes:
+    """The same record, with nothing in it that a terminal would act on."""
+    has_raw_control = RAW_CONTROL.search(line.decode(errors="surrogateescape"))
+    if not has_raw_control and escape_json(line) == line:
+        return line
+    time, kind, stream, body = line.split(b"\t", 3)
+    if not (time + kind + stream).decode("ascii").isprintable():
+        raise ValueError("a damaged line")
+    if not has_raw_control and _parsed(body) is not None:
+        return escape_json(line)
+    record = parse_record(line)
+    if record.kind not in TRAFFIC:
+        raise ValueError("a damaged note")
+    text = record.body.decode(errors="surrogateescape").removesuffix("\n")
+    return b"\t".join((time, record.kind + format.QUOTED, stream, _encoded(text))) + b"\n"
 
 
 def _header(line: bytes, sessions: list[Session], redactor: Redactor | None) -> bytes:
@@ -92,11 +151,11 @@ def _redacted(line: bytes, kind: bytes, body: bytes, redactor: Redactor, keys: P
     if kind not in keys.open_streams and redactor.is_clean(body.decode(errors="replace")):
         return line
     time, written_kind, stream, _ = line.split(b"\t", 3)
-    try:
-        parsed = parse_json(body)
-    except MALFORMED:
-        parsed = None
-    if kind not in (format.CLIENT, format.SERVER, format.STDERR) and isinstance(parsed, dict):
+    parsed = _parsed(body)
+    is_free_text = kind == format.STDERR or not isinstance(parsed, dict | list)
+    if is_free_text and keys.is_body(kind, body):
+        written_kind, body = kind, MASK.encode()
+    elif kind not in TRAFFIC and isinstance(parsed, dict):
         body = _encoded(
             parsed | {key: redactor.value(parsed[key]) for key in FREE_TEXT_NOTES if key in parsed}
         )
@@ -104,7 +163,6 @@ def _redacted(line: bytes, kind: bytes, body: bytes, redactor: Redactor, keys: P
         is_message = kind != format.STDERR and b'"jsonrpc"' in body
         written_kind, body = written_kind.rstrip(format.QUOTED), _encoded(redactor.value(parsed, is_message))
     else:
-        text = body.decode(errors="replace").removesuffix("\n")
-        text = MASK if keys.is_body(kind, body) else redactor.text(text)
+        text = redactor.text(body.decode(errors="replace").removesuffix("\n"))
         body = _encoded(text) if written_kind.endswith(format.QUOTED) else text.encode(errors="replace")
     return b"\t".join((time, written_kind, stream, body)) + b"\n"

@@ -131,7 +131,8 @@ def _unquoted_value(name: re.Match[str]) -> re.Pattern[str]:
 def _masked_container(name: re.Match[str], quote: str, replacement: str) -> tuple[int, str]:
     """An array or an object keeps its keys and its layout, and loses its strings and numbers."""
     text, is_json = name.string, '"' in name["quote"]
-    pieces, position, depth = [], name.end(), 0
+    pieces: list[str] = []
+    position, depth = name.end(), 0
     while part := PART.search(text, position):
         end, written = part.end(), part[0]
         if part["quote"]:

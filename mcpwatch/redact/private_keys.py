@@ -48,7 +48,8 @@ def _whole_key(text: str, start: int, end: int) -> list[tuple[int, int]]:
 
 def _cut_key(runs: Iterator[tuple[int, int]], border: int) -> list[tuple[int, int]]:
     """The lines of a key that has only one border, as after `head` or `tail`. `runs` lead away from it."""
-    spans, short = [], []
+    spans: list[tuple[int, int]] = []
+    short: list[tuple[int, int]] = []
     for start, end in runs:
         if min(abs(start - border), abs(end - border)) > MAX_PREFIX:
             return spans

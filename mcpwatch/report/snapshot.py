@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from mcpwatch.compare.runs import Run, tokenizer_of
 from mcpwatch.errors import UserError
 from mcpwatch.files import read_toml, short_path, write_atomically
+from mcpwatch.overwrite import check_overwrite
 
 FORMAT_VERSION = 1
 SUFFIX = ".toml"
@@ -24,6 +25,7 @@ def write_snapshot(path: Path, runs: Iterable[Run]) -> None:
 
 
 def save(path: Path, text: str) -> None:
+    check_overwrite(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, text.encode(errors="replace"))
 

@@ -76,7 +76,7 @@ def exports(calls):
         traffic = usual(calls)
         traffic.save(home / ".mcpwatch")
         runs = {
-            kind: lambda kind=kind: measure(MCPWATCH, "export", "--format", kind)
+            kind: lambda kind=kind: measure(MCPWATCH, "export", "--payloads", "--format", kind)
             for kind in ("csv", "jsonl", "recording")
         }
         first = runs["csv"]()
@@ -108,8 +108,8 @@ def every_command(calls):
             ["compare"],
             *(["compare", base, "--what-if", name] for name in ("minified", "diffs", "compact", "deferred")),
             ["findings", base],
-            ["export", base, "-o", "calls.csv"],
-            ["export", base, "-o", "shared.mcpwatch"],
+            ["export", "--payloads", base, "-o", "calls.csv"],
+            ["export", "--payloads", base, "-o", "shared.mcpwatch"],
             ["mark", new, "--pass"],
             ["sessions"],
             ["doctor"],

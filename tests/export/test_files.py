@@ -44,11 +44,11 @@ def calls_of(*paths):
 
 def test_rows_agree_with_the_report(mcpwatch, recording, tmp_path):
     reported = calls_of()[0]["calls"]
-    mcpwatch("export", "-o", "calls é.JSONL")
+    mcpwatch("export", "--payloads", "-o", "calls é.JSONL")
     lines = [json.loads(line) for line in (tmp_path / "calls é.JSONL").read_bytes().splitlines()]
     assert [{key: line[key] for key in call} for line, call in zip(lines, reported, strict=True)] == reported
     assert lines[1]["arguments"] == {"table": "user"}
-    rows = rows_of(mcpwatch("export").stdout)
+    rows = rows_of(mcpwatch("export", "--payloads").stdout)
     assert [(row["outcome"], row["retry_of"], row["first_attempt_ok"]) for row in rows] == [
         ("ok", "", "true"),
         ("error", "", "false"),
@@ -60,13 +60,13 @@ def test_rows_agree_with_the_report(mcpwatch, recording, tmp_path):
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "recording"])
 def test_secrets_are_redacted_by_default_and_more_by_option(recording, home, kind):
-    plain = run("export", "--format", kind).stdout
+    plain = run("export", "--payloads", "--format", kind).stdout
     assert [each for each in (*SECRETS, str(home)) if each in plain] == []
     assert all(each in plain for each in ("ada", "Elm Row", "4111", "ans", "~/shop"))
     options = ["--redact-key", "Address", "--redact-pattern", r"\d{16}", "--redact-pattern", "Orléans"]
-    strict = run("export", "--format", kind, *options).stdout
+    strict = run("export", "--payloads", "--format", kind, *options).stdout
     assert [each for each in ("Elm Row", "4111111111111111", "Orl") if each in strict] == []
-    assert "hunter2" in run("export", "--format", kind, "--no-redact").stdout
+    assert "hunter2" in run("export", "--payloads", "--format", kind, "--no-redact").stdout
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_secrets_are_redacted_by_default_and_more_by_option(recording, home, kin
 )
 def test_cells_never_become_formulas(data, cell):
     Traffic(arm=cell).call(cell, {}, cell).save(data)
-    text = run("export").stdout
+    text = run("export", "--payloads").stdout
     (row,) = list(csv.reader(io.StringIO(text)))[1:]
     assert not any(each.lstrip().startswith(tuple("=+-@＝")) for each in row)
     assert ";" not in cell or f'"{cell}"' in text
@@ -84,9 +84,9 @@ def test_cells_never_become_formulas(data, cell):
 def test_odd_text_survives(data):
     text = "\ud800 \u2028 " + "x" * 40_000
     Traffic().call("a", {}, text).save(data)
-    (line,) = run("export", "--format", "jsonl").stdout.splitlines()
+    (line,) = run("export", "--payloads", "--format", "jsonl").stdout.splitlines()
     assert json.loads(line)["result"] == text
-    assert rows_of(run("export").stdout)[0]["result"].endswith("more characters]")
+    assert rows_of(run("export", "--payloads").stdout)[0]["result"].endswith("more characters]")
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_odd_text_survives(data):
 )
 def test_a_shared_recording_reads_like_the_original(recording, tmp_path, options):
     before = recording.read_bytes()
-    run("export", "-o", "shared.mcpwatch", *options)
+    run("export", "--payloads", "-o", "shared.mcpwatch", *options)
     (original, calls), (shared, shared_calls) = calls_of(recording), calls_of("shared.mcpwatch")
     assert shared_calls == calls
     assert options or shared["menu"]["tokens"] == original["menu"]["tokens"]
@@ -106,8 +106,8 @@ def test_a_shared_recording_reads_like_the_original(recording, tmp_path, options
 def test_several_servers_go_to_a_folder_and_stay_one_session(data):
     for server in ("db", "git"):
         Traffic(server=server, group="one").call("ping", {}).save(data)
-    assert "Name a folder" in run("export", "-o", "x.mcpwatch", status=2).stderr
-    run("export", "--format", "recording", "-o", "out")
+    assert "Name a folder" in run("export", "--payloads", "-o", "x.mcpwatch", status=2).stderr
+    run("export", "--payloads", "--format", "recording", "-o", "out")
     assert len(calls_of("out")[1]) == 2
 
 
@@ -117,7 +117,7 @@ def test_other_conversations_are_left_out(data):
     path = (
         traffic.call("a", {"about": "diary"}, "private", meta={"threadId": "2"}).raw("e", "diary").save(data)
     )
-    shared = run("export", path.stem, "--format", "recording").stdout
+    shared = run("export", "--payloads", path.stem, "--format", "recording").stdout
     assert "work" in shared
     assert "diary" not in shared
     assert "private" not in shared
@@ -139,7 +139,7 @@ def test_so_are_their_progress_logs_and_continuations(data):
         ):
             traffic.raw("s", {"jsonrpc": "2.0", "method": f"notifications/{method}", "params": params})
         traffic.raw("s", {"jsonrpc": "2.0", "id": traffic.id, "result": {"content": []}})
-    run("export", traffic.save(data).stem, "-o", "shared.mcpwatch")
+    run("export", "--payloads", traffic.save(data).stem, "-o", "shared.mcpwatch")
     shared = Path("shared.mcpwatch").read_text()
     assert "reading work" in shared
     assert "diary" not in shared
@@ -148,8 +148,8 @@ def test_so_are_their_progress_logs_and_continuations(data):
 
 def test_transcripts_export_their_calls(home):
     ClaudeCodeChat().call("db", "login", {"password": "hunter2"}, "in").finish().save(home)
-    assert rows_of(run("export").stdout)[0]["arguments"] == '{"password":"[masked]"}'
-    assert "no recording to share" in run("export", "-o", "x.mcpwatch", status=2).stderr
+    assert rows_of(run("export", "--payloads").stdout)[0]["arguments"] == '{"password":"[masked]"}'
+    assert "no recording to share" in run("export", "--payloads", "-o", "x.mcpwatch", status=2).stderr
 
 
 def test_bad_input_is_named_and_nothing_is_lost(recording):
@@ -161,9 +161,10 @@ def test_bad_input_is_named_and_nothing_is_lost(recording):
         (["-o", "nowhere/calls.csv"], "Cannot write"),
         (["--redact-pattern", "("], "not a regular expression"),
         (["--follow"], "needs --otlp"),
-        (["--otlp", "localhost"], "takes the URL"),
+        (["--otlp", "localhost"], "cannot go with --payloads"),
     ):
-        assert said in run("export", *arguments, status=2).stderr
+        assert said in run("export", "--payloads", *arguments, status=2).stderr
+    assert "takes the URL" in run("export", "--otlp", "localhost", status=2).stderr
     assert recording.read_bytes() == before
 
 
@@ -201,7 +202,9 @@ def test_the_usual_secrets_are_hidden_at_any_depth_of_json(data, text):
         text = json.dumps({"text": text})
     traffic.save(data)
     for kind in ("csv", "recording"):
-        assert "hunter2" not in run("export", "--format", kind, "--redact-key", "address").stdout
+        assert (
+            "hunter2" not in run("export", "--payloads", "--format", kind, "--redact-key", "address").stdout
+        )
 
 
 def test_ordinary_text_is_exported_as_it_is(data):
@@ -212,11 +215,11 @@ def test_ordinary_text_is_exported_as_it_is(data):
         "- name: COLOUR\n  value: red"
     )
     Traffic().call("a", {}, text).save(data)
-    assert rows_of(run("export").stdout)[0]["result"] == text
+    assert rows_of(run("export", "--payloads").stdout)[0]["result"] == text
 
 
 def test_a_result_under_a_raised_limit_is_exported_whole(data):
     listed = tool("dump", _meta={"anthropic/maxResultSizeChars": 100_000})
     rows = {"rows": "ab " * 20_000}
     Traffic([listed], client="claude-code").call("dump", {}, structuredContent=rows).save(data)
-    assert json.loads(json.loads(run("export", "--format", "jsonl").stdout)["result"]) == rows
+    assert json.loads(json.loads(run("export", "--payloads", "--format", "jsonl").stdout)["result"]) == rows
