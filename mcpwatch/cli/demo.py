@@ -51,7 +51,7 @@ def _watch(folder: Path) -> None:
 
 def _report(folder: Path, as_json: bool) -> None:
     from mcpwatch.demo.play import play
-    from mcpwatch.experiment.teed import sessions_of_group
+    from mcpwatch.experiment.targets import sessions_of_group
 
     store = open_store(folder, None)
     click.echo(SCRIPTED + "\n", err=as_json)

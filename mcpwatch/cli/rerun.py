@@ -14,7 +14,7 @@ from mcpwatch.folders import data_folder
 from mcpwatch.redact.escapes import escape_json
 
 if TYPE_CHECKING:
-    from mcpwatch.experiment.teed import Target
+    from mcpwatch.experiment.targets import Target
     from mcpwatch.experiment.workload import Workload
 
 
@@ -67,37 +67,37 @@ def rerun(
     import msgspec
 
     from mcpwatch.experiment import rerun as rerunning
-    from mcpwatch.experiment.rerun_figures import rerun_figures
+    from mcpwatch.experiment.rerun_metrics import rerun_metrics
     from mcpwatch.experiment.rerun_tables import rerun_tables
     from mcpwatch.experiment.workload import workload_of
     from mcpwatch.terminal import console
 
     target = given_target(**server)
-    library = open_store(folder, tokenizer)
-    workload = workload_of(library, library.session(path), server_name)
+    store = open_store(folder, tokenizer)
+    workload = workload_of(store, store.session(path), server_name)
     target = target or _confirmed_target(workload)
     treat_termination_as_ctrl_c()
     allowed = [name.strip() for names in allow for name in names.split(",")]
     options = rerunning.Options(arm or "rerun", allowed, concurrency, repeat, timeout)
-    figures = rerun_figures(anyio.run(rerunning.rerun, library, workload, target, options))
+    metrics = rerun_metrics(anyio.run(rerunning.rerun, store, workload, target, options))
     if as_json:
-        click.echo(escape_json(msgspec.json.encode(figures)))
+        click.echo(escape_json(msgspec.json.encode(metrics)))
     else:
-        console().print(*rerun_tables(figures), sep="\n")
-        if figures.calls:
-            arms = [f"original={path}", f"{figures.arm}={figures.after.session}"]
+        console().print(*rerun_tables(metrics), sep="\n")
+        if metrics.calls:
+            arms = [f"original={path}", f"{metrics.arm}={metrics.after.session}"]
             where = [] if folder == Path(data_folder()) else ["--dir", str(folder)]
             click.echo(f"Side by side: {shlex.join(['mcpwatch', 'replay', *arms, *where])}")
-    if figures.stopped:
-        raise UserError(figures.stopped)
-    if not figures.calls:
-        skipped = any(each.reason == rerunning.WRITES for each in figures.left_out)
+    if metrics.stopped:
+        raise UserError(metrics.stopped)
+    if not metrics.calls:
+        skipped = any(each.reason == rerunning.WRITES for each in metrics.left_out)
         raise UserError("No call was sent." + " Name the tools that are safe to call with --allow." * skipped)
 
 
 def _confirmed_target(workload: "Workload") -> "Target":
     """There is no --yes: a recording can come from anyone."""
-    from mcpwatch.experiment.teed import describe
+    from mcpwatch.experiment.targets import describe
     from mcpwatch.experiment.workload import recorded_target
 
     target = recorded_target(workload.session, workload.server)

@@ -118,7 +118,7 @@ def _compare(runner: "Runner", as_json: bool) -> None:
     from mcpwatch.cli.compare import print_comparison
     from mcpwatch.compare.arms import load_arms
 
-    print_comparison(load_arms(runner.library, [str(runner.results.runs_csv)]), as_json)
+    print_comparison(load_arms(runner.store, [str(runner.results.runs_csv)]), as_json)
 
 
 def _command(name: str, path: Path) -> str:

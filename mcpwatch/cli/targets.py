@@ -8,7 +8,7 @@ import click
 from mcpwatch.cli.tee import headers_from
 
 if TYPE_CHECKING:
-    from mcpwatch.experiment.teed import Target
+    from mcpwatch.experiment.targets import Target
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -42,7 +42,7 @@ def target_options(command: Command) -> Command:
 def given_target(
     command: tuple[str, ...], url: str | None, header_env: tuple[str, ...], bearer_env: str | None
 ) -> "Target | None":
-    from mcpwatch.experiment.teed import target_of
+    from mcpwatch.experiment.targets import target_of
     from mcpwatch.wrap.servers import Remote
 
     if command and url:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mcpwatch.errors import UserError
-from mcpwatch.experiment.teed import PYTHON_MODULE
+from mcpwatch.experiment.targets import PYTHON_MODULE
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from mcp.types import CallToolResult, TextContent
 from mcpwatch.demo.script import CAUSES, STEPS, TASK, TRUE_CAUSE, Step
 from mcpwatch.errors import UserError, innermost
 from mcpwatch.experiment.client import Connection, connect
-from mcpwatch.experiment.teed import PYTHON_MODULE, new_group, sessions_of_group, teed
+from mcpwatch.experiment.targets import PYTHON_MODULE, new_group, sessions_of_group, tee_command
 from mcpwatch.sessions.labels import save_labels
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.wrap.servers import Local
@@ -41,8 +41,8 @@ async def _play(folder: Path, pause: float) -> str:
             tasks.start_soon(compact.play, baseline.ended.wait)
     except ExceptionGroup as errors:
         raise UserError(f"The demo could not play. {innermost(errors)}") from errors
-    library, verdicts = SessionStore(folder), {arm.name: arm.verdict for arm in (baseline, compact)}
-    for session in sessions_of_group(library, group):
+    store, verdicts = SessionStore(folder), {arm.name: arm.verdict for arm in (baseline, compact)}
+    for session in sessions_of_group(store, group):
         save_labels(session, folder, {"verdict": verdicts.get(session.labels.arm or "", "")})
     return group
 
@@ -72,7 +72,7 @@ class _Arm:
     async def _hold_open(self, name: str) -> None:
         command = [*PYTHON_MODULE, f"mcpwatch.demo.{name}"] + ["--compact"] * (self.name == "compact")
         env = {"DEMO_SECONDS_PER_COUNTRY": str(max(1.3 * self._pause, SHORTEST_SLOW_STEP))}
-        server = teed(
+        server = tee_command(
             Local(command, env, None), self._folder, name=name, group=self._group, arm=self.name, task=TASK
         )
         async with connect(server, "mcpwatch-demo", START_SECONDS, SERVERS[name]) as self._servers[name]:

@@ -22,7 +22,7 @@ from mcpwatch.experiment.placeholders import filled, fixed_values
 from mcpwatch.experiment.plan import Cell, Experiment
 from mcpwatch.experiment.presets import PRESETS, Launch, preset_named, write_json
 from mcpwatch.experiment.results import FORMAT_VERSION, INTERRUPTED, Record
-from mcpwatch.experiment.teed import PYTHON_MODULE, Target, new_group, teed
+from mcpwatch.experiment.targets import PYTHON_MODULE, Target, new_group, tee_command
 from mcpwatch.experiment.workspace import Fixture
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.model import Session, State
@@ -46,9 +46,9 @@ def definition_of(experiment: Experiment, cell: Cell, fixture_version: str | Non
 
 class Attempt:
     def __init__(
-        self, experiment: Experiment, cell: Cell, folder: Path, fixture: Fixture, library: SessionStore
+        self, experiment: Experiment, cell: Cell, folder: Path, fixture: Fixture, store: SessionStore
     ) -> None:
-        self._cell, self._folder, self._fixture, self._library = cell, folder, fixture, library
+        self._cell, self._folder, self._fixture, self._store = cell, folder, fixture, store
         self._agent, self._task = experiment.arms[cell.arm], experiment.tasks[cell.task]
         self._preset = preset_named(self._agent.preset)
         self._output = folder / ("output.jsonl" if self._preset.prints_transcript else "output.txt")
@@ -88,7 +88,7 @@ class Attempt:
         finally:
             credentials.remove_from(self._folder, self._credentials)
         labels = {"arm": self._cell.arm, "task": self._cell.task, "run": str(self._cell.run)}
-        save_labels(sessions[0], self._library.folder, labels | {"verdict": self.record.verdict or ""})
+        save_labels(sessions[0], self._store.folder, labels | {"verdict": self.record.verdict or ""})
         self.record.state = "complete"
 
     async def _run_agent(self, agent_home: Path, workspace: Path) -> int | None:
@@ -128,7 +128,7 @@ class Attempt:
 
     def _through_tee(self, name: str, server: Target, group: str) -> Local:
         arm, task, run = self._cell
-        local = teed(server, self._folder, name=name, group=group, arm=arm, task=task, run=str(run))
+        local = tee_command(server, self._folder, name=name, group=group, arm=arm, task=task, run=str(run))
         return replace(local, env=home.server_environment() | local.env)
 
     def _note_credentials(self, agent_home: Path, env: dict[str, str], servers: list[Target]) -> None:
@@ -149,7 +149,7 @@ class Attempt:
 
     def _measure(self) -> list[Session]:
         try:
-            sessions = self._library.sessions([self._folder])
+            sessions = self._store.sessions([self._folder])
         except UserError:
             return []
         runs = [run_of(metrics_of(session)) for session in sessions]
@@ -214,8 +214,8 @@ async def _supervised(
 ) -> int | None:
     """The exit status, or None after a timeout. However this ends, none of the command's processes is left."""
     with stdout.open("ab") as out, stderr.open("ab") as errors:
-        warden = await anyio.open_process(
-            [*PYTHON_MODULE, "mcpwatch.experiment.warden", *command],
+        supervisor = await anyio.open_process(
+            [*PYTHON_MODULE, "mcpwatch.experiment.supervisor", *command],
             stdin=subprocess.PIPE,
             stdout=out,
             stderr=errors,
@@ -225,11 +225,11 @@ async def _supervised(
         )
     try:
         with anyio.move_on_after(timeout):
-            return await warden.wait()
+            return await supervisor.wait()
         return None
     finally:
         with anyio.CancelScope(shield=True):
-            await warden.aclose()
+            await supervisor.aclose()
 
 
 def _shown(server: Target) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mcpwatch.experiment.teed import Target
+from mcpwatch.experiment.targets import Target
 
 
 @dataclass(frozen=True)

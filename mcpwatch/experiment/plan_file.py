@@ -12,13 +12,13 @@ from mcpwatch.errors import UserError
 from mcpwatch.experiment.placeholders import EVERYWHERE, FOR_AGENT, FOR_SCORER, PLACEHOLDER, VARIABLE
 from mcpwatch.experiment.plan import Agent, Experiment, Task, merged
 from mcpwatch.experiment.presets import PRESETS
-from mcpwatch.experiment.teed import Target
+from mcpwatch.experiment.targets import Target
 from mcpwatch.files import read_toml
 from mcpwatch.wrap.servers import Local, Remote
 
 FORMAT_VERSION = 1
 DEFAULT_RUNS = 4
-MOST_RUNS = 1000
+MAX_RUNS = 1000
 DEFAULT_TIMEOUT = 900
 NAME = re.compile(r"\w([\w .+-]{0,78}[\w+-])?")
 PRESET_ALIASES = {"claude": "claude-code", "gemini": "gemini-cli"}
@@ -52,8 +52,8 @@ def _experiment(path: Path, table: Table) -> Experiment:
         raise ValueError(f"format is {version}, which is newer than this mcpwatch. Upgrade mcpwatch")
     top = checked_table(table, TOP_KEYS)
     runs = top.get("runs", DEFAULT_RUNS)
-    if not 1 <= runs <= MOST_RUNS:
-        raise ValueError(f"runs must be between 1 and {MOST_RUNS}")
+    if not 1 <= runs <= MAX_RUNS:
+        raise ValueError(f"runs must be between 1 and {MAX_RUNS}")
     for key, example in (("agent", "[agent]"), ("arms", "[arms.baseline]"), ("tasks", "[tasks.NAME]")):
         if not top.get(key):
             raise ValueError(f"{key} is missing or empty; add a table {example}")

@@ -3,7 +3,7 @@
 import anyio
 
 from mcpwatch.experiment.client import connect
-from mcpwatch.experiment.teed import Target, new_group, sessions_of_group, teed
+from mcpwatch.experiment.targets import Target, new_group, sessions_of_group, tee_command
 from mcpwatch.model import Session
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.wrap.servers import Local
@@ -18,7 +18,7 @@ class Probe:
         self._group = new_group("probe")
 
     def record(self, target: Target, name: str | None) -> None:
-        anyio.run(self._list, teed(target, self._library.folder, name=name, group=self._group))
+        anyio.run(self._list, tee_command(target, self._library.folder, name=name, group=self._group))
 
     def sessions(self) -> list[Session]:
         return sessions_of_group(self._library, self._group)

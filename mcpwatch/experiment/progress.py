@@ -11,7 +11,7 @@ from rich.text import Text
 from mcpwatch.experiment.plan import Cell
 from mcpwatch.experiment.results import Record
 from mcpwatch.experiment.runner import Runner
-from mcpwatch.experiment.teed import Target
+from mcpwatch.experiment.targets import Target
 from mcpwatch.redact.commands import redact_command, redact_url
 from mcpwatch.terminal import table
 from mcpwatch.text import UNKNOWN, counted, duration, money, number, one_line

@@ -15,7 +15,7 @@ from mcpwatch.clients.registry import client_of
 from mcpwatch.compare.same_calls import RERUN, was_answered
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.client import Connection, connect
-from mcpwatch.experiment.teed import Target, new_group, sessions_of_group, teed
+from mcpwatch.experiment.targets import Target, new_group, sessions_of_group, tee_command
 from mcpwatch.experiment.workload import Request, Workload, workload_of
 from mcpwatch.model import Call, Session
 from mcpwatch.sessions.payloads import Payloads
@@ -54,11 +54,11 @@ class _Step:
     is_read_only: bool
 
 
-async def rerun(library: SessionStore, workload: Workload, target: Target, options: Options) -> Rerun:
+async def rerun(store: SessionStore, workload: Workload, target: Target, options: Options) -> Rerun:
     original, group = workload.session, new_group("rerun")
-    server = teed(
+    server = tee_command(
         target,
-        library.folder,
+        store.folder,
         name=workload.server,
         group=group,
         arm=options.arm,
@@ -72,7 +72,7 @@ async def rerun(library: SessionStore, workload: Workload, target: Target, optio
         steps = _plan(workload, connection, options.allowed, left_out) * options.repeat
         sender = _Sender(connection, options.concurrency)
         await sender.send(steps)
-    session = (await anyio.to_thread.run_sync(sessions_of_group, library, group))[0]
+    session = (await anyio.to_thread.run_sync(sessions_of_group, store, group))[0]
     pairs = _pair(workload, session)
     unanswered = Counter(step.request.call.tool for step in steps) - Counter(old.tool for old, _ in pairs)
     left_out.update({(tool, STOPPED): count for tool, count in unanswered.items()})
@@ -80,11 +80,11 @@ async def rerun(library: SessionStore, workload: Workload, target: Target, optio
 
 
 async def rerun_call(
-    library: SessionStore, session: Session, call: Call, target: Target, allow_writes: bool = False
+    store: SessionStore, session: Session, call: Call, target: Target, allow_writes: bool = False
 ) -> tuple[Session, Call]:
     """Send one call again, and return the new recording with its call. Writes nothing to the terminal."""
-    workload = await anyio.to_thread.run_sync(workload_of, library, session, call.server, call)
-    result = await rerun(library, workload, target, Options(allowed=["*"] if allow_writes else []))
+    workload = await anyio.to_thread.run_sync(workload_of, store, session, call.server, call)
+    result = await rerun(store, workload, target, Options(allowed=["*"] if allow_writes else []))
     if not result.pairs:
         reasons = [f"{one_line(tool)} was not rerun ({reason})." for tool, reason in result.left_out]
         raise UserError(result.problem or reasons[0])

@@ -6,23 +6,23 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from mcpwatch.compare.totals import change
-from mcpwatch.experiment.rerun_figures import PERCENTILES, RerunFigures
+from mcpwatch.experiment.rerun_metrics import PERCENTILES, RerunMetrics
 from mcpwatch.terminal import table
 from mcpwatch.text import counted, duration, number, one_line, signed
 
 
-def rerun_tables(figures: RerunFigures) -> Iterator[RenderableType]:
-    title = f"{counted(figures.calls, 'call')} to {one_line(figures.server)}, sent again"
-    yield Text.assemble((title, "bold"), (f"  tokens: {figures.tokenizer}", "dim"))
+def rerun_tables(metrics: RerunMetrics) -> Iterator[RenderableType]:
+    title = f"{counted(metrics.calls, 'call')} to {one_line(metrics.server)}, sent again"
+    yield Text.assemble((title, "bold"), (f"  tokens: {metrics.tokenizer}", "dim"))
     yield Text(
         "Counterfactual: no agent was deciding, so this shows cost and says nothing of success.\n", "dim"
     )
-    if figures.calls:
-        yield from _sides(figures)
-        yield from _tools(figures)
-    if figures.left_out:
+    if metrics.calls:
+        yield from _sides(metrics)
+        yield from _tools(metrics)
+    if metrics.left_out:
         left_out = table("Left out of both sides", "why", "calls", left=2)
-        for each in figures.left_out:
+        for each in metrics.left_out:
             left_out.add_row(one_line(each.tool), each.reason, number(each.calls))
         yield left_out
         yield ""
@@ -32,9 +32,9 @@ def _change(before: float | None, after: float | None) -> str:
     return signed(change(before, after))
 
 
-def _sides(figures: RerunFigures) -> Iterator[RenderableType]:
-    before, after = figures.before, figures.after
-    sides = table("", "original", one_line(figures.arm), "change")
+def _sides(metrics: RerunMetrics) -> Iterator[RenderableType]:
+    before, after = metrics.before, metrics.after
+    sides = table("", "original", one_line(metrics.arm), "change")
     for label, old, new in (
         ("Menu tokens, offered", before.menu_tokens, after.menu_tokens),
         ("Argument tokens", before.argument_tokens, after.argument_tokens),
@@ -47,20 +47,20 @@ def _sides(figures: RerunFigures) -> Iterator[RenderableType]:
         sides.add_row(f"Latency {name}", *map(duration, times), _change(*times))
     yield sides
     yield (
-        f"\n{figures.changed_results:,} of {counted(figures.calls, 'result')} changed. "
-        f"{number(figures.calls_per_second)} calls a second at concurrency {figures.concurrency}."
+        f"\n{metrics.changed_results:,} of {counted(metrics.calls, 'result')} changed. "
+        f"{number(metrics.calls_per_second)} calls a second at concurrency {metrics.concurrency}."
     )
-    if figures.new_errors:
+    if metrics.new_errors:
         failing = counted(
-            figures.new_errors, "call that worked before now fails", "calls that worked before now fail"
+            metrics.new_errors, "call that worked before now fails", "calls that worked before now fail"
         )
         yield Text(f"{failing}. A short error is not a saving.", "yellow")
     yield ""
 
 
-def _tools(figures: RerunFigures) -> Iterator[RenderableType]:
+def _tools(metrics: RerunMetrics) -> Iterator[RenderableType]:
     tools = table("Tool", "calls", "result tokens", "now", "change", "changed", "new errors")
-    for each in figures.tools:
+    for each in metrics.tools:
         sizes = each.result_tokens_before, each.result_tokens_after
         tools.add_row(
             one_line(each.tool),

@@ -17,19 +17,19 @@ from mcpwatch.experiment.workspace import fixture_of
 from mcpwatch.folders import make_private_folder
 from mcpwatch.sessions.store import SessionStore
 
-MOST_FAILURES_IN_A_ROW = 3
+MAX_FAILURES_IN_A_ROW = 3
 
 
 class Runner:
-    def __init__(self, experiment: Experiment, results: Results, library: SessionStore) -> None:
-        self.experiment, self.results, self.library = experiment, results, library
+    def __init__(self, experiment: Experiment, results: Results, store: SessionStore) -> None:
+        self.experiment, self.results, self.store = experiment, results, store
         self.running: set[Cell] = set()
         self.partial: dict[Cell, Record] = {}  # in this sitting
         self.stopped: str | None = None  # why it did not start every cell
         self._fixtures = {name: fixture_of(task, results.folder) for name, task in experiment.tasks.items()}
         self._failures_in_a_row = 0
         # A workspace lies outside any project, whose instructions an agent would read. A home holds keys.
-        self._homes, self._workspaces = library.folder / "homes", Path(tempfile.gettempdir()).resolve()
+        self._homes, self._workspaces = store.folder / "homes", Path(tempfile.gettempdir()).resolve()
         self._prefix = f"mcpwatch-{sha256(bytes(results.folder)).hexdigest()[:8]}-"
         self._read_results()
 
@@ -85,13 +85,13 @@ class Runner:
                 tasks.start_soon(self._run_cell, cell, on_change)
 
     def _objection(self, caps: list[Cap]) -> str | None:
-        if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
-            return f"Stopped after {MOST_FAILURES_IN_A_ROW} cells in a row failed to run."
+        if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
+            return f"Stopped after {MAX_FAILURES_IN_A_ROW} cells in a row failed to run."
         return next(filter(None, (cap.objection(self.attempts, len(self.running)) for cap in caps)), None)
 
     def _attempt(self, cell: Cell) -> Attempt:
         return Attempt(
-            self.experiment, cell, self.results.folder_of(cell), self._fixtures[cell.task], self.library
+            self.experiment, cell, self.results.folder_of(cell), self._fixtures[cell.task], self.store
         )
 
     async def _run_cell(self, cell: Cell, on_change: Callable[[Cell], None]) -> None:

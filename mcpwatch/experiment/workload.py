@@ -7,7 +7,7 @@ from typing import Any
 
 from mcpwatch.compare.same_calls import on_the_wire, was_answered
 from mcpwatch.errors import UserError
-from mcpwatch.experiment.teed import Target
+from mcpwatch.experiment.targets import Target
 from mcpwatch.model import Call, Session
 from mcpwatch.redact.commands import REDACTED
 from mcpwatch.sessions.payloads import Payloads
@@ -32,7 +32,7 @@ class Workload:
 
 
 def workload_of(
-    library: SessionStore, session: Session, server: str | None, only: Call | None = None
+    store: SessionStore, session: Session, server: str | None, only: Call | None = None
 ) -> Workload:
     """One server's calls. `server` may be left out when the session called only one."""
     called = list(dict.fromkeys(call.server for call in session.calls))
@@ -45,7 +45,7 @@ def workload_of(
         )
     server = server or called[0]
     workload = Workload(session, server, [], Counter())
-    payloads, (_, seen) = Payloads(session), on_the_wire(library, session, server)
+    payloads, (_, seen) = Payloads(session), on_the_wire(store, session, server)
     for call in [only] if only else session.calls:
         if call.server != server:
             continue

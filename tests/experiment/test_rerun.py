@@ -6,7 +6,7 @@ import pytest
 
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.rerun import rerun_call
-from mcpwatch.experiment.teed import target_of
+from mcpwatch.experiment.targets import target_of
 from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.sessions.store import SessionStore
 from tests.support.workloads import HAND_SERVER, record_calls

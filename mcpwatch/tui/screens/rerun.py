@@ -4,7 +4,7 @@ import os
 import shlex
 
 from mcpwatch.errors import UserError
-from mcpwatch.experiment.teed import Target, describe, target_of
+from mcpwatch.experiment.targets import Target, describe, target_of
 from mcpwatch.experiment.workload import recorded_target
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.model import Call, Session

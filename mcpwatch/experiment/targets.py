@@ -35,7 +35,7 @@ def describe(target: Target) -> str:
     return one_line(shlex.join(target.command) + (f"  (in {target.cwd})" if target.cwd else ""))
 
 
-def teed(target: Target, folder: Path, **labels: str | None) -> Local:
+def tee_command(target: Target, folder: Path, **labels: str | None) -> Local:
     """The command that reaches `target` through the tee. Secrets travel in its environment."""
     command = [*PYTHON_MODULE, "mcpwatch", "tee", f"--dir={folder}"]
     if isinstance(target, Local) and any(name.upper().startswith("PYTHON") for name in target.env):
@@ -62,14 +62,14 @@ def new_group(purpose: str) -> str:
     return f"{purpose}-{os.urandom(4).hex()}"
 
 
-def sessions_of_group(library: SessionStore, group: str) -> list[Session]:
-    library.catalog.forget_recordings()
+def sessions_of_group(store: SessionStore, group: str) -> list[Session]:
+    store.catalog.forget_recordings()
     sessions = [
         session
-        for process in library.catalog.processes
+        for process in store.catalog.processes
         if process.recordings[0].header.labels.get("group") == group
-        for session in library.load(SessionRef(process.active, process))
+        for session in store.load(SessionRef(process.active, process))
     ]
     if not sessions:
-        raise UserError(f"Nothing was recorded. Check that {library.folder} can be written to.")
+        raise UserError(f"Nothing was recorded. Check that {store.folder} can be written to.")
     return sessions

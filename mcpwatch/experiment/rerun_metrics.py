@@ -38,7 +38,7 @@ class LeftOut:
 
 
 @dataclass
-class RerunFigures:
+class RerunMetrics:
     format: int
     verdict: str
     server: str
@@ -57,7 +57,7 @@ class RerunFigures:
     stopped: str | None
 
 
-def rerun_figures(rerun: Rerun) -> RerunFigures:
+def rerun_metrics(rerun: Rerun) -> RerunMetrics:
     by_tool: dict[str, list[tuple[Call, Call]]] = {}
     for pair in rerun.pairs:
         by_tool.setdefault(pair[0].tool, []).append(pair)
@@ -65,7 +65,7 @@ def rerun_figures(rerun: Rerun) -> RerunFigures:
     before, after = [old for old, _ in rerun.pairs], [new for _, new in rerun.pairs]
     seconds = max(call.ended or call.started for call in after) - after[0].started if after else None
     server = rerun.workload.server
-    return RerunFigures(
+    return RerunMetrics(
         format=1,
         verdict="counterfactual",
         server=server,

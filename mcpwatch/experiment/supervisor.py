@@ -1,4 +1,4 @@
-"""Run a command, and leave none of its processes behind: python -m mcpwatch.experiment.warden COMMAND...
+"""Run a command, and leave none of its processes behind: python -m mcpwatch.experiment.supervisor COMMAND...
 
 They are ended when the command exits, or when this process's stdin closes, as it does however mcpwatch dies.
 """
@@ -59,14 +59,14 @@ def _may_have_descendants() -> bool:
 def _end_descendants(group: int, patience: float) -> None:
     import psutil  # slow to import, and seldom needed
 
-    warden = psutil.Process()
-    _, family = psutil.wait_procs(warden.children(recursive=True), patience)
+    supervisor = psutil.Process()
+    _, family = psutil.wait_procs(supervisor.children(recursive=True), patience)
     for end in (psutil.Process.terminate, psutil.Process.kill, psutil.Process.kill):
         for process in family:
             with contextlib.suppress(psutil.Error):
                 end(process)
         _, alive = psutil.wait_procs(family, SECONDS_TO_OBEY)
-        family = list({*alive, *warden.children(recursive=True)})
+        family = list({*alive, *supervisor.children(recursive=True)})
     if sys.platform not in ("linux", "win32"):  # here an orphan can be found only by its group
         with contextlib.suppress(OSError):
             os.killpg(group, signal.SIGKILL)
