@@ -46,6 +46,8 @@ if sys.platform == "win32":
         os._exit(status if status < 1 << 31 else status - (1 << 32))
 
 else:
+    import fcntl
+
     STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
     FORWARDED = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
     AWAITED = (*FORWARDED, signal.SIGCHLD)
@@ -99,8 +101,15 @@ else:
                 self.was_told_to_stop = True
 
         def _start_guard(self) -> None:
-            """SIGKILL cannot be forwarded, so a shell kills the server when a pipe from the tee closes."""
-            watched, _held_until_exit = os.pipe()
+            """SIGKILL cannot be forwarded, so have the server killed when a pipe that the tee holds closes."""
+            watched, held = os.pipe()
+            if hasattr(fcntl, "F_SETSIG"):
+                # Linux can do it with no process: when one end closes, it signals the owner of the other.
+                for end in (watched, held):
+                    fcntl.fcntl(end, fcntl.F_SETOWN, self._pid)
+                    fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+                    fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+                return
             self._guard = os.posix_spawn(
                 "/bin/sh",
                 ["sh", "-c", f"exec >&- 2>&-; read line; kill -9 {self._pid}"],

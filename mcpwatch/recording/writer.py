@@ -1,7 +1,7 @@
 """Append records to a new recording. A failure costs one warning and never reaches the caller.
 
-The stdio tee imports this. It starts in about 20 ms, and importing `json` takes 5 ms and `threading`
-2 ms, so it uses their C modules directly.
+The stdio tee imports this. Importing `json` would add 5 ms to its start and `threading` 2 ms,
+over half again, so it uses their C modules directly.
 """
 
 import io

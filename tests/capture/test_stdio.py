@@ -169,8 +169,13 @@ def test_a_background_server_answers_input_that_has_already_ended():
 
 
 @posix
-def test_killing_the_tee_ends_a_server_that_ignores_the_end_of_its_input():
-    with start("print(os.getpid(), flush=True); time.sleep(60)") as tee:
+@pytest.mark.parametrize(
+    "setup", ["pass", "vars(fcntl).pop('F_SETSIG', None)"], ids=["native", "as on macOS"]
+)
+def test_killing_the_tee_ends_a_server_that_ignores_the_end_of_its_input(setup):
+    program = [sys.executable, "-c", f"import fcntl; {setup}; from mcpwatch.__main__ import main; main()"]
+    arguments = teed("print(os.getpid(), flush=True); time.sleep(60)")[1:]
+    with subprocess.Popen([*program, *arguments], stdin=PIPE, stdout=PIPE) as tee:
         server = int(tee.stdout.readline())
         tee.kill()
         eventually(lambda: not is_running(server))
