@@ -40,12 +40,15 @@ def all_layers(server: Server, files: ClientFiles) -> list[Server]:
     return [layer for stack in _stacks(server, files) for layer in stack]
 
 
-def why_layers_clash(wrapped: Server, files: ClientFiles) -> str | None:
+def why_layers_clash(wrapped: Server, files: ClientFiles, others_unwrapped: bool = False) -> str | None:
     """Why the wrapped entry, once merged, would not lead to the same server as before."""
     for stack in _stacks(wrapped, files):
         others = [short_path(layer.file) for layer in stack if layer is not wrapped]
         before = replace(wrapped, raw=_merge([layer.original for layer in stack]))
-        after = replace(wrapped, raw=_merge([layer.raw for layer in stack]))
+        tables = [
+            layer.original if others_unwrapped and layer is not wrapped else layer.raw for layer in stack
+        ]
+        after = replace(wrapped, raw=_merge(tables))
         is_mixed = "command" in after.raw and any(key in after.raw for key in REMOTE_KEYS)
         if others and (is_mixed or after.target() != before.target()):
             title = wrapped.client.title

@@ -9,6 +9,7 @@ from mcpwatch.errors import UserError
 from mcpwatch.redact.commands import redact_url
 from mcpwatch.wrap import entries, environment, layers, policy, remote_checks
 from mcpwatch.wrap.client_files import ClientFiles
+from mcpwatch.wrap.clients import GEMINI
 from mcpwatch.wrap.config_file import Config
 from mcpwatch.wrap.entries import Entry, TeeCommand
 from mcpwatch.wrap.git import is_tracked
@@ -109,7 +110,8 @@ def _wrapped(server: Server, request: WrapRequest) -> Entry:
             raise LeftAlone("it only adds settings to an entry in another file")
         raise LeftAlone("it has no URL, and no command with a list of text arguments")
     blocked = policy.why_blocked(layers.merged(server, files), server.working_folder, files)
-    if not is_named:
+    # Gemini's lists go by name alone, so they hold behind the tee too.
+    if not (is_named and server.client is GEMINI):
         _leave_if(blocked)
 
     tee = _tee_command(server, server.name, request.arm, request)
@@ -122,7 +124,10 @@ def _wrapped(server: Server, request: WrapRequest) -> Entry:
         # What a variable holds is unknown, so it is treated as a secret.
         hide_url = server.has_variable(target.url) or redact_url(target.url) != target.url
         entry = _with_network_variables(server, entries.with_bridge(server.raw, server.client, tee, hide_url))
-    _leave_if(why_tee_interferes(replace(server, raw=entry), files))
+    wrapped = replace(server, raw=entry)
+    _leave_if(why_tee_interferes(wrapped, files))
+    # Each layer can be unwrapped on its own, so none may depend on another's tee.
+    _leave_if(layers.why_layers_clash(wrapped, files, others_unwrapped=True))
     if isinstance(target, Remote):
         may_connect = request.may_connect and not blocked
         _leave_if(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from mcpwatch.files import short_path
 from mcpwatch.wrap import entries, layers, locations
@@ -111,18 +112,25 @@ def _expanded(text: object, server: Server) -> str:
 
 
 def _url_matches(pattern: str, url: str) -> bool:
-    """`*` stands for anything within the host or within the path. A pattern with no path covers them all."""
-    (scheme, host, path), wanted = _url_parts(url), _url_parts(pattern)
+    """`*` stands for anything within the host or within the path. A pattern with no path covers them all.
 
-    def fits(wildcards: str, *texts: str) -> bool:
-        expression = ".*".join(map(re.escape, wildcards.split("*")))
-        return any(re.fullmatch(expression, text) for text in texts)
-
+    Claude Code and Copilot CLI normalise URLs differently, so a match in either's spelling counts.
+    """
+    scheme, host, path = _url_parts(url)
+    scheme_pattern, host_pattern, path_pattern = _url_parts(pattern)
+    hosts = [host, host + DEFAULT_PORTS.get(scheme, "")]
+    if "*" in host_pattern:
+        hosts.append(re.sub(r":\d+$", "", host))
     return (
-        fits(wanted[0] or "*", scheme)
-        and fits(wanted[1], host, host + DEFAULT_PORTS.get(scheme, ""))
-        and fits(wanted[2] or "*", *_spellings_of(path))
+        _fits(scheme_pattern or "*", [scheme])
+        and _fits(host_pattern, hosts)
+        and _fits(path_pattern or "*", _spellings_of(path))
     )
+
+
+def _fits(wildcards: str, texts: list[str]) -> bool:
+    expression = ".*".join(map(re.escape, wildcards.split("*")))
+    return any(re.fullmatch(expression, text) for text in texts)
 
 
 def _spellings_of(path: str) -> list[str]:
@@ -133,11 +141,11 @@ def _spellings_of(path: str) -> list[str]:
 
 
 def _url_parts(url: str) -> tuple[str, str, str]:
-    parts = URL_PARTS.match(url.strip())
+    parts = URL_PARTS.match(url.strip().replace("\\", "/"))
     assert parts  # every part is optional
     scheme = (parts["scheme"] or "").lower()
-    host = re.sub(r"\.(?=:|$)", "", parts["host"].lower()).removesuffix(DEFAULT_PORTS.get(scheme, ""))
-    return scheme, host, parts["path"]
+    host = re.sub(r"\.(?=:|$)|(?<=:)0+(?=\d+$)", "", parts["host"].lower())
+    return scheme, host.removesuffix(DEFAULT_PORTS.get(scheme, "")), unquote(parts["path"])
 
 
 def _codex_refusals(server: Server, requirements: list[Config]) -> Iterator[str]:

@@ -1,8 +1,12 @@
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.command import MCPWATCH
+from tests.support.configs import answering, http, write, write_codex
 from tests.support.loopback import Scripted, dead_url, response, result
 from tests.support.records import all_written, written
 from tests.support.workloads import HAND_SERVER
@@ -95,3 +99,65 @@ def test_a_config_is_priced_whole_although_one_server_fails(invoke, data, monkey
     assert sizes["broken"] is None and sizes["plain"] < sizes["wordy"]
     assert {each.header["name"] for each in all_written(data)} == {"broken", "plain", "wordy"}
     assert "broken: The server ended" in done.stderr and not Path("menu.toml").exists()
+
+
+HAND_ENTRY = {"command": HAND_SERVER[0], "args": HAND_SERVER[1:]}
+
+
+def probed_names(data):
+    return {each.header["name"] for each in all_written(data)}
+
+
+def test_a_config_is_probed_under_the_clients_lists(invoke, data, home, tmp_path):
+    servers = dict.fromkeys(("on", "rejected", "off", "denied"), HAND_ENTRY)
+    write(tmp_path / ".mcp.json", {"mcpServers": servers})
+    write(tmp_path / ".claude/settings.local.json", {"disabledMcpjsonServers": ["rejected"]})
+    write(home / ".claude.json", {"projects": {tmp_path.as_posix(): {"disabledMcpServers": ["off"]}}})
+    write(home / ".claude/settings.json", {"deniedMcpServers": [{"serverName": "denied"}]})
+    assert "Skipping rejected: it is disabled." in invoke("probe", "--config", ".mcp.json").stderr
+    assert "blocks it" in invoke("probe", "--config", ".mcp.json", "--name", "denied", status=2).stderr
+    assert probed_names(data) == {"on"}
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "sent"),
+    [
+        (".mcp.json", "k=${ANTHROPIC_API_KEY}${NPM_TOKEN:-default}${OWN_KEY}", "k=own"),
+        (".github/mcp.json", "k=${ANTHROPIC_API_KEY}$OWN_KEY", "k=${ANTHROPIC_API_KEY}own"),
+    ],
+)
+def test_a_credential_that_the_client_withholds_is_not_sent(invoke, monkeypatch, name, header, sent):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "hunter2")
+    monkeypatch.setenv("OWN_KEY", "own")
+    with answering({}) as (url, requests):
+        write(Path(name), {"mcpServers": {"r": http(url, headers={"X-Key": header})}})
+        invoke("probe", "--config", name, status=2)
+    assert {value for _, headers in requests for key, value in headers.items() if key.lower() == "x-key"} == {
+        sent
+    }
+
+
+@pytest.mark.parametrize(("trust", "name"), [("trusted", "project"), ("untrusted", "user")])
+def test_codex_layers_are_merged_for_a_trusted_project(invoke, home, tmp_path, trust, name):
+    entry = HAND_ENTRY | {"env": {"SERVER_NAME": "user"}}
+    path = write_codex(
+        home / ".codex/config.toml", {"a": entry}, projects={str(tmp_path): {"trust_level": trust}}
+    )
+    write_codex(tmp_path / ".codex/config.toml", {"a": {"env": {"SERVER_NAME": "project"}}})
+    invoke("probe", "--config", path)
+    assert f'"name": "{name}"'.encode() in written(home / ".mcpwatch").raw
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs env")
+def test_a_servers_python_variables_do_not_stop_the_tee(invoke, data):
+    entry = {"command": "env", "args": ["-u", "PYTHONHOME", *HAND_SERVER], "env": {"PYTHONHOME": "/nowhere"}}
+    invoke("probe", "--config", write(Path(".mcp.json"), {"mcpServers": {"a": entry}}))
+    assert probed_names(data) == {"a"}
+
+
+def test_the_snapshot_is_saved_when_nobody_reads_the_report(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed_pipe:
+        subprocess.run([MCPWATCH, "probe", "-o", "menu.toml", "--", *HAND_SERVER], stdout=closed_pipe)
+    assert (tmp_path / "menu.toml").stat().st_size

@@ -5,6 +5,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import tomli_w
+
 from mcpwatch.wrap.config_file import read_config
 
 # Nothing listens on the discard port.
@@ -19,6 +21,14 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def write_codex(path, servers, **settings):
+    return write(path, tomli_w.dumps({**settings, "mcp_servers": servers}))
+
+
+def http(url=URL, **more):
+    return {"type": "http", "url": url, **more}
 
 
 def entries(path):
