@@ -127,6 +127,16 @@ async def test_a_disconnect_cancels_the_call_upstream(remote, proxy, data):
     assert written(data).parsed("close")[-1] == {"reason": "client"}
 
 
+def test_hanging_up_on_an_unreadable_event_is_no_cancellation(scripted, proxy, data):
+    def answer(request):
+        yield EVENT_STREAM + b"data: oops\n\n"
+        request.socket.recv(1)
+
+    with httpx2.stream("POST", proxy(scripted(answer).url).url, content=rpc("tools/call", name="a")) as reply:
+        assert b"oops" in next(reply.iter_bytes())
+    assert eventually(lambda: written(data).parsed("close"))[0]["reason"] == "upstream"
+
+
 def test_a_split_event_is_relayed_without_delay_and_recorded_whole(scripted, proxy, data):
     arrived = threading.Event()
 

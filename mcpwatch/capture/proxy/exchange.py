@@ -57,6 +57,7 @@ class ExchangeRecorder:
         self._session = clients.session_of(request)
         self._client = clients.client_of(request, self._session, peer)
         self._body: list[bytes] = []
+        self._last_event = b""
         self._inflater = Inflater(request)
         writer.note(
             format.OPEN,
@@ -94,9 +95,14 @@ class ExchangeRecorder:
             elif event.name == sse.MESSAGE:
                 if event.id:  # it may embed the session id
                     self._writer.note(format.EVENT, self._stream, id=self._clients.hash_id(event.id))
+                self._last_event = event.data
                 self._writer.message(format.SERVER, event.data, self._stream)
 
     def close(self, reason: str, detail: str | None = None) -> None:
+        was_unreadable = bool(self._last_event) and b'"jsonrpc"' not in self._last_event
+        if reason == "client" and was_unreadable and self._request.method == b"POST":
+            # The client hung up because the call had failed, so this is no cancellation.
+            reason, detail = "upstream", "the server sent an event that is not JSON-RPC"
         if reason == "done":
             if problem := self._request_problem or self._inflater.problem:
                 reason, detail = "unreadable", problem
