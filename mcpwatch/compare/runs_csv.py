@@ -36,7 +36,7 @@ class Listed(NamedTuple):
 
 
 def read_runs_csv(path: Path) -> list[Listed]:
-    header, rows = _table(path)
+    header, rows = read_table(path)
     spellings: dict[tuple[str, str], str] = {}
     listed = []
     for line, cells in rows:
@@ -75,7 +75,7 @@ def partial_cells(folder: Path) -> list[Listed]:
     return [row for row in rows if row.is_partial]
 
 
-def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
+def read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The header, and the rows under it that are not blank. The header tells the separator."""
     text = read_text(path)
     for separator in ",;\t|":

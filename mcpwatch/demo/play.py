@@ -21,8 +21,8 @@ from mcpwatch.wrap.servers import Local
 # One server for each era of the protocol.
 SERVERS: dict[str, Literal["auto", "legacy"]] = {"db": "auto", "tracker": "legacy"}
 START_SECONDS = 120
-WATCHABLE_PAUSE = 0.27
-SHORTEST_SLOW_STEP = 0.04
+LIVE_PAUSE_SECONDS = 0.27
+MIN_SLOW_STEP_SECONDS = 0.04
 
 
 def play(folder: Path, pause: float = 0.0) -> str:
@@ -48,6 +48,8 @@ async def _play(folder: Path, pause: float) -> str:
 
 
 class _Arm:
+    """The scripted client of one arm, with its connections to the servers."""
+
     def __init__(self, name: str, folder: Path, group: str, pause: float) -> None:
         self.ended = anyio.Event()
         self.verdict = ""
@@ -55,23 +57,25 @@ class _Arm:
         self._servers: dict[str, Connection] = {}
         self._connected, self._played = anyio.Event(), anyio.Event()
 
-    async def play(self, its_turn: Callable[[], Awaitable[None]]) -> None:
+    async def play(self, wait_for_turn: Callable[[], Awaitable[None]]) -> None:
         async with anyio.create_task_group() as tasks:
             for name in SERVERS:
                 tasks.start_soon(self._hold_open, name)
             await self._connected.wait()
-            await its_turn()
+            await wait_for_turn()
             await self._servers["db"].client.read_resource("db://schema")
             for step in STEPS:
-                result = await self._take(step)
+                result = await self._run_step(step)
                 if step is CAUSES:
                     self.verdict = "pass" if _commonest_reason(result) == TRUE_CAUSE else "fail"
             self._played.set()
         self.ended.set()
 
     async def _hold_open(self, name: str) -> None:
-        command = [*PYTHON_MODULE, f"mcpwatch.demo.{name}"] + ["--compact"] * (self.name == "compact")
-        env = {"DEMO_SECONDS_PER_COUNTRY": str(max(1.3 * self._pause, SHORTEST_SLOW_STEP))}
+        command = [*PYTHON_MODULE, f"mcpwatch.demo.{name}"]
+        if self.name == "compact":
+            command.append("--compact")
+        env = {"DEMO_SECONDS_PER_COUNTRY": str(max(1.3 * self._pause, MIN_SLOW_STEP_SECONDS))}
         server = tee_command(
             Local(command, env, None), self._folder, name=name, group=self._group, arm=self.name, task=TASK
         )
@@ -80,11 +84,11 @@ class _Arm:
                 self._connected.set()
             await self._played.wait()
 
-    async def _take(self, step: Step) -> CallToolResult:
+    async def _run_step(self, step: Step) -> CallToolResult:
         server, guess = self._servers[step.server], step.guess
         if step.tool not in server.tools:
             await server.list_tools()
-        if guess and guess.unless_told not in server.tools[step.tool].model_dump_json():
+        if guess and guess.unless_menu_says not in server.tools[step.tool].model_dump_json():
             result = await self._call(step, step.arguments | guess.arguments)
             if not result.is_error:
                 return result
@@ -110,14 +114,14 @@ async def _accept_progress(progress: float, total: float | None, message: str | 
 
 
 async def _play_until_stdin_closes(folder: Path) -> None:
-    async def stop_when_told() -> None:
+    async def stop_at_end_of_input() -> None:
         await anyio.to_thread.run_sync(os.read, 0, 1, abandon_on_cancel=True)
         tasks.cancel_scope.cancel()
 
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(stop_when_told)
+        tasks.start_soon(stop_at_end_of_input)
         try:
-            await _play(folder, WATCHABLE_PAUSE)
+            await _play(folder, LIVE_PAUSE_SECONDS)
         except UserError as error:
             print(error, file=sys.stderr)
         tasks.cancel_scope.cancel()

@@ -7,13 +7,15 @@ TRUE_CAUSE = "charged twice"  # the database is made with twice as many of these
 
 
 class Guess(NamedTuple):
-    """What the client tries first, unless the tool's definition holds the words that would put it right."""
+    """Wrong arguments that the client tries first, unless the tool's definition holds the given words."""
 
     arguments: dict[str, Any]
-    unless_told: str
+    unless_menu_says: str
 
 
 class Step(NamedTuple):
+    """A tool call with the right arguments, and the wrong ones that the client may try first."""
+
     server: str
     tool: str
     arguments: dict[str, Any]

@@ -1,7 +1,6 @@
 """One attempt at a cell: a fresh home and workspace, the agent, then the scorer."""
 
 import json
-import os
 import platform
 import shlex
 import shutil
@@ -17,7 +16,9 @@ from mcpwatch import __version__
 from mcpwatch.compare.accounting import accounting_for
 from mcpwatch.compare.runs import Arm, run_of
 from mcpwatch.errors import UserError
-from mcpwatch.experiment import credentials, home
+from mcpwatch.experiment import home
+from mcpwatch.experiment.credentials import Credentials
+from mcpwatch.experiment.git import git_environment
 from mcpwatch.experiment.placeholders import filled, fixed_values
 from mcpwatch.experiment.plan import Cell, Experiment
 from mcpwatch.experiment.presets import PRESETS, Launch, preset_named, write_json
@@ -38,13 +39,15 @@ NO_VERDICT_STATUSES = range(125, 193)
 
 
 def definition_of(experiment: Experiment, cell: Cell, fixture_version: str | None) -> str:
-    """Changes with anything that could change a cell's figures, and not when the folder is moved."""
+    """A digest of all that could change a cell's figures. Moving the experiment's folder does not change it."""
     task = replace(experiment.tasks[cell.task], fixture=None, commit=None, timeout=0)
     parts = [asdict(experiment.arms[cell.arm]), asdict(task), fixture_version]
     return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Attempt:
+    """Runs one cell once, and fills in its record."""
+
     def __init__(
         self, experiment: Experiment, cell: Cell, folder: Path, fixture: Fixture, store: SessionStore
     ) -> None:
@@ -53,7 +56,7 @@ class Attempt:
         self._preset = preset_named(self._agent.preset)
         self._output = folder / ("output.jsonl" if self._preset.prints_transcript else "output.txt")
         self._values = fixed_values(experiment.path) | {"run": str(cell.run)}
-        self._credentials: set[str] = set()
+        self._credentials = Credentials(lambda texts: store.counter().count_now(texts))
         versions = {
             "mcpwatch": __version__,
             "python": platform.python_version(),
@@ -71,22 +74,24 @@ class Attempt:
         )
 
     async def run(self, agent_home: Path, workspace: Path) -> None:
-        """`record` says how it went, also after a cancellation."""
+        """The outcome is in `record`, also after a cancellation."""
         self._values["workspace"] = str(workspace)
-        await anyio.to_thread.run_sync(self._fixture.lay_out, workspace)
+        await anyio.to_thread.run_sync(self._fixture.copy_to, workspace)
+        sessions: list[Session] = []
         try:
-            status = await self._run_agent(agent_home, workspace)
-        finally:
-            self._keep_transcripts(agent_home)
-            credentials.remove_from(self._folder, self._credentials)
-            sessions = self._measure()
-        if problem := self._why_partial(status, sessions):
-            self.record.note = problem
-            return
-        try:
+            try:
+                status = await self._run_agent(agent_home, workspace)
+            finally:
+                self._keep_transcripts(agent_home)
+                sessions = self._measure()
+            if problem := self._why_partial(status, sessions):
+                self.record.note = problem
+                return
             await self._score(workspace)
         finally:
-            credentials.remove_from(self._folder, self._credentials)
+            # Last, so that the scorer judges what the agent really said.
+            self._remove_credentials(sessions)
+        sessions = self._store.sessions([self._folder])
         labels = {"arm": self._cell.arm, "task": self._cell.task, "run": str(self._cell.run)}
         save_labels(sessions[0], self._store.folder, labels | {"verdict": self.record.verdict or ""})
         self.record.state = "complete"
@@ -110,16 +115,16 @@ class Attempt:
             "settings": str(agent_home / "settings.json"),
         }
         command = filled(agent.command, values) + self._preset.prepare(launch, filled(agent.args, values))
-        env = home.agent_environment(agent_home) | filled(agent.env, values, variables=True)
+        env = home.agent_environment(agent_home, workspace) | filled(agent.env, values, variables=True)
         env["PWD"] = str(workspace)
         self.record.commands = {"agent": redact_command(command)} | {
-            f"server {name}": _shown(server) for name, server in servers.items()
+            f"server {name}": _redacted_target(server) for name, server in servers.items()
         }
-        with home.lending(home.lent_paths(self._preset, agent.keep), agent_home):
+        with home.sharing(home.shared_paths(self._preset, agent.keep), agent_home):
             self._note_credentials(agent_home, env, list(servers.values()))
             started = time.monotonic()
             try:
-                return await _supervised(
+                return await _run_supervised(
                     command, workspace, env, self._task.timeout, self._output, self._folder / "stderr.txt"
                 )
             finally:
@@ -135,13 +140,27 @@ class Attempt:
         tables = [server.headers if isinstance(server, Remote) else server.env for server in servers]
         files = [*agent_home.iterdir(), *(agent_home / self._preset.folder).glob("*")]
         files += [agent_home / name for name in (".aws/credentials", *self._agent.keep)]
-        self._credentials |= credentials.in_variables(env, *tables) | credentials.in_files(files)
+        self._credentials.add_variables(env, *tables)
+        self._credentials.add_files(files)
+
+    def _remove_credentials(self, sessions: list[Session]) -> None:
+        names = {self._cell.arm, self._cell.task, *self._agent.servers}
+        names |= {name for session in sessions for call in session.calls for name in (call.server, call.tool)}
+        measured = self.record.tokens
+        if self._credentials.remove_from(self._folder, names) and sessions:
+            self._measure()
+            if self.record.tokens != measured and not self.record.note:
+                self.record.note = f"{measured} tokens were measured before credentials were replaced"
+
+    def _last_line(self, text: str) -> str:
+        lines = mask(self._credentials.redacted(text[-100_000:])).strip().splitlines()
+        return lines[-1][:200] if lines else ""
 
     def _keep_transcripts(self, agent_home: Path) -> None:
-        """Those of any known client, since a command may well start one."""
+        """Copy the transcripts of every known client: a custom command may start any of them."""
         for preset in PRESETS.values():
             saved = agent_home / preset.folder / preset.transcripts
-            if saved.resolve().is_relative_to(agent_home.resolve()):  # not the user's own, lent by `keep`
+            if saved.resolve().is_relative_to(agent_home.resolve()):  # not the user's own, shared by `keep`
                 for path in saved.rglob("*.jsonl"):
                     kept = self._folder / "transcript" / path.relative_to(saved)
                     kept.parent.mkdir(parents=True, exist_ok=True)
@@ -168,7 +187,7 @@ class Attempt:
         if status is None:
             return f"{TIMED_OUT} after {self._task.timeout:g} s"
         if status:
-            said = _last_line(self._folder / "stderr.txt") or self._answer().strip()[-200:]
+            said = self._last_line(_read(self._folder / "stderr.txt")) or self._last_line(self._answer())
             return f"the agent exited with status {status}" + (f": {said}" if said else "")
         if not sessions:
             return "nothing was recorded: the agent started no server of {mcp_config} and left no transcript"
@@ -181,7 +200,7 @@ class Attempt:
         return None if session.state is State.COMPLETE else "the session did not end normally"
 
     def _answer(self) -> str:
-        return self._preset.answer(self._output.read_text(encoding="utf-8", errors="replace"))
+        return self._preset.answer(_read(self._output))
 
     async def _score(self, workspace: Path) -> None:
         answer, scorer = self._folder / "answer.txt", self._task.scorer
@@ -199,17 +218,18 @@ class Attempt:
         else:
             command = filled(scorer, values)
         self.record.commands["scorer"] = redact_command(command)
-        log, env = self._folder / "scorer.txt", os.environ | {"PWD": str(workspace)}
-        status = await _supervised(command, workspace, env, self._task.timeout, log, log)
+        log, env = self._folder / "scorer.txt", git_environment(workspace) | {"PWD": str(workspace)}
+        status = await _run_supervised(command, workspace, env, self._task.timeout, log, log)
         if status is None:
             self.record.note = f"the scorer {TIMED_OUT}"
         elif status in NO_VERDICT_STATUSES:
-            self.record.note = f"the scorer could not run (status {status}): {_last_line(log)}".rstrip(": ")
+            said = self._last_line(_read(log))
+            self.record.note = f"the scorer could not run (status {status}): {said}".rstrip(": ")
         else:
             self.record.verdict, self.record.note = "fail" if status else "pass", None
 
 
-async def _supervised(
+async def _run_supervised(
     command: list[str], cwd: Path, env: dict[str, str], timeout: float, stdout: Path, stderr: Path
 ) -> int | None:
     """The exit status, or None after a timeout. However this ends, none of the command's processes is left."""
@@ -232,10 +252,9 @@ async def _supervised(
             await supervisor.aclose()
 
 
-def _shown(server: Target) -> list[str]:
+def _redacted_target(server: Target) -> list[str]:
     return [redact_url(server.url)] if isinstance(server, Remote) else redact_command(server.command)
 
 
-def _last_line(path: Path) -> str:
-    lines = path.read_text(encoding="utf-8", errors="replace").strip().splitlines()
-    return mask(lines[-1])[:200] if lines else ""
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace")

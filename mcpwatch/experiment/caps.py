@@ -12,15 +12,15 @@ from mcpwatch.text import money, number
 
 @dataclass(frozen=True)
 class Cap:
-    """It covers every attempt in the results folder, those of earlier sittings too."""
+    """A limit on the spending of all attempts in the results folder, including those before a resume."""
 
     option: str
     limit: float
     spent_by: Callable[[Record], float | None]
-    shown: Callable[[float], str]
+    format: Callable[[float], str]
 
-    def objection(self, attempts: list[Record], running: int) -> str | None:
-        """Why no further cell may start now. One whose spending is unknown counts as the dearest so far."""
+    def reason_to_stop(self, attempts: list[Record], running: int) -> str | None:
+        """Why no further cell may start now. One whose spending is unknown counts as the costliest so far."""
         known = [amount for attempt in attempts if (amount := self.spent_by(attempt)) is not None]
         if not known:
             if running or any(attempt.state == "complete" for attempt in attempts):
@@ -30,7 +30,7 @@ class Cap:
         if sum(known) + (unknown + 1) * max(known) <= self.limit:
             return None
         return (
-            f"Stopped at the cap: {self.shown(sum(known))} of {self.shown(self.limit)} is spent, and another cell "
+            f"Stopped at the cap: {self.format(sum(known))} of {self.format(self.limit)} is spent, and another cell "
             f"could go over. Raise {self.option} to go on."
         )
 
@@ -39,7 +39,9 @@ def caps_of(experiment: Experiment, dollars: float | None, tokens: int | None) -
     preset = next(iter(experiment.arms.values())).preset
     if dollars is not None and not preset_named(preset).reports_cost:
         raise UserError(f"{preset} reports no cost, so --max-cost cannot be kept. Use --max-tokens.")
-    caps = [] if dollars is None else [Cap("--max-cost", dollars, lambda record: record.cost, money)]
-    return caps + (
-        [] if tokens is None else [Cap("--max-tokens", tokens, lambda record: record.tokens, number)]
-    )
+    caps = []
+    if dollars is not None:
+        caps.append(Cap("--max-cost", dollars, lambda record: record.cost, money))
+    if tokens is not None:
+        caps.append(Cap("--max-tokens", tokens, lambda record: record.tokens, number))
+    return caps

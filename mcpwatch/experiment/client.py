@@ -34,6 +34,8 @@ class ServerFailure(UserError):
 
 
 class Connection:
+    """An open client, with the server's tools and its stderr."""
+
     def __init__(self, client: Client, timeout: float, stderr: IO[str]) -> None:
         self.client = client
         self.timeout = timeout
@@ -41,7 +43,7 @@ class Connection:
         self._stderr = stderr
 
     async def list_tools(self) -> None:
-        """Read every page. A cursor that comes round again ends the listing, unfinished."""
+        """Read every page. A repeated cursor ends the listing, which would otherwise never end."""
         self.tools = {}
         cursors: list[str | None] = [None]
         while True:
@@ -54,8 +56,8 @@ class Connection:
     def failure(self, problem: str) -> ServerFailure:
         descriptor = self._stderr.fileno()
         os.lseek(descriptor, max(0, os.fstat(descriptor).st_size - STDERR_BYTES), os.SEEK_SET)
-        lines = os.read(descriptor, STDERR_BYTES).decode(errors="replace").splitlines()
-        last = [f"\n  {one_line(mask(line))}" for line in lines if line.strip()][-STDERR_LINES:]
+        lines = mask(os.read(descriptor, STDERR_BYTES).decode(errors="replace")).splitlines()
+        last = [f"\n  {one_line(line)}" for line in lines if line.strip()][-STDERR_LINES:]
         return ServerFailure(problem + (" Its last stderr:" + "".join(last) if last else ""))
 
 

@@ -7,52 +7,49 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mcpwatch.errors import UserError
+from mcpwatch.experiment.git import git_environment
 from mcpwatch.experiment.presets import Preset
 from mcpwatch.files import write_atomically
 
 HOME_VARIABLES = ("HOME", "USERPROFILE")
 # Each of these would lead an agent out of its home, to the user's own settings or conversation.
-LEADS_OUT = (
-    *(
-        "XDG_CONFIG_HOME",
-        "XDG_DATA_HOME",
-        "XDG_STATE_HOME",
-        "CLAUDE_CONFIG_DIR",
-        "CODEX_HOME",
-        "GEMINI_CLI_HOME",
-    ),
+USER_STATE_VARIABLES = (
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "GIT_CONFIG_GLOBAL"),
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"),
     *("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT", "CLAUDE_CODE_ENTRYPOINT"),
 )
 # Where cloud providers and macOS keep a sign-in.
 PROVIDER_FOLDERS = (".aws", ".azure", ".config/gcloud", "Library/Keychains")
 
 
-def agent_environment(home: Path) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if name not in LEADS_OUT}
+def agent_environment(home: Path, workspace: Path) -> dict[str, str]:
+    env = {
+        name: value for name, value in git_environment(workspace).items() if name not in USER_STATE_VARIABLES
+    }
     # Python would otherwise lose the packages of `pip install --user`.
     return env | dict.fromkeys(HOME_VARIABLES, str(home)) | {"PYTHONUSERBASE": site.getuserbase()}
 
 
 def server_environment() -> dict[str, str]:
     """Servers keep the user's own home, where their package caches and their sign-ins are."""
-    names = (*HOME_VARIABLES, *(name for name in LEADS_OUT if name.startswith("XDG_")))
+    names = (*HOME_VARIABLES, *(name for name in USER_STATE_VARIABLES if name.startswith("XDG_")))
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def lent_paths(preset: Preset, keep: list[str]) -> dict[str, Path]:
+def shared_paths(preset: Preset, keep: list[str]) -> dict[str, Path]:
     """What an agent may use of the user's home, by its place in a home."""
     paths = {name: Path.home() / name for name in (*PROVIDER_FOLDERS, *keep)} | preset.sign_in_links()
     return {name: path.absolute() for name, path in paths.items() if path.exists()}
 
 
 @contextmanager
-def lending(paths: dict[str, Path], home: Path) -> Iterator[None]:
-    """Links, not copies: a sign-in that the agent renews must stay valid for the user."""
+def sharing(paths: dict[str, Path], home: Path) -> Iterator[None]:
+    """Link the paths into a home. With copies, a sign-in that the agent renews would stop working for the user."""
     for name, path in sorted(paths.items()):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         if not (home / name).exists():
             (home / name).symlink_to(path)
-        elif (home / name).resolve().is_relative_to(home.resolve()):  # not within a folder that is lent
+        elif (home / name).resolve().is_relative_to(home.resolve()):  # not within a folder that is shared
             raise UserError(f"agent.keep cannot take {name}, where the cell has its own settings")
     try:
         yield

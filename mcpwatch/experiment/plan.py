@@ -23,6 +23,8 @@ class Agent:
 
 @dataclass(frozen=True)
 class Task:
+    """A prompt, the workspace that it starts in, and how its result is scored."""
+
     name: str
     prompt: str
     fixture: Path | None  # a folder to copy; with `commit`, a git repository
@@ -32,6 +34,8 @@ class Task:
 
 
 class Cell(NamedTuple):
+    """One run of one task in one arm."""
+
     arm: str
     task: str
     run: int
@@ -42,6 +46,8 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Experiment:
+    """An experiment file, checked."""
+
     path: Path
     description: str | None
     runs: int
@@ -50,7 +56,7 @@ class Experiment:
 
     @property
     def cells(self) -> list[Cell]:
-        """In the order of running. The arms take turns, and turns at going first, so drift favours none."""
+        """In running order. The order of the arms rotates, so that drift over time favours none."""
         arms = list(self.arms)
         return [
             Cell(arms[(run + number + place) % len(arms)], task, run + 1)

@@ -1,4 +1,4 @@
-"""Read an experiment file. Every complaint names the key at fault."""
+"""Read an experiment file. Every error names the key at fault."""
 
 import json
 import os

@@ -19,6 +19,8 @@ Table = dict[str, Any]
 
 @dataclass
 class Launch:
+    """What a preset needs to start an agent for one cell."""
+
     home: Path
     prompt: str
     model: str | None
@@ -38,10 +40,10 @@ class Launch:
 
 
 class Preset:
-    """The answers for an agent that is just a command."""
+    """How to start one kind of agent. These defaults are for an agent that is just a command."""
 
     program = ""
-    folder = ""  # its own, in the home
+    folder = ""  # the agent's folder in the home
     transcripts = ""  # within `folder`
     prints_transcript = False
     reports_cost = True  # as far as can be told before it has run
@@ -67,6 +69,8 @@ class Preset:
 
 
 class ClaudeCodePreset(Preset):
+    """Runs `claude --print`, whose output is a transcript."""
+
     program, folder, transcripts = "claude", ".claude", "projects"
     prints_transcript = True
     sign_in_files = (".credentials.json",)
@@ -109,6 +113,8 @@ class ClaudeCodePreset(Preset):
 
 
 class CodexPreset(Preset):
+    """Runs `codex exec`."""
+
     program, folder, transcripts = "codex", ".codex", "sessions"
     reports_cost = False
     sign_in_files = ("auth.json", ".env")
@@ -147,6 +153,8 @@ class CodexPreset(Preset):
 
 
 class GeminiCliPreset(Preset):
+    """Runs `gemini --prompt`."""
+
     program, folder, transcripts = "gemini", ".gemini", "tmp"
     reports_cost = False
     sign_in_files = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json", ".env")

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from mcpwatch.experiment.placeholders import PLACEHOLDER, VARIABLE
 from mcpwatch.experiment.plan import Cell
 from mcpwatch.experiment.results import Record
 from mcpwatch.experiment.runner import Runner
@@ -47,15 +48,17 @@ def plan_lines(runner: Runner) -> Iterator[RenderableType]:
     yield ""
     yield rows
     yield ""
-    done = f"; {counted(len(runner.complete), 'cell is', 'cells are')} complete already" * bool(
-        runner.complete
-    )
+    done = ""
+    if runner.complete:
+        done = f"; {counted(len(runner.complete), 'cell is', 'cells are')} complete already"
     yield one_line(f"Results go to {runner.results.folder}{done}.")
 
 
 def _command(words: list[str]) -> str:
+    # A placeholder or a variable is no secret, and masking could hide what the command runs.
     shown = (
-        word if "{" in word else hidden for word, hidden in zip(words, redact_command(words), strict=True)
+        word if PLACEHOLDER.search(word) or VARIABLE.search(word) else hidden
+        for word, hidden in zip(words, redact_command(words), strict=True)
     )
     return one_line(" ".join(shlex.quote(word) if " " in word else word for word in shown))
 
@@ -67,9 +70,13 @@ def _target(target: Target) -> str:
 def cell_line(runner: Runner, cell: Cell, record: Record) -> Text:
     mark, style = PARTIAL if record.state == "partial" else MARKS[record.verdict]
     outcome = "partial" if record.state == "partial" else record.verdict or "no verdict"
-    facts = [duration(record.seconds)] * (record.seconds is not None)
-    facts += [f"{number(record.tokens)} tokens"] * (record.tokens is not None)
-    facts += [money(record.cost)] * (record.cost is not None)
+    facts = []
+    if record.seconds is not None:
+        facts.append(duration(record.seconds))
+    if record.tokens is not None:
+        facts.append(f"{number(record.tokens)} tokens")
+    if record.cost is not None:
+        facts.append(money(record.cost))
     total = len(runner.experiment.cells)
     return Text.assemble(
         (f"{len(runner.complete):>{len(str(total))}}/{total} ", "dim"),

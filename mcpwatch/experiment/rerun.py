@@ -30,6 +30,8 @@ STOPPED = "not answered: the rerun stopped"
 
 @dataclass(frozen=True)
 class Options:
+    """How to send the calls."""
+
     arm: str = "rerun"
     allowed: Sequence[str] = ()  # names or globs of tools that may be called although they may write
     concurrency: int = 1
@@ -39,6 +41,8 @@ class Options:
 
 @dataclass
 class Rerun:
+    """A finished rerun: its new session, with each call paired with its original."""
+
     workload: Workload
     options: Options
     session: Session
@@ -49,6 +53,8 @@ class Rerun:
 
 @dataclass
 class _Step:
+    """A request, with its tool as the new server lists it."""
+
     request: Request
     tool: str
     is_read_only: bool
@@ -113,6 +119,8 @@ def _plan(
 
 
 class _Sender:
+    """Sends the steps in order, and stops when the server ends or does not answer."""
+
     def __init__(self, connection: Connection, concurrency: int) -> None:
         self.problem: str | None = None
         self._connection = connection

@@ -12,6 +12,8 @@ PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99}
 
 @dataclass
 class Side:
+    """The totals of the original calls, or of the rerun's."""
+
     session: str
     menu_tokens: int | None
     argument_tokens: int | None
@@ -22,6 +24,8 @@ class Side:
 
 @dataclass
 class ToolChange:
+    """How one tool's results changed."""
+
     tool: str
     calls: int
     result_tokens_before: int
@@ -32,6 +36,8 @@ class ToolChange:
 
 @dataclass
 class LeftOut:
+    """Calls that neither side counts, and why."""
+
     tool: str
     calls: int
     reason: str
@@ -39,6 +45,8 @@ class LeftOut:
 
 @dataclass
 class RerunMetrics:
+    """All that `rerun` reports. The field names are its JSON keys."""
+
     format: int
     verdict: str
     server: str

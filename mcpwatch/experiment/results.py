@@ -4,6 +4,8 @@ import csv
 import io
 import itertools
 import os
+import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,11 +25,12 @@ from mcpwatch.recording import format, liveness
 FORMAT_VERSION = 1
 RECORD = "cell.toml"
 PARTIAL = ".partial"
+CELL_PATH = re.compile(r"(?!\.\./)[^/]+/[^/]+/run-\d+(?:\.partial-\d+)?")
 INTERRUPTED = "interrupted"
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
-    """What became of one attempt at a cell. It is written last, so a cell that has none was cut short."""
+    """The outcome of one attempt, in cell.toml. It is written last, so a cell without one was cut short."""
 
     format: int
     arm: str
@@ -49,6 +52,8 @@ class Record(Struct, kw_only=True, omit_defaults=True):
 
 
 class Results:
+    """Reads and writes one results folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.runs_csv = folder / runs_csv.EXPERIMENT_LIST
@@ -79,7 +84,7 @@ class Results:
 
     def save(self, record: Record) -> None:
         cell = record.cell
-        write_atomically(self.folder_of(cell) / RECORD, tomli_w.dumps(msgspec.to_builtins(record)).encode())
+        _write(self.folder_of(cell) / RECORD, record)
         if record.state == "partial":
             self.set_aside(cell)
 
@@ -92,8 +97,18 @@ class Results:
         names = (f"{folder}{PARTIAL}-{number}" for number in itertools.count(1))
         folder.rename(next(name for name in names if not os.path.exists(name)))
 
+    def check_list(self) -> None:
+        """Raise if runs.csv cannot be read, and so could not be updated without loss."""
+        try:
+            self._read_list()
+        except UserError as error:
+            raise UserError(f"{error} Mend it, or delete it to have it written anew.") from error
+
     def list_runs(self, experiment: Experiment, complete: dict[Cell, Record]) -> None:
-        """The baseline comes first. Attempts that broke off by themselves are listed, to be counted as partial."""
+        """Bring runs.csv up to date, and keep the verdicts, columns and rows that people have typed into it.
+
+        The baseline comes first. Attempts that broke off by themselves are listed, to be counted as partial.
+        """
         arms, cells = list(experiment.arms), set(experiment.cells)
         listed: list[tuple[Cell, Path, str]] = [
             (cell, self.folder_of(cell), record.verdict or "") for cell, record in complete.items()
@@ -102,12 +117,48 @@ class Results:
             if (record := _read(path)).cell in cells and record.note != INTERRUPTED:
                 listed.append((record.cell, path.parent, runs_csv.PARTIAL))
         listed.sort(key=lambda row: (arms.index(row[0].arm), row[2] == runs_csv.PARTIAL, row))
-        text = io.StringIO()
-        rows = csv.writer(text, lineterminator="\n")
-        rows.writerow(runs_csv.COLUMNS)
+        try:
+            header, old_rows = self._read_list()
+        except UserError:
+            return  # someone is editing it; the comparison at the end says what is wrong
+        header += [column for column in runs_csv.COLUMNS if column not in header]
+        by_path: dict[str, list[list[str]]] = {}
+        for row in old_rows:
+            row += [""] * (len(header) - len(row))
+            by_path.setdefault(posixpath.normpath(row[header.index("path")].replace("\\", "/")), []).append(
+                row
+            )
+        rows = []
         for cell, folder, verdict in listed:
-            rows.writerow([folder.relative_to(self.folder).as_posix(), *cell, verdict])
+            name = folder.relative_to(self.folder).as_posix()
+            new = dict(
+                zip(runs_csv.COLUMNS, (name, cell.arm, cell.task, str(cell.run), verdict), strict=True)
+            )
+            rows += by_path.pop(name, []) or [[new.get(column, "") for column in header]]
+        for name, others in by_path.items():
+            if CELL_PATH.fullmatch(name):
+                self._keep_verdict(self.folder / name / RECORD, others[0][header.index("verdict")])
+            else:
+                rows += others
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([header, *rows])
         write_atomically(self.runs_csv, text.getvalue().encode())
+
+    def _read_list(self) -> tuple[list[str], list[list[str]]]:
+        if not self.runs_csv.exists() or not self.runs_csv.stat().st_size:
+            return [], []
+        header, rows = runs_csv.read_table(self.runs_csv)
+        return header, [cells for _line, cells in rows]
+
+    def _keep_verdict(self, path: Path, typed: str) -> None:
+        """A cell that has left the experiment leaves the list. Its record keeps the verdict for its return."""
+        verdict = runs_csv.VERDICTS.get(typed.lower())
+        if verdict in ("pass", "fail") and path.exists() and (record := _read(path)).verdict != verdict:
+            _write(path, msgspec.structs.replace(record, verdict=verdict))
+
+
+def _write(path: Path, record: Record) -> None:
+    write_atomically(path, tomli_w.dumps(msgspec.to_builtins(record)).encode())
 
 
 def _read(path: Path) -> Record:

@@ -21,14 +21,17 @@ MAX_FAILURES_IN_A_ROW = 3
 
 
 class Runner:
+    """Schedules an experiment's cells within its caps, and holds the state that the progress table shows."""
+
     def __init__(self, experiment: Experiment, results: Results, store: SessionStore) -> None:
         self.experiment, self.results, self.store = experiment, results, store
         self.running: set[Cell] = set()
-        self.partial: dict[Cell, Record] = {}  # in this sitting
+        self.partial: dict[Cell, Record] = {}  # since this command started
         self.stopped: str | None = None  # why it did not start every cell
         self._fixtures = {name: fixture_of(task, results.folder) for name, task in experiment.tasks.items()}
         self._failures_in_a_row = 0
-        # A workspace lies outside any project, whose instructions an agent would read. A home holds keys.
+        # Homes hold keys, so they go in the private data folder. Workspaces go outside any project, because
+        # an agent reads the instruction files of the folders above it.
         self._homes, self._workspaces = store.folder / "homes", Path(tempfile.gettempdir()).resolve()
         self._prefix = f"mcpwatch-{sha256(bytes(results.folder)).hexdigest()[:8]}-"
         self._read_results()
@@ -38,10 +41,10 @@ class Runner:
         return [cell for cell in self.experiment.cells if cell not in self.complete]
 
     def run(self, jobs: int, caps: list[Cap], on_change: Callable[[Cell], None]) -> None:
-        """`on_change` hears of each cell as it starts and as it ends."""
+        """`on_change` is called as each cell starts and as it ends."""
         with self.results.locked():
             self._read_results()
-            self._tidy_after_kill()
+            self._clean_up_after_kill()
             self.results.list_runs(self.experiment, self.complete)
             try:
                 anyio.run(self._run_cells, jobs, caps, on_change)
@@ -49,6 +52,7 @@ class Runner:
                 raise innermost(errors) from None
 
     def _read_results(self) -> None:
+        self.results.check_list()
         self.complete = self.results.complete(self.experiment.cells)
         self.attempts = self.results.attempts()
         for cell, record in self.complete.items():
@@ -59,10 +63,10 @@ class Runner:
                     "Delete the folders of what changed, or start afresh with -o FOLDER."
                 )
 
-    def _tidy_after_kill(self) -> None:
+    def _clean_up_after_kill(self) -> None:
         for cell in self.waiting:
             if self.results.folder_of(cell).exists():
-                # It was never searched for credentials, so only the fact that it was paid for is kept.
+                # Its files may still hold credentials, so only a record of the attempt is kept.
                 shutil.rmtree(self.results.folder_of(cell))
                 self.results.folder_of(cell).mkdir()
                 self._save(self._attempt(cell).record)
@@ -73,21 +77,23 @@ class Runner:
     async def _run_cells(self, jobs: int, caps: list[Cap], on_change: Callable[[Cell], None]) -> None:
         async with anyio.create_task_group() as tasks:
             for cell in self.waiting:
-                while self.running and (len(self.running) >= jobs or self._objection(caps)):
+                while self.running and (len(self.running) >= jobs or self._reason_to_stop(caps)):
                     self._cell_ended = anyio.Event()
                     await self._cell_ended.wait()
-                if objection := self._objection(caps):
-                    self.stopped = objection
+                if reason := self._reason_to_stop(caps):
+                    self.stopped = reason
                     break
                 self._cell_ended = anyio.Event()
                 self.running.add(cell)
                 on_change(cell)
                 tasks.start_soon(self._run_cell, cell, on_change)
 
-    def _objection(self, caps: list[Cap]) -> str | None:
+    def _reason_to_stop(self, caps: list[Cap]) -> str | None:
         if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
             return f"Stopped after {MAX_FAILURES_IN_A_ROW} cells in a row failed to run."
-        return next(filter(None, (cap.objection(self.attempts, len(self.running)) for cap in caps)), None)
+        return next(
+            filter(None, (cap.reason_to_stop(self.attempts, len(self.running)) for cap in caps)), None
+        )
 
     def _attempt(self, cell: Cell) -> Attempt:
         return Attempt(

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 NOT_STARTED = 127
 SECONDS_TO_FINISH = 1.0  # for the servers of an agent that has exited
-SECONDS_TO_OBEY = 2.0
+SECONDS_AFTER_SIGNAL = 2.0
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -42,7 +42,7 @@ def main(command: list[str]) -> int:
     is_over.wait()
     status = child.returncode
     if _may_have_descendants():
-        _end_descendants(child.pid, patience=0 if status is None else SECONDS_TO_FINISH)
+        _end_descendants(child.pid, grace_seconds=0 if status is None else SECONDS_TO_FINISH)
     status = -signal.SIGTERM if status is None else status
     return status if status >= 0 else 128 - status
 
@@ -56,17 +56,17 @@ def _may_have_descendants() -> bool:
     return True
 
 
-def _end_descendants(group: int, patience: float) -> None:
+def _end_descendants(group: int, grace_seconds: float) -> None:
     import psutil  # slow to import, and seldom needed
 
     supervisor = psutil.Process()
-    _, family = psutil.wait_procs(supervisor.children(recursive=True), patience)
+    _, descendants = psutil.wait_procs(supervisor.children(recursive=True), grace_seconds)
     for end in (psutil.Process.terminate, psutil.Process.kill, psutil.Process.kill):
-        for process in family:
+        for process in descendants:
             with contextlib.suppress(psutil.Error):
                 end(process)
-        _, alive = psutil.wait_procs(family, SECONDS_TO_OBEY)
-        family = list({*alive, *supervisor.children(recursive=True)})
+        _, alive = psutil.wait_procs(descendants, SECONDS_AFTER_SIGNAL)
+        descendants = list({*alive, *supervisor.children(recursive=True)})
     if sys.platform not in ("linux", "win32"):  # here an orphan can be found only by its group
         with contextlib.suppress(OSError):
             os.killpg(group, signal.SIGKILL)

@@ -29,7 +29,7 @@ def target_of(words: Sequence[str]) -> Target:
 
 
 def describe(target: Target) -> str:
-    """All of it, on one line, for a person to approve."""
+    """The whole command or URL on one line, for a person to approve."""
     if isinstance(target, Remote):
         return one_line(target.url)
     return one_line(shlex.join(target.command) + (f"  (in {target.cwd})" if target.cwd else ""))
@@ -55,7 +55,9 @@ def tee_command(target: Target, folder: Path, **labels: str | None) -> Local:
     for index, (header, value) in enumerate(target.headers.items()):
         env[f"MCPWATCH_HEADER_{index}"] = value
         command.append(f"--header-env={header}=MCPWATCH_HEADER_{index}")
-    return Local(command + ["--transport=sse"] * target.is_sse, env, None)
+    if target.is_sse:
+        command.append("--transport=sse")
+    return Local(command, env, None)
 
 
 def new_group(purpose: str) -> str:

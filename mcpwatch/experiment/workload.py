@@ -18,6 +18,8 @@ from mcpwatch.wrap.servers import Local, Remote
 
 @dataclass
 class Request:
+    """A recorded call that can be sent again."""
+
     call: Call  # as the session has it
     before: Call  # as its answer is compared: see `on_the_wire`
     arguments: dict[str, Any]
@@ -25,6 +27,8 @@ class Request:
 
 @dataclass
 class Workload:
+    """The calls that a session made to one server."""
+
     session: Session
     server: str
     requests: list[Request]

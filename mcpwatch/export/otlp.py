@@ -10,7 +10,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from mcpwatch.errors import UserError
-from mcpwatch.export.spans import Spans, identity
+from mcpwatch.export.spans import SpanBuilder, identity
 from mcpwatch.model import Session, State
 from mcpwatch.redact.commands import redact_path, redact_url
 from mcpwatch.redact.redactor import Redactor
@@ -18,19 +18,19 @@ from mcpwatch.sessions.store import SessionStore
 from mcpwatch.text import counted, one_line
 
 TRACES_PATH = "/v1/traces"
-BATCH = 512
+BATCH_SIZE = 512
 POLL_SECONDS = 1.0
 SETTLE_SECONDS = 2.0  # a transcript says what the model got a moment after the server has answered
-BUSY_SHARE = 0.1  # following reads changed sessions afresh, and takes no more of the time than this
+MAX_CPU_SHARE = 0.1  # each poll reads changed sessions afresh, so polls slow down as those grow
 CAUSES = {"refused": "connection refused", "due to timeout": "it is down, out of reach or overloaded"}
 
 
 class CollectorDown(UserError):
-    pass
+    """The collector did not accept a batch of spans."""
 
 
-class _FirstComplaint(logging.Handler):
-    """The SDK tells why an export failed only in its log."""
+class _FirstLogMessage(logging.Handler):
+    """Keeps the first message logged, since the SDK says why an export failed only in its log."""
 
     message = ""
 
@@ -51,11 +51,13 @@ def traces_url(url: str) -> str:
 
 
 class Sender:
+    """Sends each finished call to the collector once."""
+
     def __init__(self, url: str, redactor: Redactor | None) -> None:
         self._url, self._redactor = traces_url(url), redactor
         self._exporter = OTLPSpanExporter(self._url)
-        self._complaint = _FirstComplaint(logging.WARNING)
-        logging.getLogger("opentelemetry").addHandler(self._complaint)
+        self._log = _FirstLogMessage(logging.WARNING)
+        logging.getLogger("opentelemetry").addHandler(self._log)
         self._sent: set[bytes] = set()
 
     @property
@@ -67,17 +69,17 @@ class Sender:
         waiting = [call for call in session.calls if identity(session, call) not in self._sent]
         is_over = session.state is not State.LIVE
         ready = [call for call in waiting if call.ended and (is_over or call.ended <= settled_by)]
-        spans = Spans(session, self._redactor)
-        for start in range(0, len(ready), BATCH):
-            calls = ready[start : start + BATCH]
-            self._complaint.message = ""
-            if self._exporter.export([spans.of(call) for call in calls]) is not SpanExportResult.SUCCESS:
-                raise CollectorDown(self._trouble())
+        spans = SpanBuilder(session, self._redactor)
+        for start in range(0, len(ready), BATCH_SIZE):
+            calls = ready[start : start + BATCH_SIZE]
+            self._log.message = ""
+            if self._exporter.export([spans.build(call) for call in calls]) is not SpanExportResult.SUCCESS:
+                raise CollectorDown(self._failure_message())
             self._sent.update(identity(session, call) for call in calls)
         return len(ready) < len(waiting)
 
-    def _trouble(self) -> str:
-        said = self._complaint.message
+    def _failure_message(self) -> str:
+        said = self._log.message
         parts = urlsplit(self._url)
         target = parts.path + (f"?{parts.query}" if parts.query else "")
         said = said.replace(self._url, redact_url(self._url)).replace(target, redact_path(target))
@@ -94,7 +96,7 @@ def follow(store: SessionStore, paths: Sequence[str], sender: Sender, say: Calla
     since = min([time.time(), *(entry.active for entry in store.entries()[:1])])
     is_down = False
 
-    def send_news(settled_by: float) -> float:
+    def send_new_calls(settled_by: float) -> float:
         """Returns the time from which files have to be read next time."""
         began = time.time()
         store.catalog.forget_recordings()
@@ -107,7 +109,7 @@ def follow(store: SessionStore, paths: Sequence[str], sender: Sender, say: Calla
         while True:
             worked = time.process_time()
             try:
-                since = send_news(time.time() - SETTLE_SECONDS)
+                since = send_new_calls(time.time() - SETTLE_SECONDS)
                 if is_down:
                     say("The collector is back, and has caught up.")
                 is_down = False
@@ -115,6 +117,6 @@ def follow(store: SessionStore, paths: Sequence[str], sender: Sender, say: Calla
                 if not is_down:
                     say(f"{error} Trying again until it does.")
                 is_down = True
-            time.sleep(max(POLL_SECONDS, (time.process_time() - worked) / BUSY_SHARE))
+            time.sleep(max(POLL_SECONDS, (time.process_time() - worked) / MAX_CPU_SHARE))
     except KeyboardInterrupt:
-        send_news(math.inf)
+        send_new_calls(math.inf)

@@ -39,13 +39,15 @@ def identity(session: Session, call: Call) -> bytes:
     return blake2b(repr(key).encode(), digest_size=24).digest()
 
 
-class Spans:
+class SpanBuilder:
+    """Builds the spans of one session's calls."""
+
     def __init__(self, session: Session, redactor: Redactor | None) -> None:
         self._session, self._redactor = session, redactor
         self._payloads = Payloads(session)
         self._servers = {server.name: server for server in session.servers}
 
-    def of(self, call: Call) -> ReadableSpan:
+    def build(self, call: Call) -> ReadableSpan:
         request = retained(self._payloads.request, call) or {}
         context, parent = self._contexts(call, request)
         links = []
