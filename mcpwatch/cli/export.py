@@ -83,6 +83,7 @@ def export(
     A PATH is a recording, an agent transcript, a folder of them, or a session id. With none, the
     latest session is used.
     """
+    from mcpwatch.export.recording import check_line_lengths
     from mcpwatch.redact.redactor import Redactor
 
     if no_redact and (keys or patterns):
@@ -108,6 +109,9 @@ def export(
             "Add --payloads to export it all the same, or export csv or jsonl, which leave them out."
         )
     sessions = store.sessions(paths)
+    if payloads:
+        for path in {file.path for session in sessions for file in session.files if not file.client}:
+            check_line_lengths(Path(path))
     try:
         if kind == "recording":
             _write_recordings(store, sessions, output, redactor)

@@ -49,7 +49,7 @@ def age_in_seconds(age: str) -> float:
 
 
 def open_store(folder: Path, tokenizer: str | None, claude_menus: bool = False) -> "SessionStore":
-    """The library for this command. Files that it had to pass over are named when the command ends."""
+    """The session store for this command. Files that it had to skip are named when the command ends."""
     from mcpwatch.sessions.store import SessionStore
 
     store = SessionStore(folder, tokenizer, claude_menus=claude_menus)

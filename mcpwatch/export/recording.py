@@ -26,6 +26,7 @@ from mcpwatch.sessions.transcript_parser import BYTE_ORDER_MARK
 
 FREE_TEXT_NOTES = ("path", "headers", "detail", "error", "client")
 TRAFFIC = (format.CLIENT, format.SERVER, format.STDERR)
+PRINTABLE_ASCII = bytes(range(0x20, 0x7F)) + b"\t\n"
 # Controls that JSON cannot hold as they are, and bytes that are not UTF-8. A line may end in CRLF.
 RAW_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]|\r(?!\n)")
 
@@ -56,8 +57,6 @@ def shared_recordings(store: SessionStore, sessions: list[Session]) -> list[Shar
         raise UserError(
             "There is no recording to share, only an agent's transcript. Export it as csv or jsonl."
         )
-    for recording in recordings.values():
-        _check_line_lengths(recording.path)
     chosen = {session.id for session in sessions}
     sources = {source for session in sessions for source in session.sources}
     for session in store.sessions(sorted(sources)):
@@ -70,7 +69,7 @@ def shared_recordings(store: SessionStore, sessions: list[Session]) -> list[Shar
     return list(recordings.values())
 
 
-def _check_line_lengths(path: Path) -> None:
+def check_line_lengths(path: Path) -> None:
     """Reads in pieces, since the line that is too long may not fit in memory."""
     if path.stat().st_size <= LARGEST_MESSAGE:
         return
@@ -81,7 +80,7 @@ def _check_line_lengths(path: Path) -> None:
             if length > LARGEST_MESSAGE:
                 raise UserError(
                     f"{path}, line {number}: a message of over {LARGEST_MESSAGE >> 20} MiB is too large to "
-                    "copy safely. Nothing was exported. Export the session as csv or jsonl."
+                    "export. Nothing was written. Export the session as csv or jsonl, without --payloads."
                 )
             if piece.endswith(b"\n"):
                 number, length = number + 1, 0
@@ -115,6 +114,8 @@ def _parsed(body: bytes) -> object:
 
 def _escaped(line: bytes) -> bytes:
     """The same record, with nothing in it that a terminal would act on."""
+    if not line.translate(None, PRINTABLE_ASCII):
+        return line
     has_raw_control = RAW_CONTROL.search(line.decode(errors="surrogateescape"))
     if not has_raw_control and escape_json(line) == line:
         return line

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from mcpwatch.experiment.attempt import definition_of
 from mcpwatch.experiment.plan_file import read_experiment
 
 VALID = """
@@ -61,3 +62,13 @@ def test_a_fault_is_named_by_its_key(invoke, old, new, words):
 def test_a_folder_with_other_files_is_not_used_for_results(invoke):
     Path("x.toml").write_text(VALID)
     assert "holds other files" in invoke("run", "x.toml", "-o", ".", "--yes", status=2).output
+
+
+def test_results_of_the_first_release_can_be_resumed(tmp_path):
+    """A resume needs the digest that 0.1.0 stored for the same file."""
+    (path := tmp_path / "x.toml").write_text(
+        '[agent]\ncommand = "true"\n[arms.a]\nservers.db.command = "db"\n'
+        'servers.web.url = "http://localhost/mcp"\n[tasks.t]\nprompt = "go"\n'
+    )
+    experiment = read_experiment(path)
+    assert definition_of(experiment, experiment.cells[0], None) == "b86f4eebf59ca100"

@@ -77,8 +77,9 @@ def test_escaping_a_recording_changes_no_record(hostile):
     assert "\r" not in Path("copy.mcpwatch").read_bytes().decode()
 
 
-def test_a_line_too_long_to_mask_is_refused_before_anything_is_written(data, monkeypatch):
+@pytest.mark.parametrize("kind", ["csv", "recording"])
+def test_a_line_too_long_to_mask_is_refused_before_anything_is_written(data, monkeypatch, kind):
     monkeypatch.setattr(recording, "LARGEST_MESSAGE", 2000)
     Traffic().call("a", {}, "x" * 2001).save(data)
-    refused = run("export", "--payloads", "--format", "recording", status=2)
+    refused = run("export", "--payloads", "--format", kind, status=2)
     assert "line 5: a message of over" in refused.stderr and not refused.stdout
