@@ -6,6 +6,7 @@ from typing import Any
 
 from mcpwatch.clients.claude_code.menu import SEARCH_TOOL, MenuTracker
 from mcpwatch.clients.events import (
+    AgentText,
     Event,
     Finished,
     Metadata,
@@ -112,6 +113,9 @@ class ClaudeCodeReader:
         streamed = "session_id" in row
         if not agent:
             yield from self._main_thread(row, uses, time)
+        for block in message["content"]:
+            if block["type"] == "text" and isinstance(block.get("text"), str):
+                yield AgentText(time, turn, agent, block["text"])
         yield from uses
         if usage := message.get("usage"):
             yield ModelRequest(time, turn, agent, _usage(usage, placeholder_output=streamed))

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcpwatch.clients.codex.menu import MenuTracker
-from mcpwatch.clients.codex.results import direct_output, identifier, joined, show_result
+from mcpwatch.clients.codex.results import direct_output, identifier, joined, output_parts, show_result
 from mcpwatch.clients.codex.scripts import RESOURCE_TOOL, NestedCall, Script, share_out, split_output
 from mcpwatch.clients.events import (
+    AgentText,
     Event,
     Finished,
     Metadata,
@@ -134,6 +135,8 @@ class CodexReader:
             if not self._agent:
                 self._menu.note_search(item["tools"])
                 yield self._menu.shown(time)
+        elif kind == "message" and item.get("role") == "assistant":
+            yield AgentText(time, self._turn, self._agent, joined(output_parts(item["content"])).text)
         elif kind == "additional_tools":
             self._menu.note_own_tools(item["tools"])
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from mcpwatch.clients.events import (
+    AgentText,
     Event,
     Finished,
     Metadata,
@@ -63,6 +64,9 @@ class GeminiCliReader:
             yield Metadata(model=self._model)
         if tokens := message.get("tokens"):
             yield ModelRequest(time, turn, self._agent, _usage(tokens))
+        if isinstance(text := message.get("content"), str) and text and turn not in self._used:
+            self._used.add(turn)
+            yield AgentText(time, turn, self._agent, text)
         calls = message.get("toolCalls") or []
         for call in calls:
             id = call["id"]
