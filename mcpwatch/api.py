@@ -16,9 +16,9 @@ from mcpwatch.compare import comparison
 from mcpwatch.compare.arms import Spec, baseline_first, load_arms, load_runs
 from mcpwatch.compare.comparison import ArmResult, Comparison
 from mcpwatch.compare.render.files import write_comparison
-from mcpwatch.compare.runs import Run
 from mcpwatch.compare.verdicts import Verdict
 from mcpwatch.errors import UserError
+from mcpwatch.metrics.summary import SessionSummary as Run
 from mcpwatch.report.snapshot import write_snapshot
 from mcpwatch.sessions.store import SessionStore
 

@@ -52,6 +52,14 @@ def write_atomically(path: Path, content: bytes, new_mode: int = 0o666) -> None:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+def modified(path: Path) -> float:
+    """When the file was last written; 0 if it is gone."""
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0.0
+
+
 def short_path(path: Path) -> str:
     """With ~ for the home folder."""
     return f"~/{path.relative_to(Path.home()).as_posix()}" if path.is_relative_to(Path.home()) else str(path)

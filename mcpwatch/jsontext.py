@@ -26,6 +26,11 @@ def parse_json(data: bytes) -> Any:
         raise BadRecord(f"not JSON: {error}") from error
 
 
+def as_object(value: Any) -> Json:
+    """The value if it is a JSON object, and otherwise an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
 def validate(value: Any, shape: type[Shape]) -> Shape:
     """Parsed JSON as a typed value."""
     try:

@@ -1,17 +1,30 @@
-"""A session: all that one agent conversation did. Payloads stay in their files, so it can be cached."""
+"""What a session is made of: calls, servers, menus and model requests.
 
+Payloads stay in their files, so a session is small and can be cached. `metrics/` works out every figure
+from these types.
+"""
+
+import math
+import os
 from enum import StrEnum
 from operator import attrgetter
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 Tokens = Annotated[int, Meta(ge=0, le=10**15)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
+ToolKey = tuple[str, str]  # a server and one of its tools
 CallKind = Literal["tool", "resource", "prompt", "builtin", "search"]
 
 
+END = math.inf  # the time that is after everything
+
+
 class Outcome(StrEnum):
+    """What became of a call; docs/retries.md defines each."""
+
     OK = "ok"
     ERROR = "error"
     INFRASTRUCTURE = "infrastructure"
@@ -22,6 +35,7 @@ class Outcome(StrEnum):
 
 
 FAILED = frozenset({Outcome.ERROR, Outcome.INFRASTRUCTURE, Outcome.OVERSIZE})
+JUDGED = frozenset({Outcome.OK, Outcome.ERROR, Outcome.OVERSIZE})  # these say whether the agent got it right
 
 
 class Usage(Struct, frozen=True):
@@ -42,6 +56,8 @@ class Usage(Struct, frozen=True):
 
 
 class Count(Struct, gc=False, array_like=True):
+    """The tokens of a text that recurs, such as a definition. It is None until counted, and then never changes."""
+
     tokens: int | None = None
 
 
@@ -74,6 +90,8 @@ class Retry(Struct, frozen=True, gc=False, array_like=True):
 
 
 class Call(Struct, gc=False, array_like=True):
+    """One logical call, with its continuations, task polls and automatic resends folded in."""
+
     kind: CallKind
     server: str
     tool: str
@@ -81,24 +99,24 @@ class Call(Struct, gc=False, array_like=True):
     arguments: str = ""  # compact JSON, long values shortened; never cached
     argument_digest: int = 0  # of the whole arguments, whatever their key order
     argument_tokens: int | None = None
-    source: int = 0
+    source: int = 0  # with `offset` and `item`, the `Location` of the request
     offset: int = -1
     item: int = 0
     n: int = 0  # position among the session's tool calls
-    use_id: str | None = None
+    use_id: str | None = None  # the client's id for it
     turn: str | None = None  # calls of one turn were all written before any of their results was seen
-    agent: str = ""
+    agent: str = ""  # the subagent that made it; empty for the main thread
     conversation: str | None = None
     on_wire: bool | None = None  # None when no recording could have seen it
-    server_result: Result | None = None
-    model_result: Result | None = None
+    server_result: Result | None = None  # as the server sent it
+    model_result: Result | None = None  # as the model got it, where that is known or differs
     latency: float | None = None  # seconds spent waiting for the server
     rounds: int = 0  # continuations and task polls folded in
     resends: int = 0  # automatic resends folded in
     progress: str = ""
     late: bool = False  # a reply came after the call was cancelled
     retry: Retry | None = None
-    retried_at: float | None = None
+    retried_at: float | None = None  # when its own retry was sent
 
     @property
     def name(self) -> str:
@@ -124,10 +142,43 @@ class Call(Struct, gc=False, array_like=True):
             return received.outcome
         return sent.outcome
 
+    @property
+    def tokens(self) -> int:
+        """Arguments and result together, as far as they are counted."""
+        result = self.model_result or self.server_result
+        return (self.argument_tokens or 0) + ((result.tokens or 0) if result else 0)
+
+    @property
+    def is_counted(self) -> bool:
+        results = (self.server_result, self.model_result)
+        is_waiting = any(each and each.tokens is None and each.offset >= 0 for each in results)
+        return self.argument_tokens is not None and not is_waiting
+
+    @property
+    def first_attempt_ok(self) -> bool | None:
+        """Whether it worked and was not redone. None for a retry, and for a call that cannot be judged."""
+        if self.retry or (outcome := self.outcome) not in JUDGED:
+            return None
+        return outcome is Outcome.OK and self.retried_at is None
+
+    def as_of(self, timestamp: float) -> "Call":
+        """The call as it stood then."""
+        call = replace(self, retried_at=None) if (self.retried_at or 0) > timestamp else self
+        if (self.ended or 0) <= timestamp:
+            return call
+        return replace(
+            call,
+            server_result=None,
+            model_result=None,
+            latency=None,
+            rounds=0,
+            resends=0,
+            progress="",
+            late=False,
+        )
+
 
 started_at = attrgetter("started")  # the sort key of calls
-
-BLOCK = 256  # calls are tallied in blocks of this many, so that a change or a seek redoes few of them
 
 FaultKind = Literal[
     "stray-output",
@@ -143,9 +194,7 @@ FaultKind = Literal[
 class State(StrEnum):
     LIVE = "live"
     COMPLETE = "complete"  # it ended normally
-    INCOMPLETE = (
-        "incomplete"  # it stops short: the tee was killed or could not write, or the agent was cut off
-    )
+    INCOMPLETE = "incomplete"  # the tee was killed or could not write, or the agent was cut off
 
 
 class Location(Struct, frozen=True, gc=False, array_like=True):
@@ -200,6 +249,8 @@ class Exit(Struct):
 
 
 class Server(Struct):
+    """An MCP server of a session, over all the times that it was started."""
+
     name: str
     command: list[str] | None = None
     url: str | None = None
@@ -219,6 +270,8 @@ class Server(Struct):
 
 
 class LoadedTool(Struct, gc=False, array_like=True):
+    """A tool whose definition is in the model's context."""
+
     server: str
     tool: str
     count: Count | None  # None where the definition is not known
@@ -234,7 +287,7 @@ class MenuInContext(Struct):
     deferral: bool
     estimated: bool
     claude_counts: list[Count] | None = None
-    told: bool = False  # a transcript says so; otherwise it is what the client usually does
+    from_transcript: bool = False  # otherwise it is what the client usually does
     announced: bool = False  # the model was given a list of tools to search for
 
 
@@ -267,12 +320,17 @@ class Fault(Struct):
 
 
 class Source(Struct):
+    """A recording or a transcript."""
+
     path: str
     client: str | None = None  # the client whose transcript this is; None for a recording
     server: str = ""  # the server that a recording is of
+    part: str = ""  # which transcript, in a database that holds many
 
 
-class Labels(Struct):
+class Labels(Struct, frozen=True):
+    """A session's place in a comparison."""
+
     arm: str | None = None
     task: str | None = None
     run: str | None = None
@@ -281,6 +339,8 @@ class Labels(Struct):
 
 
 class Session(Struct):
+    """All that one agent conversation did, across its servers and subagents."""
+
     id: str
     tokenizer: str
     files: list[Source] = []  # what `source` indexes; shared by the sessions of one agent process
@@ -309,11 +369,14 @@ class Session(Struct):
     faults: list[Fault] = []
     unreadable_lines: int = 0
     break_even_searches: float | None = None  # of a copy repriced with deferred loading
-    stamps: list[int] = []  # per block of calls, a number that changes whenever the block does
 
     @property
     def sources(self) -> list[str]:
         return [self.files[index].path for index in self.used]
+
+    @property
+    def is_retained(self) -> bool:
+        return all(map(os.path.exists, self.sources))
 
     @property
     def has_transcript(self) -> bool:

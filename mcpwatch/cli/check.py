@@ -97,7 +97,7 @@ def check(
     """
     from mcpwatch.compare.arms import baseline_first, gather, load_runs, store_for
     from mcpwatch.compare.gate import Budgets, Tolerances, check_against, check_budgets, outcome_of
-    from mcpwatch.compare.runs import tokenizer_of
+    from mcpwatch.metrics.summary import tokenizer_of
     from mcpwatch.report.snapshot import read_snapshot
 
     if not against and Budgets(**budgets) == Budgets():

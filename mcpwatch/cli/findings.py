@@ -56,7 +56,7 @@ def findings(
         click.echo("No session was active in that time. Try a longer --since.")
     else:
         terminal = console()
-        stored = {each.id for each in store.catalog.processes}
+        stored = {scan.facts.file.path.stem for scan in store.catalog.stored.recordings.values()}
         names = {
             each.id: each.id if not paths or each.id.partition(".")[0] in stored else each.sources[0]
             for each in sessions

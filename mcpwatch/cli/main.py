@@ -49,14 +49,31 @@ DEFAULT_COMMAND = "watch"
 
 
 class Failure(click.ClickException):
-    # 1 is kept for "check found a breach".
+    """Bad input. Exit status 1 is kept for "check found a breach"."""
+
     exit_code = 2
 
     def format_message(self) -> str:
         return printable(self.message)  # it may quote someone else's file
 
 
+class InternalError(click.ClickException):
+    """A bug in mcpwatch. It must never pass for bad input, and no figure is printed after it."""
+
+    exit_code = 70
+
+    def __init__(self, error: Exception) -> None:
+        import traceback
+
+        from mcpwatch.redact.text import mask
+
+        details = printable(mask("".join(traceback.format_exception(error))))
+        super().__init__(f"this is a bug in mcpwatch {__version__}, not a fault in your files.\n\n{details}")
+
+
 class Commands(click.Group):
+    """Lists the commands in sections, and turns exceptions into messages and exit statuses."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -92,6 +109,10 @@ class Commands(click.Group):
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
             raise Failure(cause) from error
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            raise InternalError(error) from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -37,5 +37,5 @@ def mark(
         raise UserError("Give a label: --arm, --task, --run, --pass or --fail.")
     store = open_store(folder, None)
     for session in store.sessions(names):
-        save_labels(session, store.folder, labels)
-        click.echo(f"{one_line(session.id)}: {labels_of(session) or 'no labels'}")
+        marked = save_labels(session, store.folder, labels)
+        click.echo(f"{one_line(session.id)}: {labels_of(marked) or 'no labels'}")

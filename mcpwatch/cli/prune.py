@@ -33,14 +33,15 @@ CACHE_FILES = ("cache/*.sessions", "cache/claude-*.counts")
 def prune(age: float, dry_run: bool, yes: bool, folder: Path) -> None:
     """Delete old recordings, with their labels, and old cache entries.
 
-    A recording that is still being written is never deleted. Nor are backups, logins or transcripts.
+    A session goes whole or not at all, so one that is live or was active lately keeps all its recordings.
+    Backups, logins and transcripts are never deleted.
     """
     cutoff = time.time() - age
     old = _older(folder, f"{format.SUBFOLDER}/*{format.SUFFIX}", cutoff)
-    recordings = [path for path in old if not is_live(path)]
+    recordings = _whole_sessions(folder, cutoff) if old else []
     cached = [path for pattern in CACHE_FILES for path in _older(folder, pattern, cutoff)]
     if len(old) > len(recordings):
-        say(f"Keeping {counted(len(old) - len(recordings), 'live recording')}.")
+        say(f"Keeping {counted(len(old) - len(recordings), 'old recording')} of live or recent sessions.")
     if not (recordings or cached):
         say(f"Nothing to delete in {short_path(folder)}.")
         return
@@ -55,13 +56,31 @@ def prune(age: float, dry_run: bool, yes: bool, folder: Path) -> None:
         say(f"Would delete {summary}.")
     elif yes or confirm(f"Delete {summary}?"):
         # The question may have been on the screen for a long time.
-        recordings = [path for path in recordings if _is_older(path, cutoff) and not is_live(path)]
+        recordings = sorted(set(recordings).intersection(_whole_sessions(folder, cutoff)))
         summary = _summary(recordings, cached)
         for path in (*recordings, *(path.with_suffix(format.LABELS_SUFFIX) for path in recordings), *cached):
             path.unlink(missing_ok=True)
         say(f"Deleted {summary}.")
     else:
         say("Nothing was deleted.")
+
+
+def _whole_sessions(folder: Path, cutoff: float) -> list[Path]:
+    """The old recordings, less those that share a session with a file in use."""
+    from mcpwatch.clients.registry import client_of
+    from mcpwatch.sessions.discovery import Catalog, process_refs
+
+    old = {
+        path for path in _older(folder, f"{format.SUBFOLDER}/*{format.SUFFIX}", cutoff) if not is_live(path)
+    }
+    catalog = Catalog(folder)
+    for ref in process_refs(catalog.stored):
+        if any(file.path in old for file in ref.recordings) and (files := catalog.files_of(ref)):
+            paths = {file.path for file in files.recordings}
+            is_resumed = any(client_of(each.client).last_active(each) >= cutoff for each in files.transcripts)
+            if is_resumed or not paths <= old:
+                old -= paths
+    return sorted(old)
 
 
 def _older(folder: Path, pattern: str, cutoff: float) -> list[Path]:

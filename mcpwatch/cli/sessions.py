@@ -28,7 +28,10 @@ def sessions(limit: int, everything: bool, as_json: bool, tokenizer: str | None,
     store = open_store(folder, tokenizer)
     found = map(metrics_of, islice(store.recent(), None if everything else limit))
     if as_json:
-        rows = [{key: value for key, value in summarize(each).items() if key != "tools"} for each in found]
+        rows = [
+            {key: value for key, value in summarize(each).as_json().items() if key != "tools"}
+            for each in found
+        ]
         click.echo(json.dumps({"format": 1, "sessions": rows}, indent=1))
         return
     listing = table("Session", "started", "what", "calls", "tokens", "first", left=3)
@@ -47,8 +50,8 @@ def sessions(limit: int, everything: bool, as_json: bool, tokenizer: str | None,
             one_line(session.id if session.has_recording else session.id[:18]),
             date_and_time(session.started)[5:] if session.timed else UNKNOWN,
             one_line(" · ".join(filter(None, what))),
-            number(metrics.calls.calls),
-            number(metrics.calls.tokens),
+            number(metrics.stats.calls),
+            number(metrics.stats.tokens),
             percent(metrics.first_attempt_success),
         )
     if not listing.row_count:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mcpwatch.compare.runs import Arm, Run
+from mcpwatch.compare.runs import Arm
+from mcpwatch.metrics.summary import SessionSummary
 
 MenuBasis = Literal["in context", "offered"]
 
@@ -21,15 +22,15 @@ class Accounting:
     def unit(self) -> str:
         return "tokens" if self.provider else self.mcp_unit
 
-    def menu_tokens(self, run: Run) -> int | None:
+    def menu_tokens(self, run: SessionSummary) -> int | None:
         if self.menu is None:
             return None
         return run.menu.in_context if self.menu == "in context" else run.menu.tokens
 
-    def mcp_tokens(self, run: Run) -> int | None:
+    def mcp_tokens(self, run: SessionSummary) -> int | None:
         return (self.menu_tokens(run) or 0) + run.call_tokens if run.measured else None
 
-    def tokens(self, run: Run) -> int | None:
+    def tokens(self, run: SessionSummary) -> int | None:
         return run.provider_tokens if self.provider else self.mcp_tokens(run)
 
 
@@ -43,7 +44,7 @@ def accounting_for(arms: list[Arm]) -> Accounting:
     )
 
 
-def _menu_basis(runs: list[Run]) -> MenuBasis | None:
+def _menu_basis(runs: list[SessionSummary]) -> MenuBasis | None:
     if all(run.menu.in_context is not None for run in runs):
         return "in context"
     return "offered" if all(run.menu.tokens is not None for run in runs) else None

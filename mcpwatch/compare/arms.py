@@ -8,10 +8,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from mcpwatch.compare import runs_csv
-from mcpwatch.compare.runs import Arm, Run, Tokens, run_of, tokenizer_of
+from mcpwatch.compare.runs import Arm
 from mcpwatch.compare.same_calls import on_same_calls
 from mcpwatch.errors import UserError
 from mcpwatch.metrics.session import metrics_of
+from mcpwatch.metrics.summary import CallSizes, SessionSummary, summarize, tokenizer_of
 from mcpwatch.model import Session, State
 from mcpwatch.report import snapshot
 from mcpwatch.sessions.labels import transcript_labels
@@ -49,7 +50,7 @@ def load_arms(store: SessionStore, specs: Sequence[str | Spec], tokenizer: str |
     # Files that are named together may be the servers and the transcript of one session.
     found = {arm: runs_of(store.sessions(paths)) for arm, paths in together.items()}
     by_label = all(run.arm for run in found.get(None, []))
-    runs: list[Run] = []
+    runs: list[SessionSummary] = []
     for spec, fallback in zip(parsed, _fallback_names(parsed), strict=True):
         if spec.is_snapshot or spec.is_csv:
             own = _chosen(saved[spec] if spec.is_snapshot else _listed(store, Path(spec.path)), spec)
@@ -63,7 +64,9 @@ def load_arms(store: SessionStore, specs: Sequence[str | Spec], tokenizer: str |
     return gather(on_same_calls(store, runs))
 
 
-def load_runs(store: SessionStore, paths: Sequence[str], tokenizer: str | None = None) -> list[Run]:
+def load_runs(
+    store: SessionStore, paths: Sequence[str], tokenizer: str | None = None
+) -> list[SessionSummary]:
     """The runs in these paths, which may be snapshots too; with none, the latest session's."""
     saved = [path for path in paths if Spec(None, path).is_snapshot]
     runs = [run for path in saved for run in snapshot.read_snapshot(Path(path))]
@@ -75,10 +78,10 @@ def load_runs(store: SessionStore, paths: Sequence[str], tokenizer: str | None =
 
 def arms_of(named: Sequence[tuple[str, Session]]) -> list[Arm]:
     """Sessions with the same name are runs of one arm."""
-    return gather(replace(run_of(metrics_of(session)), arm=name) for name, session in named)
+    return gather(replace(summarize(metrics_of(session)), arm=name) for name, session in named)
 
 
-def session_of(store: SessionStore, run: Run) -> Session | None:
+def session_of(store: SessionStore, run: SessionSummary) -> Session | None:
     """The session behind a run, or None if it is not retained."""
     if run.session or not run.retained:
         return run.session
@@ -89,7 +92,7 @@ def session_of(store: SessionStore, run: Run) -> Session | None:
     return next((session for session in sessions if session.id == run.id), None)
 
 
-def store_for(saved: list[Run], store: SessionStore, insisted: str | None = None) -> SessionStore:
+def store_for(saved: list[SessionSummary], store: SessionStore, insisted: str | None = None) -> SessionStore:
     """A library that counts as these runs were counted."""
     tokenizer = tokenizer_of(saved)
     if insisted not in (None, tokenizer):
@@ -133,23 +136,23 @@ def _fallback_names(specs: list[Spec]) -> list[str]:
     return [spec.path for spec in specs]
 
 
-def runs_of(sessions: Iterable[Session]) -> list[Run]:
-    return [run_of(metrics_of(session)) for session in sessions]
+def runs_of(sessions: Iterable[Session]) -> list[SessionSummary]:
+    return [summarize(metrics_of(session)) for session in sessions]
 
 
-def _oldest_first(runs: list[Run]) -> list[Run]:
+def _oldest_first(runs: list[SessionSummary]) -> list[SessionSummary]:
     """So the arm that ran first is the baseline. Runs with no arm go last."""
     return sorted(runs, key=lambda run: (not run.arm, run.started or 0.0))
 
 
-def gather(runs: Iterable[Run]) -> list[Arm]:
-    arms: dict[str, list[Run]] = {}
+def gather(runs: Iterable[SessionSummary]) -> list[Arm]:
+    arms: dict[str, list[SessionSummary]] = {}
     for run in runs:
         arms.setdefault(run.arm or "", []).append(run)
     return [Arm(name, own) for name, own in arms.items()]
 
 
-def _chosen(runs: list[Run], spec: Spec) -> list[Run]:
+def _chosen(runs: list[SessionSummary], spec: Spec) -> list[SessionSummary]:
     """ARM=FILE renames the file's only arm, or picks one of several."""
     names = list(dict.fromkeys(run.arm for run in runs if run.arm))
     if not spec.arm or len(names) < 2:
@@ -161,7 +164,7 @@ def _chosen(runs: list[Run], spec: Spec) -> list[Run]:
     return [run for run in runs if run.arm == spec.arm]
 
 
-def _listed(store: SessionStore, path: Path) -> list[Run]:
+def _listed(store: SessionStore, path: Path) -> list[SessionSummary]:
     same_run: dict[object, list[runs_csv.Listed]] = {}
     for row in runs_csv.read_runs_csv(path):
         same_run.setdefault(tuple(row.labels.items()) if "run" in row.labels else row.line, []).append(row)
@@ -178,9 +181,9 @@ def _listed(store: SessionStore, path: Path) -> list[Run]:
     return runs
 
 
-def _broken_off(row: runs_csv.Listed, tokenizer: str) -> Run:
+def _broken_off(row: runs_csv.Listed, tokenizer: str) -> SessionSummary:
     """A run with nothing measured, which a comparison leaves out and counts."""
-    return Run(
+    return SessionSummary(
         arm=row.labels["arm"],
         task=row.labels.get("task"),
         run=row.labels.get("run"),
@@ -191,11 +194,11 @@ def _broken_off(row: runs_csv.Listed, tokenizer: str) -> Run:
         call_count=0,
         failed=0,
         result_bytes=0,
-        tokens=Tokens(0, 0),
+        tokens=CallSizes(0, 0),
     )
 
 
-def _labelled(store: SessionStore) -> list[Run]:
+def _labelled(store: SessionStore) -> list[SessionSummary]:
     sessions = {(each.id, *each.sources): each for each in _candidates(store) if each.labels.arm}
     if not sessions:
         raise UserError(
@@ -207,6 +210,6 @@ def _labelled(store: SessionStore) -> list[Run]:
 
 def _candidates(store: SessionStore) -> Iterator[Session]:
     """A client may keep thousands of transcripts, so only those that were marked are read."""
-    for entry in store.entries():
-        if entry.process or transcript_labels(str(entry.transcripts[0]), store.folder).exists():
-            yield from store.load(entry)
+    for ref in store.refs():
+        if ref.recordings or transcript_labels(str(ref.key.path), ref.key.part, store.folder).exists():
+            yield from store.loader(ref).load()

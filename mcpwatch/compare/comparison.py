@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mcpwatch.compare.accounting import Accounting, accounting_for
-from mcpwatch.compare.runs import Arm, Run, by_task, tokenizer_of, tool_names
+from mcpwatch.compare.runs import Arm, by_task, tool_names
 from mcpwatch.compare.totals import ToolTotals, Totals, change, tool_totals, totals_of
 from mcpwatch.compare.verdicts import Judgement, Verdict, judge
+from mcpwatch.metrics.summary import SessionSummary, tokenizer_of
 from mcpwatch.text import counted
 
 PARTIAL = "partial"
@@ -18,7 +19,7 @@ UNSHARED = "task not in every arm"
 class ArmResult(Arm):
     """An arm whose `runs` are those that count."""
 
-    left_out: list[tuple[Run, str]]  # each with the cause
+    left_out: list[tuple[SessionSummary, str]]  # each with the cause
     totals: Totals
     tasks: dict[str, Totals]  # runs with no task are under ""
     tools: dict[str, ToolTotals]
@@ -26,7 +27,7 @@ class ArmResult(Arm):
     judgement: Judgement
 
     @property
-    def every_run(self) -> list[tuple[Run, str | None]]:
+    def every_run(self) -> list[tuple[SessionSummary, str | None]]:
         return [*((run, None) for run in self.runs), *self.left_out]
 
 
@@ -100,10 +101,10 @@ def _shared_tasks(arms: Sequence[Arm]) -> set[str]:
     return baseline.intersection(*(tasks for tasks in others if tasks & baseline))
 
 
-def _sift(arm: Arm, tasks: set[str]) -> tuple[Arm, list[tuple[Run, str]]]:
+def _sift(arm: Arm, tasks: set[str]) -> tuple[Arm, list[tuple[SessionSummary, str]]]:
     # With no task in common there will be no verdict, but the raw numbers are still shown.
     has_shared = any(run.complete and (run.task or "") in tasks for run in arm.runs)
-    kept: dict[object, Run] = {}
+    kept: dict[object, SessionSummary] = {}
     left_out = []
     for run in arm.runs:
         identity = (run.id, *run.sources)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from mcpwatch.compare.runs import Run, tool_names
+from mcpwatch.compare.runs import tool_names
 from mcpwatch.compare.totals import ToolTotals, change, first_attempts, largest, tool_totals
+from mcpwatch.metrics.summary import SessionSummary
 
 TOOLS_NAMED = 10
 
@@ -50,7 +51,7 @@ def outcome_of(checks: list[Check]) -> Status:
     return Status.OK if statuses - {Status.SKIPPED} == {Status.OK} else Status.CANNOT_JUDGE
 
 
-def check_budgets(runs: list[Run], budgets: Budgets) -> Iterator[Check]:
+def check_budgets(runs: list[SessionSummary], budgets: Budgets) -> Iterator[Check]:
     """Of several runs, the worst counts; first-attempt success is pooled."""
     tools = tool_totals(runs, tool_names(runs))
     if (limit := budgets.menu_tokens) is not None:
@@ -65,7 +66,9 @@ def check_budgets(runs: list[Run], budgets: Budgets) -> Iterator[Check]:
         )
     if (floor := budgets.first_attempt_success) is not None:
         yield _success_floor(runs, floor, tools, {}, "the budget is")
-    retries: list[tuple[str, int | None, Callable[[Run], int | None], Callable[[ToolTotals], int]]] = [
+    retries: list[
+        tuple[str, int | None, Callable[[SessionSummary], int | None], Callable[[ToolTotals], int]]
+    ] = [
         (
             "corrective",
             budgets.corrective_retries,
@@ -87,7 +90,9 @@ def check_budgets(runs: list[Run], budgets: Budgets) -> Iterator[Check]:
             yield _doubted(check, _call_doubt(runs))
 
 
-def check_against(runs: list[Run], saved: list[Run], tolerances: Tolerances) -> Iterator[Check]:
+def check_against(
+    runs: list[SessionSummary], saved: list[SessionSummary], tolerances: Tolerances
+) -> Iterator[Check]:
     names = tool_names(runs + saved)
     now, then = tool_totals(runs, names), tool_totals(saved, names)
     yield _menu_growth(runs, saved, now, then, tolerances.menu_growth)
@@ -105,7 +110,11 @@ def check_against(runs: list[Run], saved: list[Run], tolerances: Tolerances) -> 
 
 
 def _menu_growth(
-    runs: list[Run], saved: list[Run], now: dict[str, ToolTotals], then: dict[str, ToolTotals], growth: float
+    runs: list[SessionSummary],
+    saved: list[SessionSummary],
+    now: dict[str, ToolTotals],
+    then: dict[str, ToolTotals],
+    growth: float,
 ) -> Check:
     reading, basis = _offered, "offered"
     if _largest_menu(saved, _offered) is None:
@@ -129,7 +138,11 @@ def _menu_growth(
 
 
 def _success_floor(
-    runs: list[Run], floor: float, now: dict[str, ToolTotals], then: dict[str, ToolTotals], words: str
+    runs: list[SessionSummary],
+    floor: float,
+    now: dict[str, ToolTotals],
+    then: dict[str, ToolTotals],
+    words: str,
 ) -> Check:
     name = "first-attempt success"
     first_time, intents = first_attempts(runs)
@@ -171,7 +184,7 @@ def _doubted(check: Check, doubt: str | None) -> Check:
     return check
 
 
-def _menu_doubt(runs: list[Run], reading: Callable[[Run], int | None]) -> str | None:
+def _menu_doubt(runs: list[SessionSummary], reading: Callable[[SessionSummary], int | None]) -> str | None:
     if missing := sorted({name for run in runs for name in run.absent_servers}):
         return f"{', '.join(missing)} did not start"
     if any(reading(run) is None or (reading is _offered and not run.menu.complete) for run in runs):
@@ -179,21 +192,21 @@ def _menu_doubt(runs: list[Run], reading: Callable[[Run], int | None]) -> str | 
     return None
 
 
-def _call_doubt(runs: list[Run]) -> str | None:
+def _call_doubt(runs: list[SessionSummary]) -> str | None:
     if not all(run.complete for run in runs):
         return "the session is still running, or was cut short"
     return None if any(run.call_count for run in runs) else "no tool was called"
 
 
-def _offered(run: Run) -> int | None:
+def _offered(run: SessionSummary) -> int | None:
     return run.menu.tokens
 
 
-def _in_context(run: Run) -> int | None:
+def _in_context(run: SessionSummary) -> int | None:
     return run.menu.in_context
 
 
-def _largest_menu(runs: list[Run], reading: Callable[[Run], int | None]) -> int | None:
+def _largest_menu(runs: list[SessionSummary], reading: Callable[[SessionSummary], int | None]) -> int | None:
     return largest(map(reading, runs))
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mcpwatch.compare.runs import Run, run_of
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.model import BLOCK, Call, Outcome, Session
-from mcpwatch.sessions.discovery import SessionFiles
-from mcpwatch.sessions.files import RecordingFile
+from mcpwatch.metrics.summary import SessionSummary, summarize
+from mcpwatch.model import Call, Outcome, Session
+from mcpwatch.sessions.loader import SessionLoader
+from mcpwatch.sessions.matching import SessionFiles
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.text import counted
 
@@ -32,13 +32,9 @@ def on_the_wire(store: SessionStore, session: Session, server: str) -> tuple[Ses
     own = {call.n: call for call in session.calls if call.server == server}
     numbers = {_place(session, call): call.n for call in own.values() if call.on_wire}
     if numbers and session.has_transcript:
-        files = (store.catalog.identify(Path(path)) for path in session.sources)
-        feed = store.feed(
-            SessionFiles(session.id, [file for file in files if isinstance(file, RecordingFile)], [])
-        )
-        feed.finish()
-        feed.close()
-        for seen in feed.sessions:
+        scans = filter(None, (store.catalog.recording(Path(path)) for path in session.sources))
+        files = SessionFiles([[scan.facts.file for scan in scans]], [], {})
+        for seen in SessionLoader(store, lambda: files).load():
             if calls := {
                 numbers[place]: call for call in seen.calls if (place := _place(seen, call)) in numbers
             }:
@@ -50,7 +46,7 @@ def _place(session: Session, call: Call) -> tuple[str, int, int]:
     return session.files[call.source].path, call.offset, call.item
 
 
-def on_same_calls(store: SessionStore, runs: list[Run]) -> list[Run]:
+def on_same_calls(store: SessionStore, runs: list[SessionSummary]) -> list[SessionSummary]:
     """Reruns and at most one other run are cut down to the calls that all of them made. Others stay as they are."""
     sessions = [run.session for run in runs if run.session]
     reruns = [session for session in sessions if session.labels.counterfactual == RERUN]
@@ -67,7 +63,7 @@ def on_same_calls(store: SessionStore, runs: list[Run]) -> list[Run]:
     how = RERUN + f"; {counted(left_out, 'call')} that not every side made left out" * bool(left_out)
     cut = []
     for run, (seen, _), calls in zip(runs, views, answered, strict=True):
-        new = run_of(metrics_of(_with_only(seen, calls, shared.copy())))
+        new = summarize(metrics_of(_with_only(seen, calls, shared.copy())))
         labels = {key: getattr(run, key) for key in ("id", "arm", "task", "run", "verdict", "state")}
         cut.append(replace(new, **labels, counterfactual=run.counterfactual and how))
     return cut
@@ -91,7 +87,6 @@ def _with_only(session: Session, calls: list[Call], wanted: Counter[Sameness]) -
     return replace(
         session,
         calls=kept,
-        stamps=[0] * -(-len(kept) // BLOCK),
         others=[],
         servers=servers,
         # What was in context depended on the calls and the servers that are left out.

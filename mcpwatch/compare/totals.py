@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from math import fsum
 
 from mcpwatch.compare.accounting import Accounting
-from mcpwatch.compare.runs import OtherCalls, Run, ToolRow
+from mcpwatch.metrics.summary import OtherCalls, SessionSummary, ToolSummary
 
-Reading = Callable[[Run], float | None]
+Reading = Callable[[SessionSummary], float | None]
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ class ToolTotals:
     infrastructure_retries: int
 
 
-def total(runs: Sequence[Run], reading: Reading) -> float | None:
+def total(runs: Sequence[SessionSummary], reading: Reading) -> float | None:
     values = [value for run in runs if run.measured and (value := reading(run)) is not None]
     return fsum(values) if values and len(values) == len(runs) else None
 
 
-def mean(runs: Sequence[Run], reading: Reading) -> float | None:
+def mean(runs: Sequence[SessionSummary], reading: Reading) -> float | None:
     return ratio(total(runs, reading), len(runs))
 
 
@@ -77,13 +77,13 @@ def change(before: float | None, after: float | None) -> float | None:
     return None if before is None or after is None else ratio(after - before, before)
 
 
-def first_attempts(rows: Iterable[Run | ToolRow]) -> tuple[int, int]:
+def first_attempts(rows: Iterable[SessionSummary | ToolSummary]) -> tuple[int, int]:
     """How many intents worked first time, and how many there were."""
     counts = [(row.first_attempt_success or 0.0, row.intents or 0) for row in rows]
     return sum(round(share * intents) for share, intents in counts), sum(intents for _, intents in counts)
 
 
-def totals_of(runs: list[Run], accounting: Accounting) -> Totals:
+def totals_of(runs: list[SessionSummary], accounting: Accounting) -> Totals:
     decided = bool(runs) and not any(run.counterfactual for run in runs)
     judged = [run for run in runs if run.judged and decided]
     passed = sum(run.verdict == "pass" for run in judged) if judged else None
@@ -128,7 +128,7 @@ def totals_of(runs: list[Run], accounting: Accounting) -> Totals:
     )
 
 
-def _cost(run: Run) -> float | None:
+def _cost(run: SessionSummary) -> float | None:
     return run.spent
 
 
@@ -136,15 +136,15 @@ def _result_tokens(calls: OtherCalls | None) -> int | None:
     return calls.result_tokens if calls else None
 
 
-def tool_totals(runs: list[Run], names: dict[tuple[str, str], str]) -> dict[str, ToolTotals]:
-    rows: dict[str, list[ToolRow]] = {}
+def tool_totals(runs: list[SessionSummary], names: dict[tuple[str, str], str]) -> dict[str, ToolTotals]:
+    rows: dict[str, list[ToolSummary]] = {}
     for run in runs:
         for row in run.tools:
             rows.setdefault(names[row.server, row.tool], []).append(row)
     return {name: _add_rows(each) for name, each in rows.items()}
 
 
-def _add_rows(rows: list[ToolRow]) -> ToolTotals:
+def _add_rows(rows: list[ToolSummary]) -> ToolTotals:
     called = [row for row in rows if row.calls]
     first_time, intents = first_attempts(called)
     return ToolTotals(
@@ -154,8 +154,8 @@ def _add_rows(rows: list[ToolRow]) -> ToolTotals:
         largest_call_tokens=largest(row.largest_call_tokens for row in called),
         intents=intents,
         first_attempt_success=ratio(first_time, intents),
-        corrective_retries=sum(row.retries.corrective or 0 for row in called if row.retries),
-        infrastructure_retries=sum(row.retries.infrastructure or 0 for row in called if row.retries),
+        corrective_retries=sum(row.retries.corrective or 0 for row in called),
+        infrastructure_retries=sum(row.retries.infrastructure or 0 for row in called),
     )
 
 

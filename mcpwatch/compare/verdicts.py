@@ -6,8 +6,9 @@ from enum import StrEnum
 
 from mcpwatch.compare.accounting import Accounting
 from mcpwatch.compare.permutation import Trial, permutation_test
-from mcpwatch.compare.runs import Arm, Run, by_task
+from mcpwatch.compare.runs import Arm, by_task
 from mcpwatch.compare.totals import Totals, change, mean, totals_of
+from mcpwatch.metrics.summary import SessionSummary
 
 
 class Verdict(StrEnum):
@@ -51,7 +52,7 @@ def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
     if obstacles := list(_obstacles(baseline, arm, accounting, tasks)):
         return Judgement(Verdict.WITHHELD, " ".join(obstacles))
 
-    def trials(runs: list[Run]) -> list[Trial]:
+    def trials(runs: list[SessionSummary]) -> list[Trial]:
         return [(accounting.tokens(run) or 0, run.verdict == "pass") for run in runs]
 
     chances = permutation_test(
@@ -91,7 +92,9 @@ def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
     return Judgement(verdict, reason, chances.tokens, saving, tuple(tasks))
 
 
-def _repeated_tasks(before: dict[str, list[Run]], after: dict[str, list[Run]]) -> list[str]:
+def _repeated_tasks(
+    before: dict[str, list[SessionSummary]], after: dict[str, list[SessionSummary]]
+) -> list[str]:
     shared = sorted(before.keys() & after.keys())
     return [task for task in shared if min(len(before[task]), len(after[task])) >= THRESHOLDS.runs_per_task]
 
@@ -110,7 +113,7 @@ def _obstacles(baseline: Arm, arm: Arm, accounting: Accounting, tasks: list[str]
             )
     repeated = _repeated_tasks(by_task(baseline.runs), by_task(arm.runs))
     if not repeated:
-        yield f"No task has {needed} complete runs in both arms. Run a task {needed} times in each."
+        yield f"No task has {needed} complete runs in both arms. SessionSummary a task {needed} times in each."
     if unjudged := [each.name for each in pair if not any(run.judged for run in each.runs)]:
         yield (
             f"Completion is unknown for {' and '.join(unjudged)}. "
@@ -123,7 +126,7 @@ def _obstacles(baseline: Arm, arm: Arm, accounting: Accounting, tasks: list[str]
     yield from _unlike([run for each in pair for run in each.runs if run.measured], accounting)
 
 
-def _unlike(runs: list[Run], accounting: Accounting) -> Iterator[str]:
+def _unlike(runs: list[SessionSummary], accounting: Accounting) -> Iterator[str]:
     if len(models := sorted({run.model for run in runs if run.model})) > 1:
         yield f"The runs have mixed main models ({', '.join(models)}). Use one model in both arms."
     if accounting.provider:
@@ -151,7 +154,11 @@ def _regression_reason(old: Totals, new: Totals, chance: float) -> str:
 
 
 def _moving_against(
-    old: list[Run], new: list[Run], accounting: Accounting, moved: float, cost: float | None
+    old: list[SessionSummary],
+    new: list[SessionSummary],
+    accounting: Accounting,
+    moved: float,
+    cost: float | None,
 ) -> str | None:
     if cost and cost * moved < 0:
         return f"reported cost per completed task {'rose' if cost > 0 else 'fell'} {abs(cost):.1%}"
@@ -161,7 +168,7 @@ def _moving_against(
     return None
 
 
-def _shifts(old: list[Run], new: list[Run], accounting: Accounting) -> list[int | None]:
+def _shifts(old: list[SessionSummary], new: list[SessionSummary], accounting: Accounting) -> list[int | None]:
     """By how many tokens a run's menu and its calls grew."""
     pairs = [
         (mean(old, reading), mean(new, reading))

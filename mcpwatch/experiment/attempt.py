@@ -14,7 +14,7 @@ import anyio
 
 from mcpwatch import __version__
 from mcpwatch.compare.accounting import accounting_for
-from mcpwatch.compare.runs import Arm, run_of
+from mcpwatch.compare.runs import Arm
 from mcpwatch.errors import UserError
 from mcpwatch.experiment import home
 from mcpwatch.experiment.credentials import Credentials
@@ -26,6 +26,7 @@ from mcpwatch.experiment.results import FORMAT_VERSION, INTERRUPTED, Record
 from mcpwatch.experiment.targets import PYTHON_MODULE, Target, new_group, tee_command
 from mcpwatch.experiment.workspace import Fixture
 from mcpwatch.metrics.session import metrics_of
+from mcpwatch.metrics.summary import summarize
 from mcpwatch.model import Session, State
 from mcpwatch.redact.commands import redact_command, redact_url
 from mcpwatch.redact.text import mask
@@ -171,7 +172,7 @@ class Attempt:
             sessions = self._store.sessions([self._folder])
         except UserError:
             return []
-        runs = [run_of(metrics_of(session)) for session in sessions]
+        runs = [summarize(metrics_of(session)) for session in sessions]
         accounting = accounting_for([Arm(self._cell.arm, runs)])
         tokens = [count for run in runs if (count := accounting.tokens(run)) is not None]
         costs = [run.cost for run in runs if run.cost is not None]

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from mcpwatch.experiment.rerun import Rerun
-from mcpwatch.metrics.call_stats import END, percentile, tally
+from mcpwatch.metrics.call_stats import percentile, stats_of
 from mcpwatch.metrics.menu import menu_metrics
-from mcpwatch.model import FAILED, Call, Session
+from mcpwatch.model import END, FAILED, Call, Session
 
 PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99}
 
@@ -94,7 +94,7 @@ def rerun_metrics(rerun: Rerun) -> RerunMetrics:
 
 
 def _side(session: Session, server: str, calls: list[Call]) -> Side:
-    total = tally(calls)
+    total = stats_of(calls)
     listing = menu_metrics(session, END, set()).listings.get(server)
     menu = listing.count.tokens if listing and listing.complete else None
     return Side(
@@ -111,8 +111,8 @@ def _tool_change(tool: str, pairs: list[tuple[Call, Call]]) -> ToolChange:
     return ToolChange(
         tool,
         len(pairs),
-        tally(old for old, _ in pairs).result_tokens,
-        tally(new for _, new in pairs).result_tokens,
+        stats_of(old for old, _ in pairs).result_tokens,
+        stats_of(new for _, new in pairs).result_tokens,
         sum(_digest(old) != _digest(new) for old, new in pairs),
         sum(new.outcome in FAILED and old.outcome not in FAILED for old, new in pairs),
     )

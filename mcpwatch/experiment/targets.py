@@ -9,7 +9,8 @@ from pathlib import Path
 from mcpwatch.errors import UserError
 from mcpwatch.model import Session
 from mcpwatch.redact.commands import redact_url
-from mcpwatch.sessions.store import SessionRef, SessionStore
+from mcpwatch.sessions.discovery import process_refs
+from mcpwatch.sessions.store import SessionStore
 from mcpwatch.text import one_line
 from mcpwatch.wrap.servers import Local, Remote
 
@@ -65,12 +66,10 @@ def new_group(purpose: str) -> str:
 
 
 def sessions_of_group(store: SessionStore, group: str) -> list[Session]:
-    store.catalog.forget_recordings()
+    store.catalog.refresh()
+    refs = process_refs(store.catalog.stored)
     sessions = [
-        session
-        for process in store.catalog.processes
-        if process.recordings[0].header.labels.get("group") == group
-        for session in store.load(SessionRef(process.active, process))
+        *store.sessions_in([ref for ref in refs if ref.recordings[0].header.labels.get("group") == group])
     ]
     if not sessions:
         raise UserError(f"Nothing was recorded. Check that {store.folder} can be written to.")

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import asdict
 
 from mcpwatch.jsontext import compact
-from mcpwatch.metrics.call_stats import first_attempt_mark
-from mcpwatch.metrics.summary import call_row
+from mcpwatch.metrics.columns import CALL_KEYS, call_facts
+from mcpwatch.metrics.session import metrics_of
 from mcpwatch.model import Session
 from mcpwatch.redact.escapes import escape_json
 from mcpwatch.redact.redactor import Redactor
@@ -17,11 +17,11 @@ from mcpwatch.text import printable
 
 Row = dict[str, Any]
 
-COLUMNS = (
-    *("session", "arm", "task", "run", "n", "time", "server", "tool", "outcome", "first_attempt_ok"),
-    *("retry_of", "retry_kind", "retry_reason", "argument_tokens", "result_tokens", "sent_tokens"),
-    *("tokenizer", "estimated", "latency_ms", "on_wire"),
-)
+# Spreadsheets refer to columns by position, so these keep their places among the call's own.
+_PLACED = {"session": 0, "arm": 1, "task": 2, "run": 3, "time": 5, "tokenizer": 16}
+COLUMNS = list(CALL_KEYS)
+for _key, _place in _PLACED.items():
+    COLUMNS.insert(_place, _key)
 PAYLOAD_COLUMNS = ("arguments", "result")
 NAME_COLUMNS = ("arm", "task", "server", "tool", "retry_reason")
 MAX_CELL_LENGTH = 32_000  # a spreadsheet spills a longer cell into the rows below
@@ -33,16 +33,15 @@ def call_rows(sessions: list[Session], with_payloads: bool, redactor: Redactor |
     for session in sessions:
         about = asdict(session.labels) | {"session": session.id, "tokenizer": session.tokenizer}
         with Payloads(session).kept_open() as payloads:
-            for call in session.calls:
+            for call, own in zip(session.calls, call_facts(session.calls, metrics_of(session)), strict=True):
                 started = datetime.fromtimestamp(call.started, UTC).isoformat(timespec="milliseconds")
-                facts = about | call_row(call)
+                facts = about | own
                 facts["time"] = started if session.timed else None
-                facts["first_attempt_ok"] = None if session.is_counterfactual else first_attempt_mark(call)
                 row = {column: facts[column] for column in COLUMNS}
                 if redactor:
                     row |= {column: redactor.name(row[column]) for column in NAME_COLUMNS if row[column]}
                 if with_payloads:
-                    arguments, result = payloads.arguments(call), payloads.received(call)
+                    arguments, result = payloads.arguments(call), payloads.model_content(call)
                     row["arguments"] = redactor.value(arguments) if redactor else arguments
                     row["result"] = result and (redactor.text(result.text) if redactor else result.text)
                 yield row

@@ -93,14 +93,13 @@ class Sender:
 
 def follow(store: SessionStore, paths: Sequence[str], sender: Sender, say: Callable[[str], None]) -> None:
     """Until interrupted. Whatever the collector refuses is sent again later, from the files."""
-    since = min([time.time(), *(entry.active for entry in store.entries()[:1])])
+    since = min([time.time(), *(ref.active for ref in store.refs()[:1])])
     is_down = False
 
     def send_new_calls(settled_by: float) -> float:
         """Returns the time from which files have to be read next time."""
         began = time.time()
-        store.catalog.forget_recordings()
-        store.catalog.forget_transcripts()
+        store.catalog.refresh()
         sessions = store.sessions(paths) if paths else store.recent(since)
         unfinished = [session.ended for session in sessions if sender.send(session, settled_by)]
         return min([began, *unfinished]) - SETTLE_SECONDS

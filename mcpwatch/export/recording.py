@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -22,7 +23,6 @@ from mcpwatch.redact.private_keys import PrivateKeyLines
 from mcpwatch.redact.redactor import Redactor
 from mcpwatch.redact.text import MASK
 from mcpwatch.sessions.store import SessionStore
-from mcpwatch.sessions.transcript_parser import BYTE_ORDER_MARK
 
 FREE_TEXT_NOTES = ("path", "headers", "detail", "error", "client")
 TRAFFIC = (format.CLIENT, format.SERVER, format.STDERR)
@@ -42,7 +42,7 @@ class SharedRecording:
     def earlier_copy(self) -> FileKind:
         """All that a copy may replace. Another recording, or a copy of one, may be the only one there is."""
         with self.path.open("rb") as file:
-            started = parse_json(file.readline().removeprefix(BYTE_ORDER_MARK))["started"]
+            started = parse_json(file.readline().removeprefix(BOM_UTF8))["started"]
         same_start = re.escape(b'"started":' + _encoded(started))
         return FileKind("a copy of this recording", rb'(?=.*"pid":null).*%b[,}]' % same_start)
 
@@ -132,7 +132,7 @@ def _escaped(line: bytes) -> bytes:
 
 
 def _header(line: bytes, sessions: list[Session], redactor: Redactor | None) -> bytes:
-    header = parse_json(line.removeprefix(BYTE_ORDER_MARK))
+    header = parse_json(line.removeprefix(BOM_UTF8))
     labels = header.get("labels") or {}
     if len(sessions) == 1:  # labels that were added afterwards lie in a file of their own
         labels = {key: value for key, value in asdict(sessions[0].labels).items() if value}

@@ -6,7 +6,6 @@ from functools import cache
 from hashlib import blake2b
 from pathlib import PurePath
 from typing import Any
-from urllib.parse import urlsplit
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
@@ -15,12 +14,13 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mcpwatch import __version__
-from mcpwatch.findings.evidence import retained
-from mcpwatch.metrics.summary import call_row
+from mcpwatch.jsontext import as_object
+from mcpwatch.metrics.columns import call_facts
+from mcpwatch.metrics.session import metrics_of
 from mcpwatch.model import FAILED, Call, Outcome, Session
-from mcpwatch.protocol.replies import error_code
 from mcpwatch.redact.redactor import Redactor
-from mcpwatch.sessions.payloads import Payloads
+from mcpwatch.sessions.payloads import Payloads, retained
+from mcpwatch.sessions.servers import host_of
 
 SCOPE = InstrumentationScope("mcpwatch", __version__)
 METHOD = "tools/call"
@@ -44,7 +44,7 @@ class SpanBuilder:
 
     def __init__(self, session: Session, redactor: Redactor | None) -> None:
         self._session, self._redactor = session, redactor
-        self._payloads = Payloads(session)
+        self._payloads, self._metrics = Payloads(session), metrics_of(session)
         self._servers = {server.name: server for server in session.servers}
 
     def build(self, call: Call) -> ReadableSpan:
@@ -73,7 +73,8 @@ class SpanBuilder:
 
     def _contexts(self, call: Call, request: dict[str, Any]) -> tuple[SpanContext, SpanContext | None]:
         """The call's own context, and that of the client's span, if `_meta` names one."""
-        carrier = {"traceparent": str(retained(lambda: request["params"]["_meta"]["traceparent"]))}
+        meta = as_object(as_object(request.get("params")).get("_meta"))
+        carrier = {"traceparent": str(meta.get("traceparent"))}
         parent = get_current_span(TraceContextTextMapPropagator().extract(carrier)).get_span_context()
         own = identity(self._session, call)
         trace_id = parent.trace_id or int.from_bytes(own[:16])
@@ -81,8 +82,13 @@ class SpanBuilder:
         return context, parent if parent.is_valid else None
 
     def _attributes(self, call: Call, request: dict[str, Any]) -> dict[str, Any]:
-        session, row, server = self._session, call_row(call), self._servers.get(call.server)
-        code = error_code(retained(self._payloads.reply, call) or {}) if call.outcome in FAILED else None
+        session, row, server = (
+            self._session,
+            next(call_facts([call], self._metrics)),
+            self._servers.get(call.server),
+        )
+        reply = retained(self._payloads.reply, call) if call.outcome in FAILED else None
+        code = as_object(as_object(reply).get("error")).get("code")
         code = str(code) if isinstance(code, int) else None
         failure = "tool_error" if call.outcome is Outcome.ERROR else call.outcome.value
         url = server.url if server else None
@@ -91,7 +97,7 @@ class SpanBuilder:
             "mcpwatch.server": call.server,
             "mcpwatch.arm": session.labels.arm,
             "mcpwatch.task": session.labels.task,
-            "server.address": url and retained(lambda: urlsplit(url).hostname),
+            "server.address": url and host_of(url),
             "jsonrpc.request.id": str(request["id"]).encode(errors="replace").decode()
             if "id" in request
             else None,

@@ -18,7 +18,7 @@ MAX_LOOKED_AT = 20
 
 
 def findings_of(store: SessionStore, sessions: Iterable[Session]) -> list[Finding]:
-    """Best first. It only reads, so a worker thread may call it on live sessions."""
+    """Best first."""
     ordered = sorted(sessions, key=lambda session: session.started)
     counter = store.counter(ordered[-1].model if ordered else None)
     settings = SettingsFiles()
@@ -39,9 +39,9 @@ def findings_of(store: SessionStore, sessions: Iterable[Session]) -> list[Findin
 
 def predecessors(store: SessionStore, session: Session) -> list[Session]:
     """The same setup's last few sessions, since some findings only show across sessions."""
-    entries = [entry for entry in store.entries() if session.started - WEEK < entry.active < session.started]
+    refs = [ref for ref in store.refs() if session.started - WEEK < ref.active < session.started]
     setup = (session.client, session.cwd, session.labels.arm)
-    recent = islice(store.sessions_in(entries[:MAX_LOOKED_AT]), MAX_LOOKED_AT)
+    recent = islice(store.sessions_in(refs[:MAX_LOOKED_AT]), MAX_LOOKED_AT)
     return [
         each for each in recent if (each.client, each.cwd, each.labels.arm) == setup and each.id != session.id
     ]

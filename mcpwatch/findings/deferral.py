@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from mcpwatch.clients.claude_code.menu import FIRST_DEFERRING_VERSION
 from mcpwatch.clients.fields import full_name
-from mcpwatch.findings.evidence import Evidence, Seen, Setting, ids, refs, retained
+from mcpwatch.findings.evidence import Evidence, Seen, Setting, ids, refs
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
-from mcpwatch.metrics.call_stats import END
 from mcpwatch.metrics.menu import menu_metrics
-from mcpwatch.metrics.session import ToolKey
+from mcpwatch.model import END, ToolKey
+from mcpwatch.sessions.payloads import retained
 from mcpwatch.text import counted
 
 DEFERRAL_OFF_SESSIONS = 2
@@ -56,11 +56,11 @@ def _word(setting: Setting | None) -> str:
 
 def _defers(seen: Seen) -> bool:
     searched = any(call.kind == "search" for call in list(seen.session.others))
-    return searched or any(step.told and step.deferral for step in seen.steps)
+    return searched or any(step.from_transcript and step.deferral for step in seen.steps)
 
 
 def _shows_deferral(seen: Seen) -> bool:
-    return _defers(seen) or any(step.told and step.announced for step in seen.steps)
+    return _defers(seen) or any(step.from_transcript and step.announced for step in seen.steps)
 
 
 def _unpinned(seen: Seen) -> list[ToolKey]:
@@ -73,7 +73,7 @@ def _unpinned(seen: Seen) -> list[ToolKey]:
 
 
 def _is_up_front(seen: Seen) -> bool:
-    return bool(seen.shown and seen.shown.told and not _defers(seen) and _unpinned(seen))
+    return bool(seen.shown and seen.shown.from_transcript and not _defers(seen) and _unpinned(seen))
 
 
 def _is_auto(evidence: Evidence, seen: Seen) -> bool:

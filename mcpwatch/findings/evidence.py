@@ -1,37 +1,21 @@
-"""What the rules look at. This package opens no files, so payloads and settings are handed in."""
+"""What the rules look at."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
-from mcpwatch.clients.events import ModelContent
 from mcpwatch.clients.registry import client_of
 from mcpwatch.config import Config
-from mcpwatch.errors import UserError
 from mcpwatch.findings.finding import CallRef
 from mcpwatch.jsontext import Json
-from mcpwatch.metrics.call_stats import END
-from mcpwatch.metrics.measure import MALFORMED
-from mcpwatch.metrics.session import ToolKey
-from mcpwatch.model import Call, Listing, Location, MenuInContext, Session, Tool
-from mcpwatch.recording.reader import Record
+from mcpwatch.model import END, Call, Listing, MenuInContext, Session, Tool, ToolKey
+from mcpwatch.sessions.payloads import Payloads, retained
 
 Value = TypeVar("Value")
 CountTokens = Callable[[list[str]], list[int]]
-
-
-class PayloadReader(Protocol):
-    """Each method raises a UserError if the file is gone."""
-
-    def record(self, place: Location) -> Record: ...
-    def arguments(self, call: Call) -> Any: ...
-    def reply(self, call: Call) -> Json | None: ...
-    def received(self, call: Call) -> ModelContent | None: ...
-    def tools(self, listing: Listing) -> list[Json]: ...
-    def definitions(self) -> dict[ToolKey, Json]: ...
 
 
 class Setting(NamedTuple):
@@ -42,24 +26,16 @@ class Setting(NamedTuple):
 Variables = Callable[[str, str | None], Setting | None]  # how one is set now for Claude Code, in a folder
 
 
-def retained(read: Callable[..., Value | None], *arguments: object) -> Value | None:
-    """A payload, or None if its file has gone or changed: advice then rests on the figures alone."""
-    try:
-        return read(*arguments)
-    except (UserError, OSError, *MALFORMED):
-        return None
-
-
 class Seen:
-    """One session as it stands now. Its lists are copied, since a live one changes under a worker thread."""
+    """One session as it stands now. It remembers what the rules ask about it."""
 
     def __init__(
-        self, index: int, session: Session, payloads: PayloadReader, pins: Mapping[str, Path] | None = None
+        self, index: int, session: Session, payloads: Payloads, pins: Mapping[str, Path] | None = None
     ) -> None:
         """`pins` are the servers with alwaysLoad in the client's config, each with the file that says so."""
         self.index, self.session, self.payloads = index, session, payloads
-        self.calls = list(session.calls)
-        self.steps = list(session.menus_in_context)
+        self.calls = session.calls
+        self.steps = session.menus_in_context
         self.client = client_of(session.client)
         self.pins = {self.client.tool_name(name): (name, file) for name, file in (pins or {}).items()}
         self.shown: MenuInContext | None = self.steps[-1] if self.steps else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mcpwatch.findings.evidence import Evidence, Seen, ids, refs
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
-from mcpwatch.metrics.session import ToolKey
+from mcpwatch.model import ToolKey
 from mcpwatch.text import counted
 
 UNUSED_TOKENS = 1_000  # of one server's unused definitions, in one session

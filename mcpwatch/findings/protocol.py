@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from mcpwatch.findings.evidence import Evidence, Seen, Sighting, ids, refs, retained, spread
+from mcpwatch.findings.evidence import Evidence, Seen, Sighting, ids, refs, spread
 from mcpwatch.findings.finding import Draft, Finding, quoted, some
-from mcpwatch.metrics.measure import MALFORMED
-from mcpwatch.metrics.session import ToolKey
-from mcpwatch.model import Fault, FaultKind, Outcome
+from mcpwatch.model import Fault, FaultKind, Outcome, ToolKey
+from mcpwatch.sessions.payloads import retained
 from mcpwatch.text import counted
 
 # Validation is slow, so tools share these among them.
@@ -168,9 +167,19 @@ def _problem(schema: dict[str, Any], value: Any) -> str | None:
 
     try:
         # An empty registry cannot retrieve, so a remote $ref is never fetched.
-        validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        Draft202012Validator({"properties": {"$schema": {"type": "string"}}}).validate(schema)
+        dialect = validators.validator_for(schema, Draft202012Validator)
+        dialect.check_schema(schema)
+        validator = dialect(schema, registry=Registry())
         error = next(validator.iter_errors(value), None)
-    except (Unresolvable, exceptions.UnknownType, re.error, ArithmeticError, *MALFORMED):
+    except (
+        Unresolvable,
+        exceptions.SchemaError,
+        exceptions.ValidationError,
+        re.error,
+        ArithmeticError,
+        RecursionError,
+    ):
         return None  # the schema cannot be applied, so nothing is known about the result
     if error is None:
         return None

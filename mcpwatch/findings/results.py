@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from mcpwatch.findings.diffs import make_diff
-from mcpwatch.findings.evidence import Evidence, Seen, Sighting, ids, refs, retained, spread
+from mcpwatch.findings.evidence import Evidence, Seen, Sighting, ids, refs, spread
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
-from mcpwatch.metrics.call_stats import call_tokens
-from mcpwatch.metrics.session import ToolKey
-from mcpwatch.model import Call, Outcome
+from mcpwatch.model import Call, Outcome, ToolKey
+from mcpwatch.sessions.payloads import retained
 from mcpwatch.text import counted
 
 OVERSIZE_TOKENS = 10_000
@@ -54,7 +53,7 @@ def oversize_results(evidence: Evidence) -> Iterator[Draft]:
 
 def _oversize(key: ToolKey, found: list[Sighting], sightings: list[Sighting]) -> Draft:
     claims: Claims = {
-        (seen.index, call.n): call_tokens(call)
+        (seen.index, call.n): call.tokens
         if call.outcome is Outcome.OVERSIZE
         else max(0, result_tokens(call) - RESULT_BUDGET)
         for seen, call in found
@@ -171,7 +170,9 @@ def _nearly_same(pairs: list[_Pair]) -> tuple[list[_Pair], float]:
     sample = spread(pairs, PAIRS_READ)
     alike = []
     for pair in sample:
-        before, after = (retained(pair.seen.payloads.received, each) for each in (pair.earlier, pair.call))
+        before, after = (
+            retained(pair.seen.payloads.model_content, each) for each in (pair.earlier, pair.call)
+        )
         if before and after and after.text and before.images == after.images:
             share = len(make_diff(before.text, after.text)) / len(after.text)
             alike += [(pair, share)] if share <= NEAR_SHARE else []

@@ -4,12 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from mcpwatch.findings.evidence import Evidence, Sighting, ids, refs, retained
+from mcpwatch.findings.evidence import Evidence, Sighting, ids, refs
 from mcpwatch.findings.finding import Claims, Draft, Finding, quoted
 from mcpwatch.findings.results import any_estimated
-from mcpwatch.metrics.call_stats import JUDGED, call_tokens, first_attempt_mark
-from mcpwatch.metrics.session import ToolKey
-from mcpwatch.model import Outcome
+from mcpwatch.model import JUDGED, Outcome, ToolKey
+from mcpwatch.sessions.payloads import retained
 from mcpwatch.text import counted
 
 RETRY_INTENTS = 4
@@ -27,7 +26,7 @@ def retry_prone(evidence: Evidence) -> Iterator[Draft]:
         doubtful = [
             call for _, call in sightings if call.retry or call.retried_at or call.outcome is not Outcome.OK
         ]
-        missed = [call for call in doubtful if first_attempt_mark(call) is False]
+        missed = [call for call in doubtful if call.first_attempt_ok is False]
         first_time = len(sightings) - len(doubtful)
         intents = first_time + len(missed)
         # Withheld results have a finding of their own.
@@ -68,7 +67,7 @@ def _retry_prone(key: ToolKey, sightings: list[Sighting], first_time: int, inten
         ids(seen for seen, _ in wasted),
         refs(sighting for _, sighting in behind),
     )
-    claims: Claims = {(seen.index, call.n): call_tokens(call) for seen, call in wasted}
+    claims: Claims = {(seen.index, call.n): call.tokens for seen, call in wasted}
     return Draft(finding, claims, any_estimated(wasted))
 
 
@@ -79,7 +78,7 @@ def _usual_error(errors: list[Sighting]) -> str | None:
     texts: dict[str, str] = {}
     for digest, times in Counter(digest for digest, _, _ in latest_first).most_common(ERRORS_READ):
         seen, call = examples[digest]
-        if (shown := retained(seen.payloads.received, call)) and shown.said.strip():
+        if (shown := retained(seen.payloads.model_content, call)) and shown.said.strip():
             kind = _PARTICULARS.sub("", shown.said[:300])
             kinds[kind] += times
             texts.setdefault(kind, shown.said)

@@ -20,11 +20,17 @@ def describe(arguments: Any) -> tuple[str, str, int]:
     """The whole compact JSON, the same in about 1 KB at most, and a digest that ignores key order."""
     try:
         whole = _printable(compact(arguments))
-        digest = blake2b(_canonical(arguments).encode(), digest_size=8).digest()
         kept = whole if len(whole) <= KEPT_LENGTH else _shortened(arguments)
     except RecursionError:
         return describe("(nested too deeply to read)")
-    return whole, kept, int.from_bytes(digest, signed=True)
+    return whole, kept, argument_digest(arguments)
+
+
+def argument_digest(arguments: Any) -> int:
+    try:
+        return int.from_bytes(blake2b(_canonical(arguments).encode(), digest_size=8).digest(), signed=True)
+    except RecursionError:
+        return 0
 
 
 def _printable(text: str) -> str:

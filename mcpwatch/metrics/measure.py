@@ -9,24 +9,11 @@ from typing import Any
 
 from mcpwatch.clients.events import ModelContent
 from mcpwatch.config import Config
-from mcpwatch.errors import BadRecord
 from mcpwatch.metrics.arguments import describe
 from mcpwatch.model import Call, CallKind, Result
 from mcpwatch.retries.outcomes import judge
 from mcpwatch.tokens.counter import Counter
 from mcpwatch.tokens.images import image_tokens
-
-# What a message of the wrong shape raises. It is counted as unreadable, and the fold goes on.
-MALFORMED = (
-    BadRecord,
-    AttributeError,
-    IndexError,
-    KeyError,
-    OverflowError,
-    RecursionError,
-    TypeError,
-    ValueError,
-)
 
 
 def digest_of(data: bytes) -> int:
@@ -45,12 +32,30 @@ def optional_name(value: object) -> str | None:
 
 @dataclass
 class Measurer:
+    """Makes calls and results: it judges each result, and has every text counted in the background."""
+
     counter: Counter
     config: Config
     claude_counter: Counter | None = None  # for a second count of menus
 
     def __post_init__(self) -> None:
         self.rule_for = lru_cache(maxsize=None)(self.config.rule_for)
+
+    @property
+    def _counters(self) -> list[Counter]:
+        return [counter for counter in (self.counter, self.claude_counter) if counter]
+
+    @property
+    def is_busy(self) -> bool:
+        return any(counter.is_busy for counter in self._counters)
+
+    def collect(self) -> bool:
+        """Write the counts that are ready. Returns whether there were any."""
+        return sum(counter.collect() for counter in self._counters) > 0
+
+    def finish(self) -> None:
+        for counter in self._counters:
+            counter.finish()
 
     def call(self, kind: CallKind, server: str, tool: object, arguments: Any, time: float) -> Call:
         whole, kept, digest = describe({} if arguments is None else arguments)

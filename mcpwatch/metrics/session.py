@@ -1,157 +1,136 @@
-"""A session's figures at any moment. Every screen, report and gate reads these, so they cannot disagree."""
+"""A session's figures at any time. Every screen, report and gate reads these, so they cannot disagree."""
 
 from bisect import bisect_right
 from collections import Counter
-from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
-from mcpwatch.metrics.call_stats import END, CallStats, first_attempt_mark, merge, tally
+from mcpwatch.metrics.call_stats import CallStats, merge, stats_of
 from mcpwatch.metrics.menu import MenuMetrics, menu_metrics
-from mcpwatch.model import BLOCK, Call, CallKind, Request, Session, Usage, started_at
+from mcpwatch.model import END, Call, CallKind, Request, Session, ToolKey, Usage, started_at
 
-ToolKey = tuple[str, str]  # server, tool
+BLOCK = 256  # calls are added up in blocks of this many, so that a new call or a seek redoes few of them
+_CHANGING_BLOCKS = 2  # the last blocks of a live session change all the time
 
 
-@dataclass
-class _Block:
-    calls: list[Call]
-    timestamp: float
-    stamp: int = 0
-    settled_at: float = END  # after this, nothing more happens to its calls
-    total: CallStats = field(init=False)
+class Block:
+    """Consecutive calls and their totals. A block that did not change is the same object in later `Metrics`."""
 
-    def __post_init__(self) -> None:
-        self.total = tally(self.calls, self.timestamp)
+    def __init__(self, calls: list[Call]) -> None:
+        self.calls = calls
+        self.stats = stats_of(calls)
+
+    @cached_property
+    def settled_at(self) -> float:
+        """After this, nothing more happens to its calls."""
+        return max(max(call.ended or call.started, call.retried_at or 0.0) for call in self.calls)
 
     @cached_property
     def calls_by_tool(self) -> dict[ToolKey, list[Call]]:
         grouped: dict[ToolKey, list[Call]] = {}
         for call in self.calls:
-            if call.started <= self.timestamp:
-                grouped.setdefault((call.server, call.tool), []).append(call)
+            grouped.setdefault((call.server, call.tool), []).append(call)
         return grouped
 
     @cached_property
-    def judged(self) -> Counter[ToolKey]:
-        return Counter(self._tools_marked(True, False))
-
-    @cached_property
-    def misses(self) -> Counter[ToolKey]:
-        return Counter(self._tools_marked(False))
-
-    def _tools_marked(self, *marks: bool) -> list[ToolKey]:
-        return [
-            (call.server, call.tool)
-            for call in self.calls
-            if first_attempt_mark(call, self.timestamp) in marks
-        ]
+    def first_attempts(self) -> Counter[tuple[ToolKey, bool | None]]:
+        """How many of each tool's first attempts worked, and how many did not."""
+        return Counter(((call.server, call.tool), call.first_attempt_ok) for call in self.calls)
 
 
 class MetricsCache:
-    """Remembers the tallies of the blocks of calls that have not changed."""
+    """Remembers the totals of the calls that have not changed, from one snapshot or seek to the next."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self._blocks: dict[int, _Block] = {}
+    def __init__(self) -> None:
+        self._blocks: dict[int, Block] = {}
         self._tools: dict[ToolKey, tuple[list[list[Call]], CallStats]] = {}
 
-    def at(self, timestamp: float = END) -> "Metrics":
-        sent = bisect_right(self.session.calls, timestamp, key=started_at)
-        return Metrics(
-            self, timestamp, sent, [self._block(index, timestamp) for index in range(-(-sent // BLOCK))]
-        )
+    def at(self, session: Session, timestamp: float = END) -> "Metrics":
+        sent = bisect_right(session.calls, timestamp, key=started_at)
+        blocks = [self._block(session.calls, start, timestamp) for start in range(0, sent, BLOCK)]
+        return Metrics(session, timestamp, blocks, self)
 
-    def _block(self, index: int, timestamp: float) -> _Block:
-        block, stamp = self._blocks.get(index), self.session.stamps[index]
-        if block is None or block.stamp != stamp or block.total.uncounted:
-            calls = self.session.calls[index * BLOCK : (index + 1) * BLOCK]
-            settled_at = max(max(call.ended or call.started, call.retried_at or 0.0) for call in calls)
-            block = self._blocks[index] = _Block(calls, END, stamp, settled_at)
-        return block if block.settled_at <= timestamp else _Block(block.calls, timestamp, stamp)
+    def _block(self, calls: list[Call], start: int, timestamp: float) -> Block:
+        block, calls = self._blocks.get(start), calls[start : start + BLOCK]
+        if block is None or block.calls != calls:  # quick, since unchanged calls are the same objects
+            block = self._blocks[start] = Block(calls)
+        return block if timestamp == END or block.settled_at <= timestamp else Block(_as_of(calls, timestamp))
 
-    def has_tallied(self, key: ToolKey) -> bool:
+    def has_tool(self, key: ToolKey) -> bool:
         return key in self._tools
 
-    def tally_tool(self, key: ToolKey, runs: list[list[Call]], timestamp: float) -> CallStats:
-        """Only the runs that changed since this tool was last tallied are added up again."""
+    def tool_stats(self, key: ToolKey, runs: list[list[Call]]) -> CallStats:
+        """`runs` are the tool's calls in each block. Only those that are new since the last time are added up."""
         known, total = self._tools.get(key, ([], CallStats()))
-        same = 0
-        while same < min(len(known), len(runs)) and known[same] is runs[same]:
-            same += 1
-        if same < len(known) or total.uncounted:
+        if runs[: len(known)] != known:
             known, total = [], CallStats()
-        settled = runs[:-_UNSETTLED_RUNS]
-        if len(settled) > len(known):
-            total = merge([total, tally((call for run in settled[len(known) :] for call in run), timestamp)])
-            known = settled
+        if len(settled := runs[:-_CHANGING_BLOCKS]) > len(known):
+            known, total = settled, merge([total, stats_of(chain.from_iterable(settled[len(known) :]))])
         self._tools[key] = (known, total)
-        rest = tally((call for run in runs[len(known) :] for call in run), timestamp)
+        rest = stats_of(chain.from_iterable(runs[len(known) :]))
         return merge([total, rest]) if known else rest
 
 
-_UNSETTLED_RUNS = 2  # the last blocks of a live session change all the time
-
-
-@dataclass
 class Metrics:
-    ledger: MetricsCache
-    timestamp: float
-    sent: int  # how many of the session's calls had been sent
-    _blocks: list[_Block]
+    """The figures of a session as it stood at `timestamp`. Each is worked out when it is first asked for."""
 
-    @property
-    def session(self) -> Session:
-        return self.ledger.session
+    def __init__(self, session: Session, timestamp: float, blocks: list[Block], cache: MetricsCache) -> None:
+        self.session = session
+        self.timestamp = timestamp
+        self.blocks = blocks
+        self.cache = cache
 
     @cached_property
-    def calls(self) -> CallStats:
-        return merge([block.total for block in self._blocks])
+    def calls(self) -> list[Call]:
+        """The MCP tool calls that had been sent, as they stood then."""
+        if self.timestamp == END:
+            return self.session.calls
+        return [*chain.from_iterable(block.calls for block in self.blocks)]
+
+    @cached_property
+    def others(self) -> list[Call]:
+        return _as_of(self.session.others, self.timestamp)
+
+    @cached_property
+    def stats(self) -> CallStats:
+        return merge([block.stats for block in self.blocks])
 
     @cached_property
     def _runs_by_tool(self) -> dict[ToolKey, list[list[Call]]]:
         grouped: dict[ToolKey, list[list[Call]]] = {}
-        for block in self._blocks:
+        for block in self.blocks:
             for key, calls in block.calls_by_tool.items():
                 grouped.setdefault(key, []).append(calls)
         return grouped
 
     @cached_property
     def by_tool(self) -> dict[ToolKey, CallStats]:
-        return {
-            key: self.ledger.tally_tool(key, runs, self.timestamp) for key, runs in self._runs_by_tool.items()
-        }
+        return {key: self.cache.tool_stats(key, runs) for key, runs in self._runs_by_tool.items()}
 
     def prepare_one_tool(self) -> None:
-        """Do a little of the work of `by_tool` ahead of time."""
+        """Do a little of the work of `by_tool` ahead of time, so that its view opens at once."""
         for key, runs in self._runs_by_tool.items():
-            if len(runs) > _UNSETTLED_RUNS and not self.ledger.has_tallied(key):
-                self.ledger.tally_tool(key, runs, self.timestamp)
+            if len(runs) > _CHANGING_BLOCKS and not self.cache.has_tool(key):
+                self.cache.tool_stats(key, runs)
                 return
-
-    @property
-    def block_stamps(self) -> list[object]:
-        """Per block, a value that changes when its calls or their links do."""
-        return [(block.stamp, block.total.calls) for block in self._blocks]
-
-    @property
-    def block_versions(self) -> list[object]:
-        """Per block, a value that also changes with the moment and with counts coming in."""
-        return [(block.stamp, block.timestamp, block.total.uncounted) for block in self._blocks]
 
     @cached_property
     def worst_tool(self) -> tuple[ToolKey, int, int] | None:
         """The tool with the most failed first attempts, how many, and of how many."""
         misses: Counter[ToolKey] = Counter()
-        for block in self._blocks:
-            misses.update(block.misses)
+        for block in self.blocks:
+            if block.stats.first_time < block.stats.intents:
+                misses.update(
+                    {key: count for (key, ok), count in block.first_attempts.items() if ok is False}
+                )
         if not misses:
             return None
         key, missed = misses.most_common(1)[0]
-        return key, missed, sum(block.judged[key] for block in self._blocks)
+        return key, missed, missed + sum(block.first_attempts[key, True] for block in self.blocks)
 
     @cached_property
     def called(self) -> set[ToolKey]:
-        return set().union(*(block.calls_by_tool for block in self._blocks))
+        return set().union(*(block.calls_by_tool for block in self.blocks))
 
     @cached_property
     def menu(self) -> MenuMetrics:
@@ -160,7 +139,7 @@ class Metrics:
     @property
     def first_attempt_success(self) -> float | None:
         """None for a counterfactual too: no agent was deciding."""
-        return None if self.session.is_counterfactual else self.calls.first_attempt_success
+        return None if self.session.is_counterfactual else self.stats.first_attempt_success
 
     def other(self, kind: CallKind) -> CallStats | None:
         """Resource reads, prompts, built-in tools or tool searches; None if no source could have seen them."""
@@ -168,7 +147,7 @@ class Metrics:
             return None
         if kind == "prompt" and not self.session.has_recording:
             return None
-        return tally((call for call in self.session.others if call.kind == kind), self.timestamp)
+        return stats_of(call for call in self.others if call.kind == kind)
 
     @cached_property
     def requests(self) -> list[Request]:
@@ -196,9 +175,15 @@ class Metrics:
         return totals.cost if totals and totals.time <= self.timestamp else None
 
 
+def _as_of(calls: list[Call], timestamp: float) -> list[Call]:
+    return (
+        calls if timestamp == END else [call.as_of(timestamp) for call in calls if call.started <= timestamp]
+    )
+
+
 def _sum_if_known(values: list[int | None]) -> int | None:
     return None if None in values else sum(value or 0 for value in values)
 
 
 def metrics_of(session: Session) -> Metrics:
-    return MetricsCache(session).at(END)
+    return MetricsCache().at(session)

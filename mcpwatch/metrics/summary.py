@@ -1,92 +1,317 @@
-"""A session's figures as plain data, with names but no payloads. What was not measured is None."""
+"""The one summary of a session: the report's JSON, a snapshot's row and the API's `Run`.
 
-from typing import Any
+It holds names but no payloads. What was not measured is None.
+"""
 
-from msgspec.structs import asdict
+import os
+from typing import Annotated, Literal
 
+from msgspec import Meta, Struct, field, to_builtins
+from msgspec.structs import asdict, replace
+
+from mcpwatch.errors import UserError
+from mcpwatch.jsontext import Json
 from mcpwatch.metrics.call_stats import NO_CALLS, CallStats, percentile
 from mcpwatch.metrics.measure import plain_name
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.model import Call, CallKind, Server
+from mcpwatch.model import Amount, CallKind, Labels, Server, Session, State, ToolKey, Usage
 
-Summary = dict[str, Any]
-OTHER_KINDS: dict[str, CallKind] = {
-    "resources": "resource",
-    "prompts": "prompt",
-    "builtin": "builtin",
-    "tool_searches": "search",
-}
+# Summaries are also read from snapshots, which people can edit.
+Whole = Annotated[int, Meta(ge=0, le=10**15)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+RunVerdict = Literal["pass", "fail"]
 
-
-def summarize(metrics: Metrics) -> Summary:
-    session, calls, menu = metrics.session, metrics.calls, metrics.menu
-    decided = not session.is_counterfactual
-    costs = menu.definition_tokens
-    return {
-        "id": plain_name(session.id),
-        "sources": [plain_name(path) for path in session.sources],
-        "tokenizer": session.tokenizer,
-        "tokenizer_family": session.tokenizer_family,
-        "state": session.state.value,
-        "client": session.client,
-        "client_version": session.client_version,
-        "model": session.model,
-        "started": session.started if session.timed else None,
-        "seconds": _rounded(session.seconds, 3),
-        "labels": asdict(session.labels),
-        "menu": {
-            "tools": menu.tools,
-            "tokens": menu.tokens,
-            "in_context": menu.in_context,
-            "complete": menu.complete,
-            "deferred": menu.shown.deferral if menu.shown else None,
-            "unused": len(menu.unused) if menu.listings else None,
-            "wire_bytes": menu.wire_size,
-            "instruction_tokens": menu.instructions,
-            "parts": menu.by_part or None,
-        },
-        "call_count": calls.calls,
-        "failed": calls.failed,
-        "intents": calls.intents if decided else None,
-        "intents_left_out": calls.left_out if decided else None,
-        "first_attempt_success": metrics.first_attempt_success,
-        "retries": _retries(calls, decided),
-        "automatic_resends": calls.resends if session.has_recording else None,
-        "never_reached_server": calls.off_wire if session.has_recording and session.has_transcript else None,
-        "tokens": {
-            "arguments": calls.argument_tokens,
-            "results": calls.result_tokens,
-            "results_sent": calls.sent_tokens if session.has_recording else None,
-            "waste": calls.waste if decided else None,
-            "p95_per_call": percentile(calls.sizes, 0.95),
-        },
-        "result_bytes": calls.result_bytes,
-        **{name: _other(metrics.other(kind)) for name, kind in OTHER_KINDS.items()},
-        "usage": asdict(metrics.usage) if metrics.usage else None,
-        "cost": metrics.cost,
-        "model_requests": len(metrics.requests) if session.has_transcript else None,
-        "provenance": provenance(metrics),
-        "unreadable_lines": session.unreadable_lines,
-        "faults": [
-            {"kind": fault.kind, "server": fault.server, "count": fault.count} for fault in session.faults
-        ],
-        "missing_servers": session.missing_servers,
-        "servers": [_server(server, metrics) for server in session.servers],
-        "tools": [
-            _tool(server, tool, metrics.by_tool.get((server, tool), NO_CALLS), costs, decided)
-            for server, tool in sorted(metrics.by_tool.keys() | costs.keys())
-        ],
-    }
+OTHER_KINDS: tuple[CallKind, ...] = ("resource", "prompt", "builtin", "search")
 
 
-def provenance(metrics: Metrics) -> dict[str, str | None]:
+class MenuSummary(Struct):
+    tools: Whole | None = None
+    tokens: Whole | None = None
+    in_context: Whole | None = None
+    complete: bool = False
+    deferred: bool | None = None
+    unused: Whole | None = None
+    wire_bytes: Whole | None = None
+    instruction_tokens: Whole | None = None
+    parts: dict[str, int] | None = None
+
+
+class RetryCounts(Struct):
+    corrective: Whole | None = None
+    infrastructure: Whole | None = None
+
+
+class CallSizes(Struct):
+    """The tokens of the MCP tool calls, each counted once."""
+
+    arguments: Whole
+    results: Whole
+    results_sent: Whole | None = None
+    waste: Whole | None = None
+    p95_per_call: Whole | None = None
+
+
+class OtherCalls(Struct):
+    """Resource reads, prompts, built-in tools or tool searches."""
+
+    calls: Whole
+    argument_tokens: Whole
+    result_tokens: Whole
+    result_bytes: Whole
+
+
+class FaultCount(Struct):
+    kind: str
+    server: str
+    count: Whole
+
+
+class ServerSummary(Struct):
+    name: str
+    version: str | None = None
+    protocol: str | None = None
+    tools: Whole | None = None
+    tokens: Whole | None = None
+    starts: Whole | None = None
+    start_up_ms: float | None = None
+    exits: list[str] = []
+
+
+class ToolSummary(Struct):
+    server: str
+    tool: str
+    definition_tokens: Whole | None = None
+    calls: Whole = 0
+    failed: Whole = 0
+    intents: Whole | None = None
+    first_attempt_success: Share | None = None
+    retries: RetryCounts = field(default_factory=RetryCounts)
+    argument_tokens: Whole = 0
+    result_tokens: Whole = 0
+    largest_call_tokens: Whole | None = None
+    p50_ms: float | None = None
+    p95_ms: float | None = None
+
+
+class SessionSummary(Struct, kw_only=True):
+    """One session's figures. In a comparison it is a run of an arm."""
+
+    arm: str | None = None
+    task: str | None = None
+    run: str | None = None
+    verdict: RunVerdict | None = None
+    counterfactual: str | None = None  # how it was made, if no agent was deciding
+    id: str
+    sources: list[str] = []
+    tokenizer: str
+    tokenizer_family: str | None = None
+    state: State
+    client: str | None = None
+    client_version: str | None = None
+    model: str | None = None
+    started: float | None = None
+    seconds: Amount | None = None
+    menu: MenuSummary = field(default_factory=MenuSummary)
+    call_count: Whole
+    failed: Whole
+    intents: Whole | None = None
+    intents_left_out: Whole | None = None
+    first_attempt_success: Share | None = None
+    retries: RetryCounts = field(default_factory=RetryCounts)
+    automatic_resends: Whole | None = None
+    never_reached_server: Whole | None = None
+    tokens: CallSizes
+    result_bytes: Whole
+    resources: OtherCalls | None = None
+    prompts: OtherCalls | None = None
+    builtin: OtherCalls | None = None
+    tool_searches: OtherCalls | None = None
+    usage: Usage | None = None
+    cost: Amount | None = None
+    model_requests: Whole | None = None
+    provenance: dict[str, str | None] = {}
+    unreadable_lines: Whole = 0
+    faults: list[FaultCount] = []
+    missing_servers: list[str] = []
+    servers: list[ServerSummary] = []
+    tools: list[ToolSummary] = []
+    break_even_searches: Amount | None = None  # of a run repriced with deferred loading
+    session: Session | None = None  # never saved; `compare.arms.session_of` loads it for a snapshot's row
+
+    @property
+    def complete(self) -> bool:
+        return self.state is State.COMPLETE
+
+    @property
+    def judged(self) -> bool:
+        return self.verdict is not None and not self.counterfactual
+
+    @property
+    def retained(self) -> bool:
+        return bool(self.sources) and all(map(os.path.exists, self.sources))
+
+    @property
+    def call_tokens(self) -> int:
+        return self.tokens.arguments + self.tokens.results
+
+    @property
+    def provider_tokens(self) -> int | None:
+        """None for a counterfactual too: any usage that it has was spent on something else."""
+        if self.counterfactual or self.usage is None or self.usage.output is None:
+            return None
+        return self.usage.total or None
+
+    @property
+    def spent(self) -> float | None:
+        return None if self.counterfactual else self.cost
+
+    @property
+    def absent_servers(self) -> set[str]:
+        """Those that the client could not reach, or that died before they answered."""
+        dead = {row.name for row in self.servers if row.exits and not row.protocol and row.tools is None}
+        return dead | set(self.missing_servers)
+
+    @property
+    def measured(self) -> bool:
+        """Whether its files saw anything at all. If not, its zeros mean nothing."""
+        has_menu = self.menu.tokens is not None or self.menu.in_context is not None
+        was_repriced = self.counterfactual and self.model_requests  # from a run that had usage
+        return has_menu or bool(self.call_count or self.provider_tokens or was_repriced)
+
+    def as_data(self) -> Json:
+        """Plain values, for TOML."""
+        data: Json = to_builtins(replace(self, session=None))
+        del data["session"]
+        return data
+
+    def as_json(self) -> Json:
+        """The same, with the labels in an object of their own."""
+        data = self.as_data()
+        labels = {key: data.pop(key) for key in Labels.__struct_fields__}
+        return {"id": self.id, "labels": labels} | data
+
+
+def summarize(metrics: Metrics) -> SessionSummary:
+    """Figures from before the session's end, or from before all is counted, are marked incomplete."""
+    session, stats, menu = metrics.session, metrics.stats, metrics.menu
+    decided, is_partial = not session.is_counterfactual, metrics.timestamp < session.ended
+    seconds, labels = session.seconds, asdict(session.labels)
+    if is_partial:
+        seconds = max(0.0, metrics.timestamp - session.started) if session.timed else None
+    if is_partial or labels["verdict"] not in ("pass", "fail"):
+        labels["verdict"] = None
+    resources, prompts, builtin, searches = (_other_calls(metrics.other(kind)) for kind in OTHER_KINDS)
+    return SessionSummary(
+        **labels,
+        id=plain_name(session.id),
+        sources=[plain_name(path) for path in session.sources],
+        tokenizer=session.tokenizer,
+        tokenizer_family=session.tokenizer_family,
+        state=State.INCOMPLETE if is_partial or stats.uncounted else session.state,
+        client=session.client,
+        client_version=session.client_version,
+        model=session.model,
+        started=session.started if session.timed else None,
+        seconds=None if seconds is None else round(seconds, 3),
+        menu=MenuSummary(
+            tools=menu.tools,
+            tokens=menu.tokens,
+            in_context=menu.in_context,
+            complete=menu.complete,
+            deferred=menu.shown.deferral if menu.shown else None,
+            unused=len(menu.unused) if menu.listings else None,
+            wire_bytes=menu.wire_size,
+            instruction_tokens=menu.instructions,
+            parts=menu.by_part or None,
+        ),
+        call_count=stats.calls,
+        failed=stats.failed,
+        intents=stats.intents if decided else None,
+        intents_left_out=stats.left_out if decided else None,
+        first_attempt_success=metrics.first_attempt_success,
+        retries=_retry_counts(stats, decided),
+        automatic_resends=stats.resends if session.has_recording else None,
+        never_reached_server=stats.off_wire if session.has_recording and session.has_transcript else None,
+        tokens=CallSizes(
+            arguments=stats.argument_tokens,
+            results=stats.result_tokens,
+            results_sent=stats.sent_tokens if session.has_recording else None,
+            waste=stats.waste if decided else None,
+            p95_per_call=_whole(percentile(stats.sizes, 0.95)),
+        ),
+        result_bytes=stats.result_bytes,
+        resources=resources,
+        prompts=prompts,
+        builtin=builtin,
+        tool_searches=searches,
+        usage=metrics.usage,
+        cost=metrics.cost,
+        model_requests=len(metrics.requests) if session.has_transcript else None,
+        provenance=_provenance(metrics),
+        unreadable_lines=session.unreadable_lines,
+        faults=[FaultCount(fault.kind, fault.server, fault.count) for fault in session.faults],
+        missing_servers=session.missing_servers,
+        servers=[_server_summary(server, metrics) for server in session.servers],
+        tools=tool_summaries(metrics),
+        break_even_searches=session.break_even_searches,
+        session=session,
+    )
+
+
+def tool_summaries(metrics: Metrics) -> list[ToolSummary]:
+    """Of every tool that was listed or called, by name."""
+    decided, definitions = not metrics.session.is_counterfactual, metrics.menu.definition_tokens
+
+    def summary(key: ToolKey, stats: CallStats) -> ToolSummary:
+        return ToolSummary(
+            *key,
+            definition_tokens=definitions.get(key),
+            calls=stats.calls,
+            failed=stats.failed,
+            intents=stats.intents if decided else None,
+            first_attempt_success=stats.first_attempt_success if decided else None,
+            retries=_retry_counts(stats, decided),
+            argument_tokens=stats.argument_tokens,
+            result_tokens=stats.result_tokens,
+            largest_call_tokens=_whole(stats.largest),
+            p50_ms=milliseconds(percentile(stats.latencies, 0.5)),
+            p95_ms=milliseconds(percentile(stats.latencies, 0.95)),
+        )
+
+    return [
+        summary(key, metrics.by_tool.get(key, NO_CALLS)) for key in sorted({*metrics.by_tool, *definitions})
+    ]
+
+
+def tokenizer_of(runs: list[SessionSummary]) -> str:
+    """The one tokenizer that counted these runs."""
+    names = sorted({run.tokenizer for run in runs})
+    if not names:
+        raise UserError("There are no runs.")
+    if len(names) > 1:
+        raise UserError(
+            f"These runs were counted with different tokenizers ({', '.join(names)}), so their figures "
+            "cannot be set side by side. Save the snapshots again with one --tokenizer."
+        )
+    return names[0]
+
+
+def milliseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds * 1000, 3)
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else int(value)
+
+
+def _provenance(metrics: Metrics) -> dict[str, str | None]:
     session, menu = metrics.session, metrics.menu
     in_context = "estimated" if menu.shown and menu.shown.estimated else "computed"
     return {
         "menu": None if menu.tokens is None else "computed",
         "in_context": None if menu.in_context is None else in_context,
         "arguments": "computed",
-        "results": "estimated" if metrics.calls.estimated else "computed",
+        "results": "estimated" if metrics.stats.estimated else "computed",
         "retries": None if session.is_counterfactual else "computed",
         "latency": "measured" if session.has_recording else None,
         "usage": "measured" if metrics.usage else None,
@@ -94,80 +319,25 @@ def provenance(metrics: Metrics) -> dict[str, str | None]:
     }
 
 
-def call_row(call: Call) -> Summary:
-    result, sent, link = call.result, call.server_result, call.retry
-    return {
-        "n": call.n,
-        "server": call.server,
-        "tool": call.tool,
-        "outcome": call.outcome,
-        "retry_of": link.of if link else None,
-        "retry_kind": ("infrastructure" if link.infrastructure else "corrective") if link else None,
-        "retry_reason": link.reason if link else None,
-        "argument_tokens": call.argument_tokens,
-        "result_tokens": result.tokens if result else None,
-        "sent_tokens": sent.tokens if sent else None,
-        "estimated": result.estimated if result else False,
-        "latency_ms": _milliseconds(call.latency) if sent and sent.offset >= 0 else None,
-        "on_wire": call.on_wire,
-    }
+def _retry_counts(stats: CallStats, decided: bool) -> RetryCounts:
+    return RetryCounts(stats.corrective, stats.infrastructure) if decided else RetryCounts()
 
 
-def _rounded(value: float | None, digits: int) -> float | None:
-    return None if value is None else round(value, digits)
-
-
-def _milliseconds(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds * 1000, 3)
-
-
-def _retries(tally: CallStats, decided: bool) -> Summary:
-    return {
-        "corrective": tally.corrective if decided else None,
-        "infrastructure": tally.infrastructure if decided else None,
-    }
-
-
-def _other(tally: CallStats | None) -> Summary | None:
-    if tally is None:
+def _other_calls(stats: CallStats | None) -> OtherCalls | None:
+    if stats is None:
         return None
-    return {
-        "calls": tally.calls,
-        "argument_tokens": tally.argument_tokens,
-        "result_tokens": tally.result_tokens,
-        "result_bytes": tally.result_bytes,
-    }
+    return OtherCalls(stats.calls, stats.argument_tokens, stats.result_tokens, stats.result_bytes)
 
 
-def _server(server: Server, metrics: Metrics) -> Summary:
+def _server_summary(server: Server, metrics: Metrics) -> ServerSummary:
     listing = metrics.menu.listings.get(server.name)
-    return {
-        "name": server.name,
-        "version": server.version,
-        "protocol": server.protocol,
-        "tools": len(listing.tools) if listing else None,
-        "tokens": listing.count.tokens if listing else None,
-        "starts": server.starts,
-        "start_up_ms": _milliseconds(server.ready_after),
-        "exits": [each.cause for each in server.exits],
-    }
-
-
-def _tool(
-    server: str, tool: str, tally: CallStats, costs: dict[tuple[str, str], int], decided: bool
-) -> Summary:
-    return {
-        "server": server,
-        "tool": tool,
-        "definition_tokens": costs.get((server, tool)),
-        "calls": tally.calls,
-        "failed": tally.failed,
-        "intents": tally.intents if decided else None,
-        "first_attempt_success": tally.first_attempt_success if decided else None,
-        "retries": _retries(tally, decided),
-        "argument_tokens": tally.argument_tokens,
-        "result_tokens": tally.result_tokens,
-        "largest_call_tokens": tally.largest,
-        "p50_ms": _milliseconds(percentile(tally.latencies, 0.5)),
-        "p95_ms": _milliseconds(percentile(tally.latencies, 0.95)),
-    }
+    return ServerSummary(
+        name=server.name,
+        version=server.version,
+        protocol=server.protocol,
+        tools=len(listing.tools) if listing else None,
+        tokens=listing.count.tokens if listing else None,
+        starts=server.starts,
+        start_up_ms=milliseconds(server.ready_after),
+        exits=[each.cause for each in server.exits],
+    )

@@ -1,16 +1,31 @@
 """Follow the messages between one client and one server, and pair them into calls."""
 
+import re
 from dataclasses import dataclass, field
 
-from mcpwatch.clients.fields import table
+from msgspec import UNSET
+
 from mcpwatch.clients.registry import UNKNOWN, client_named
-from mcpwatch.jsontext import Json
-from mcpwatch.metrics.measure import MALFORMED, optional_name, plain_name
+from mcpwatch.errors import BadRecord
+from mcpwatch.jsontext import Json, as_object, validate
+from mcpwatch.metrics.measure import optional_name, plain_name
 from mcpwatch.model import Call, CallKind, Count, Fault, FaultKind, Location, Outcome, Result
 from mcpwatch.protocol import replies
 from mcpwatch.protocol.continuations import SIGN_IN_STATUSES, Continuations
 from mcpwatch.protocol.file_parser import FileParser
 from mcpwatch.protocol.listings import ListingTracker
+from mcpwatch.protocol.messages import (
+    META_PREFIX,
+    Cancellation,
+    InputRequired,
+    Notification,
+    Progress,
+    Request,
+    RequestParams,
+    Response,
+    Task,
+    ToolsPage,
+)
 from mcpwatch.recording.format import is_transport_status
 
 CALL_KINDS: dict[str, CallKind] = {
@@ -20,9 +35,8 @@ CALL_KINDS: dict[str, CallKind] = {
 }
 CANCELLED = "cancelled"  # stands in for the method of a request that needs no reply now
 MAY_GO_UNANSWERED = ("subscriptions/listen", "server/discover", "tasks/result", CANCELLED)
-PLACES_KEPT = 20
-META = "io.modelcontextprotocol/"
-NOTHING: Json = {}
+MAX_FAULT_LOCATIONS = 20
+TIMEOUT = re.compile(r"time[d_ -]*out|deadline", re.IGNORECASE)  # in the reason for a cancellation
 
 
 @dataclass(slots=True)
@@ -38,7 +52,7 @@ class Exchange:
 
 
 @dataclass(slots=True)
-class Waiting:
+class PendingRequest:
     """A request of the client's that has no reply yet."""
 
     method: str
@@ -49,11 +63,13 @@ class Waiting:
 
 
 class Connection:
-    def __init__(self, trace: FileParser, name: str, conversation: str | None) -> None:
-        self.trace = trace
+    """One client talking to one server: it pairs requests with responses, and adds the calls to its parser."""
+
+    def __init__(self, parser: FileParser, name: str, conversation: str | None) -> None:
+        self.parser = parser
         self.name = name
         self.conversation = conversation  # set where one tee serves several clients
-        self.started = self.last_answered = trace.time
+        self.started = self.last_answered = parser.time
         self.client = UNKNOWN
         self.client_info: Json = {}
         self.server_info: Json = {}
@@ -62,51 +78,46 @@ class Connection:
         self.first_answer: float | None = None
         self.is_probe = True  # nothing but server/discover has been asked
         self.threads: set[str] = set()  # the conversations that its calls name, or that a transcript shows
-        self.menu = ListingTracker(trace.measurer)
+        self.menu = ListingTracker(parser.measurer)
         self.faults: dict[FaultKind, Fault] = {}
-        self.offset = self.item = self.size = 0  # of the message in hand
-        self._waiting: dict[tuple[object, object], Waiting] = {}
+        self.offset = self.item = self.size = 0  # of the message being read
+        self._pending: dict[tuple[object, object], PendingRequest] = {}
         self._by_progress_token: dict[object, Call] = {}
         self._tasks: dict[object, Call] = {}
-        self._sequels = Continuations()
+        self._continuations = Continuations()
 
     @property
     def stands_alone(self) -> bool:
-        """Whether this is a conversation of its own, with nothing to tell otherwise."""
+        """Whether this client is a conversation of its own: it is no mere probe, and names no thread."""
         return not self.is_probe and not self.threads and self.first_answer is not None
 
     def note_fault(self, kind: FaultKind, offset: int | None = None) -> None:
-        fault = self.faults.setdefault(kind, Fault(kind, "", self.trace.time, 0, []))
+        fault = self.faults.setdefault(kind, Fault(kind, "", self.parser.time, 0, []))
         fault.count += 1
-        if len(fault.places) < PLACES_KEPT:
-            fault.places.append(Location(self.trace.source, self.offset if offset is None else offset))
+        if len(fault.places) < MAX_FAULT_LOCATIONS:
+            fault.places.append(Location(self.parser.source, self.offset if offset is None else offset))
 
-    def from_client(self, message: Json, exchange: Exchange) -> None:
-        method = message.get("method")
-        if method is None:
-            return  # a reply to the server's own request, whose ids are another space
-        params = message.get("params") or NOTHING
-        if "id" in message:
-            self._request(method, message["id"], params, exchange)
-        elif method == "notifications/cancelled":
-            waiting = self._waiting.get((exchange.scope, params.get("requestId")))
-            if waiting:
-                self._cancel(waiting, bool(replies.TIMEOUT.search(str(params.get("reason")))))
+    def from_client(self, message: Request | Notification | Response, exchange: Exchange) -> None:
+        """A response here answers the server's own request, whose ids are another space."""
+        if isinstance(message, Request):
+            self._request(message, exchange)
+        elif isinstance(message, Notification) and message.method == "notifications/cancelled":
+            cancelled = validate(message.params or {}, Cancellation)
+            if pending := self._pending.get((exchange.scope, cancelled.request_id)):
+                self._cancel(pending, timed_out=bool(TIMEOUT.search(str(cancelled.reason))))
 
-    def from_server(self, message: Json, exchange: Exchange) -> None:
-        method = message.get("method")
-        if method is None:
+    def from_server(self, message: Request | Notification | Response, exchange: Exchange) -> None:
+        if isinstance(message, Response):
             self._reply(message, exchange)
-        elif method == "notifications/progress":
-            params = message["params"]
-            if call := self._by_progress_token.get((exchange.scope, params.get("progressToken"))):
-                done, total = params.get("progress"), params.get("total")
-                call.progress = f"{done:g} of {total:g}" if total else f"{done:g}"
-                self.trace.touch(call)
-        elif method.startswith("notifications/tasks") and (
-            call := self._tasks.get(message["params"]["taskId"])
-        ):
-            self._task_status(call, message["params"], exchange)
+        elif message.method == "notifications/progress":
+            report = validate(message.params, Progress)
+            if call := self._by_progress_token.get((exchange.scope, report.progress_token)):
+                call.progress = f"{report.progress:g}" + (f" of {report.total:g}" if report.total else "")
+                self.parser.touch(call)
+        elif message.method.startswith("notifications/tasks"):
+            task = validate(message.params, Task)
+            if call := self._tasks.get(task.task_id):
+                self._task_status(call, task, exchange)
 
     def exchange_closed(self, exchange: Exchange, reason: str, is_resumable: bool) -> None:
         status, stateless = exchange.status, exchange.session is None
@@ -115,85 +126,79 @@ class Connection:
             self._session_stream_closed(exchange, reason)
         for request_id in exchange.requests:
             key = (exchange.scope, request_id)
-            if (waiting := self._waiting.get(key)) is None:
+            if (pending := self._pending.get(key)) is None:
                 continue
             refused = status is not None and status >= 400
             if reason == "unreadable" and not refused:
-                self._end(waiting, Outcome.UNKNOWN, "the reply could not be decoded")
+                self._end(pending, Outcome.UNKNOWN, "the reply could not be decoded")
             elif refused or reason == "upstream" or (is_final and reason == "done"):
                 cause = f"HTTP {status}" if refused else "the stream ended with no reply"
-                self._end(waiting, Outcome.INFRASTRUCTURE, cause)
-                if waiting.call:
-                    self._sequels.note_failure(
-                        waiting.call, self.trace.time, request_id, None, status, not refused
+                self._end(pending, Outcome.INFRASTRUCTURE, cause)
+                if pending.call:
+                    self._continuations.note_failure(
+                        pending.call, self.parser.time, request_id, None, status, not refused
                     )
             elif stateless and reason == "client":
-                self._cancel(waiting, timed_out=False)
+                self._cancel(pending, timed_out=False)
             # In a session the reply may still come, on a resumed stream.
             if refused or is_final:
-                del self._waiting[key]
+                del self._pending[key]
 
     def _session_stream_closed(self, stream: Exchange, reason: str) -> None:
         """In HTTP+SSE every reply comes on the stream that opened the session, and it cannot be resumed."""
-        for waiting in [self._waiting.pop(key) for key in list(self._waiting) if key[0] == stream.session]:
+        for pending in [self._pending.pop(key) for key in list(self._pending) if key[0] == stream.session]:
             if reason == "client":
-                self._cancel(waiting, timed_out=False)
+                self._cancel(pending, timed_out=False)
             else:
-                self._end(waiting, Outcome.INFRASTRUCTURE, "the stream ended with no reply")
+                self._end(pending, Outcome.INFRASTRUCTURE, "the stream ended with no reply")
 
     def server_ended(self, cause: str | None) -> None:
         """The tee ended; `cause` is set if that was the server's doing."""
-        for waiting in self._waiting.values():
-            overtaken = waiting.time < self.last_answered and not (
-                waiting.call and waiting.call.server_result
+        for pending in self._pending.values():
+            overtaken = pending.time < self.last_answered and not (
+                pending.call and pending.call.server_result
             )
             if cause:
-                self._end(waiting, Outcome.INFRASTRUCTURE, cause)
-            elif overtaken and waiting.method not in MAY_GO_UNANSWERED:
-                self.note_fault("unanswered", waiting.offset)
-        self._waiting.clear()
+                self._end(pending, Outcome.INFRASTRUCTURE, cause)
+            elif overtaken and pending.method not in MAY_GO_UNANSWERED:
+                self.note_fault("unanswered", pending.offset)
+        self._pending.clear()
 
-    def _request(self, method: str, request_id: object, params: Json, exchange: Exchange) -> None:
-        waiting = Waiting(method, self.trace.time, self.offset)
-        meta = table(params.get("_meta"))
-        if not self.client_info:
-            self._meet_client(params.get("clientInfo") or meta.get(META + "clientInfo"))
+    def _request(self, request: Request, exchange: Exchange) -> None:
+        method, request_id, params = request.method, request.id, request.read_params()
+        pending, meta = PendingRequest(method, self.parser.time, self.offset), params.meta
+        if not self.client_info and params.client_info:
+            self.client_info = params.client_info
+            self.client = client_named(str(self.client_info.get("name")))
         if self.is_probe and method != "server/discover":
             self.is_probe = False
-            self.protocol = optional_name(meta.get(META + "protocolVersion"))
+            self.protocol = optional_name(meta.get(META_PREFIX + "protocolVersion"))
         if kind := CALL_KINDS.get(method):
-            waiting.call = self._call(kind, request_id, params, meta)
+            pending.call = self._call(kind, request_id, params, meta)
             if isinstance(token := meta.get("progressToken"), str | int):
-                waiting.detail = (exchange.scope, token)
-                self._by_progress_token[waiting.detail] = waiting.call
+                pending.detail = (exchange.scope, token)
+                self._by_progress_token[pending.detail] = pending.call
         elif method == "tools/list":
-            waiting.detail = params.get("cursor")
+            pending.detail = params.cursor
         elif method == "initialize":
-            self._sequels.handshakes += 1
-        elif method.startswith("tasks/") and (call := self._tasks.get(params.get("taskId"))):
-            waiting.call = call
+            self._continuations.handshakes += 1
+        elif method.startswith("tasks/") and (call := self._tasks.get(params.task_id)):
+            pending.call = call
             call.rounds += 1
         key = (exchange.scope, request_id)
-        if (earlier := self._waiting.get(key)) and earlier.method != CANCELLED:
+        if (earlier := self._pending.get(key)) and earlier.method != CANCELLED:
             self.note_fault("duplicate-id")
             self._end(earlier, Outcome.UNKNOWN, "its id was used again before the reply")
-        self._waiting[key] = waiting
+        self._pending[key] = pending
         if exchange.is_http:
             exchange.requests.append(request_id)
 
-    def _meet_client(self, info: object) -> None:
-        if isinstance(info, dict):
-            self.client_info = info
-            self.client = client_named(str(info.get("name")))
-
-    def _call(self, kind: CallKind, request_id: object, params: Json, meta: Json) -> Call:
-        trace = self.trace
+    def _call(self, kind: CallKind, request_id: object, params: RequestParams, meta: Json) -> Call:
+        parser = self.parser
         if kind == "resource":
-            call = trace.measurer.call(kind, self.name, "read", {"uri": params.get("uri")}, trace.time)
+            call = parser.measurer.call(kind, self.name, "read", {"uri": params.uri}, parser.time)
         else:
-            call = trace.measurer.call(
-                kind, self.name, params.get("name"), params.get("arguments"), trace.time
-            )
+            call = parser.measurer.call(kind, self.name, params.name, params.arguments, parser.time)
         call.conversation = self.conversation
         if meta:
             use_id, turn, conversation = self.client.wire_keys(meta)
@@ -201,148 +206,148 @@ class Connection:
             call.conversation = optional_name(conversation) or self.conversation
             if conversation:
                 self.threads.add(plain_name(conversation))
-        if ("requestState" in params or "inputResponses" in params) and (
-            earlier := self._sequels.continued(call, params)
+        if (params.request_state is not None or params.input_responses is not UNSET) and (
+            earlier := self._continuations.continued(call, params)
         ):
             call = earlier
             call.rounds += 1
-        elif earlier := self._sequels.resent(call, request_id):
+        elif earlier := self._continuations.resent(call, request_id):
             call = earlier
             call.resends += 1
             call.server_result = call.model_result = None
         else:
-            call.source, call.offset, call.item, call.on_wire = trace.source, self.offset, self.item, True
-            trace.calls.append(call)
-        trace.touch(call)
+            call.source, call.offset, call.item, call.on_wire = parser.source, self.offset, self.item, True
+            parser.calls.append(call)
+        parser.touch(call)
         return call
 
-    def _reply(self, reply: Json, exchange: Exchange) -> None:
-        if "error" not in reply and (exchange.status or 0) >= 400:
+    def _reply(self, reply: Response, exchange: Exchange) -> None:
+        if reply.error is None and (exchange.status or 0) >= 400:
             return  # clients go by the status, and discard the result
-        request_id = reply.get("id")
+        request_id: object = reply.id
         if request_id is None and exchange.requests:
             request_id = exchange.requests[0]  # an error about the whole HTTP request
-        waiting = self._waiting.pop((exchange.scope, request_id), None)
-        if waiting is None and exchange.session:
-            waiting = self._waiting.pop((exchange.session, request_id), None)
-        if waiting is None and request_id is not None:
+        pending = self._pending.pop((exchange.scope, request_id), None)
+        if pending is None and exchange.session:
+            pending = self._pending.pop((exchange.session, request_id), None)
+        if pending is None and request_id is not None:
             self.note_fault("unknown-id")
             if isinstance(request_id, str) and request_id.isdecimal():  # the SDKs take "1" for 1
-                waiting = self._waiting.pop((exchange.scope, int(request_id)), None)
-        if waiting is None:
+                pending = self._pending.pop((exchange.scope, int(request_id)), None)
+        if pending is None:
             return
-        self.last_answered = max(self.last_answered, waiting.time)
+        self.last_answered = max(self.last_answered, pending.time)
         if self.first_answer is None and exchange.status not in SIGN_IN_STATUSES:
-            self.first_answer = self.trace.time
-        result = reply.get("result")
-        if not self.server_info and isinstance(result, dict):
-            self._meet_server(result.get("serverInfo") or table(result.get("_meta")).get(META + "serverInfo"))
-        if waiting.call:
+            self.first_answer = self.parser.time
+        result = reply.result
+        if not self.server_info and reply.server_info.get("name"):
+            self.server_info = reply.server_info
+            self.name = self.name or plain_name(self.server_info["name"])
+        if pending.call:
             try:
-                self._answer(waiting, waiting.call, request_id, reply, exchange)
-            except MALFORMED:
-                self._end(waiting, Outcome.UNKNOWN, "the reply could not be read")
+                self._answer(pending, pending.call, request_id, reply, exchange)
+            except (BadRecord, RecursionError):
+                self._end(pending, Outcome.UNKNOWN, "the reply could not be read")
                 raise
         elif result is None:
             return
-        elif waiting.method == "tools/list":
-            place = Location(self.trace.source, self.offset, self.item)
-            if self.menu.add_page(waiting.detail, result, self.trace.time, place, self.size):
+        elif pending.method == "tools/list":
+            place = Location(self.parser.source, self.offset, self.item)
+            if self.menu.add_page(
+                pending.detail, validate(result, ToolsPage), self.parser.time, place, self.size
+            ):
                 self.note_fault("stuck-cursor")
-        elif waiting.method in ("initialize", "server/discover"):
+        elif pending.method in ("initialize", "server/discover"):
+            result = as_object(result)
             self.protocol = optional_name(result.get("protocolVersion")) or self.protocol
-            self.instructions = self.trace.measurer.counter.count(str(result.get("instructions") or ""))
-
-    def _meet_server(self, info: object) -> None:
-        if isinstance(info, dict) and info.get("name"):
-            self.server_info = info
-            self.name = self.name or plain_name(info["name"])
+            self.instructions = self.parser.measurer.counter.count(str(result.get("instructions") or ""))
 
     def _answer(
-        self, waiting: Waiting, call: Call, request_id: object, reply: Json, exchange: Exchange
+        self, pending: PendingRequest, call: Call, request_id: object, reply: Response, exchange: Exchange
     ) -> None:
-        if waiting.detail:
-            self._by_progress_token.pop(waiting.detail, None)
-        self.trace.touch(call)
-        result = reply.get("result")
-        if waiting.method == CANCELLED:
+        if pending.detail:
+            self._by_progress_token.pop(pending.detail, None)
+        self.parser.touch(call)
+        result = reply.result
+        if pending.method == CANCELLED:
             call.late = True
-        elif waiting.method in CALL_KINDS and (cause := replies.own_error_cause(reply)):
-            self._end(waiting, Outcome.INFRASTRUCTURE, plain_name(cause))
-            self._sequels.note_failure(call, self.trace.time, request_id, None, exchange.status, False)
-        elif waiting.method in CALL_KINDS:
-            call.latency = (call.latency or 0.0) + self.trace.time - waiting.time
-            result_type = result.get("resultType", "complete") if result else "complete"
+        elif pending.method in CALL_KINDS and (cause := replies.own_error_cause(reply)):
+            self._end(pending, Outcome.INFRASTRUCTURE, plain_name(cause))
+            self._continuations.note_failure(call, self.parser.time, request_id, None, exchange.status, False)
+        elif pending.method in CALL_KINDS:
+            call.latency = (call.latency or 0.0) + self.parser.time - pending.time
+            fields = as_object(result)
+            result_type = fields.get("resultType", "complete")
             if result_type == "input_required":
-                self._sequels.await_input(call, result or NOTHING)
-            elif result and (result_type == "task" or ("task" in result and "content" not in result)):
-                task = result.get("task") or result
-                self._tasks[task["taskId"]] = call
+                self._continuations.await_input(call, validate(result, InputRequired))
+            elif result_type == "task" or ("task" in fields and "content" not in fields):
+                task = validate(fields.get("task") or fields, Task)
+                self._tasks[task.task_id] = call
                 self._task_status(call, task, exchange)
             elif result_type == "complete":
                 self._finish(call, reply, exchange)
                 if result is None:
-                    code = replies.error_code(reply)
-                    self._sequels.note_failure(
-                        call, self.trace.time, request_id, code, exchange.status, False
+                    code = reply.error_code
+                    self._continuations.note_failure(
+                        call, self.parser.time, request_id, code, exchange.status, False
                     )
             else:
-                self._end(waiting, Outcome.UNKNOWN, "the reply is of an unknown type")
-        elif waiting.method == "tasks/result":
+                self._end(pending, Outcome.UNKNOWN, "the reply is of an unknown type")
+        elif pending.method == "tasks/result":
             self._task_payload(call, reply, exchange)
         elif result is not None:
-            self._task_status(call, result, exchange)
+            self._task_status(call, validate(result, Task), exchange)
 
-    def _task_status(self, call: Call, task: Json, exchange: Exchange) -> None:
-        if "result" in task or "error" in task:
-            self._task_payload(call, task, exchange)
-        elif call.server_result is None and task.get("status") in ("cancelled", "failed"):
-            outcome = Outcome.CANCELLED if task["status"] == "cancelled" else Outcome.ERROR
+    def _task_status(self, call: Call, task: Task, exchange: Exchange) -> None:
+        if task.result is not None or task.error is not None:
+            self._task_payload(call, Response(None, task.result, task.error), exchange)
+        elif call.server_result is None and task.status in ("cancelled", "failed"):
+            outcome = Outcome.CANCELLED if task.status == "cancelled" else Outcome.ERROR
             call.server_result = Result(
-                self.trace.time, outcome, cause=f"its task was reported {task['status']}"
+                self.parser.time, outcome, cause=f"its task was reported {task.status}"
             )
         if call.server_result is None or call.server_result.offset < 0:
-            call.latency = None  # the handle came quickly; the work did not
-        self.trace.touch(call)
+            call.latency = None  # the time to get a task handle says nothing about the work
+        self.parser.touch(call)
 
-    def _task_payload(self, call: Call, reply: Json, exchange: Exchange) -> None:
+    def _task_payload(self, call: Call, reply: Response, exchange: Exchange) -> None:
         """Counted once, however often it is fetched."""
         if call.server_result is None or (
             call.server_result.offset < 0 and call.server_result.outcome != Outcome.CANCELLED
         ):
-            call.latency = self.trace.time - call.started
+            call.latency = self.parser.time - call.started
             self._finish(call, reply, exchange)
 
-    def _finish(self, call: Call, reply: Json, exchange: Exchange) -> None:
-        trace = self.trace
-        failed = reply.get("error") is not None
-        flagged = failed or reply["result"].get("isError") is True
-        shown = replies.shown_reply(call.kind, reply)
-        sent = call.server_result = trace.measurer.result(call, shown, trace.time, flagged)
-        sent.source, sent.offset, sent.item = trace.source, self.offset, self.item
+    def _finish(self, call: Call, reply: Response, exchange: Exchange) -> None:
+        parser = self.parser
+        failed = reply.error is not None
+        flagged = failed or as_object(reply.result).get("isError") is True
+        shown = replies.content_of(call.kind, reply)
+        sent = call.server_result = parser.measurer.result(call, shown, parser.time, flagged)
+        sent.source, sent.offset, sent.item = parser.source, self.offset, self.item
         if failed:
             has_session = exchange.session is not None
             if replies.is_transport_error(reply) or is_transport_status(exchange.status, has_session):
                 sent.outcome = Outcome.INFRASTRUCTURE
             return
-        sent.structured = "structuredContent" in reply["result"]
+        sent.structured = "structuredContent" in reply.result
         if self.client is not UNKNOWN and call.model_result is None:
-            expected = replies.shown_reply(call.kind, reply, self.client, self.menu.known.get(call.tool))
+            expected = replies.content_of(call.kind, reply, self.client, self.menu.known.get(call.tool))
             if expected.text != shown.text or len(expected.images) != len(shown.images):
-                received = call.model_result = trace.measurer.result(call, expected, trace.time, flagged)
-                received.source, received.offset, received.item = trace.source, self.offset, self.item
+                received = call.model_result = parser.measurer.result(call, expected, parser.time, flagged)
+                received.source, received.offset, received.item = parser.source, self.offset, self.item
                 received.estimated = True
 
-    def _cancel(self, waiting: Waiting, timed_out: bool) -> None:
-        if waiting.method in CALL_KINDS and timed_out:
-            self._end(waiting, Outcome.INFRASTRUCTURE, "the client timed out")
-        elif waiting.method in CALL_KINDS:
-            self._end(waiting, Outcome.CANCELLED, "the client cancelled it")
-        waiting.method = CANCELLED
+    def _cancel(self, pending: PendingRequest, timed_out: bool) -> None:
+        if pending.method in CALL_KINDS and timed_out:
+            self._end(pending, Outcome.INFRASTRUCTURE, "the client timed out")
+        elif pending.method in CALL_KINDS:
+            self._end(pending, Outcome.CANCELLED, "the client cancelled it")
+        pending.method = CANCELLED
 
-    def _end(self, waiting: Waiting, outcome: Outcome, cause: str) -> None:
+    def _end(self, pending: PendingRequest, outcome: Outcome, cause: str) -> None:
         """End a call that has no reply."""
-        if waiting.call and waiting.call.server_result is None and waiting.method in CALL_KINDS:
-            waiting.call.server_result = Result(self.trace.time, outcome, cause=cause)
-            self.trace.touch(waiting.call)
-        self._by_progress_token.pop(waiting.detail, None)
+        if pending.call and pending.call.server_result is None and pending.method in CALL_KINDS:
+            pending.call.server_result = Result(self.parser.time, outcome, cause=cause)
+            self.parser.touch(pending.call)
+        self._by_progress_token.pop(pending.detail, None)

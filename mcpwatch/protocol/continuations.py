@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from mcpwatch.jsontext import Json
 from mcpwatch.model import Call
+from mcpwatch.protocol.messages import InputRequired, RequestParams
 
 RESENT_CODES = (-32020, -32022, -32042)  # header mismatch, unsupported version, URL elicitation
 SIGN_IN_STATUSES = (401, 403)
@@ -16,12 +16,16 @@ _Key = tuple[str, str, int]
 
 
 class _Question(NamedTuple):
+    """A call that was answered with `input_required`."""
+
     call: Call
     state: object
     asked: frozenset[str]
 
 
 class _Failure(NamedTuple):
+    """A failed call that the client may send again by itself."""
+
     call: Call
     until: float
     request_id: object  # set when only the same id is a resend
@@ -29,19 +33,21 @@ class _Failure(NamedTuple):
 
 
 class Continuations:
+    """The calls on one connection that a later request may carry on. docs/definitions.md has the rules."""
+
     def __init__(self) -> None:
         self.handshakes = 0
         self._questions: list[_Question] = []
         self._failures: dict[_Key, _Failure] = {}
 
-    def await_input(self, call: Call, result: Json) -> None:
-        asked = frozenset(result.get("inputRequests") or ())
-        self._questions.append(_Question(call, result.get("requestState"), asked))
+    def await_input(self, call: Call, result: InputRequired) -> None:
+        asked = frozenset(result.input_requests or ())
+        self._questions.append(_Question(call, result.request_state, asked))
         del self._questions[:-MAX_WAITING]
 
-    def continued(self, new: Call, params: Json) -> Call | None:
+    def continued(self, new: Call, params: RequestParams) -> Call | None:
         """The one call that this request answers. A tie is left unlinked."""
-        state, answered = params.get("requestState"), frozenset(params.get("inputResponses") or ())
+        state, answered = params.request_state, frozenset(params.input_responses or ())
         matches = [
             question
             for question in self._questions

@@ -2,11 +2,13 @@
 
 import json
 
-from mcpwatch.clients.fields import table
-from mcpwatch.jsontext import Json, compact
+from mcpwatch.jsontext import Json, as_object, compact
 from mcpwatch.metrics.measure import Measurer, digest_of, plain_name
 from mcpwatch.model import Count, Listing, Location, Tool
+from mcpwatch.protocol.messages import ToolsPage
 from mcpwatch.tokens.counter import Counter
+
+_MISSING_START = object()  # among the cursors of a listing whose first page was not seen
 
 
 def offered_definition(tool: Json) -> Json:
@@ -28,14 +30,6 @@ def count_menu(definitions: list[Json], counter: Counter) -> Count:
     return counter.count(menu_text(definitions, counter.tokenizer.name))
 
 
-def listed_tools(page: Json) -> dict[str, Json]:
-    return {
-        tool["name"]: tool
-        for tool in page["tools"]
-        if isinstance(tool, dict) and isinstance(tool.get("name"), str)
-    }
-
-
 def price_tool(tool: Json, counter: Counter) -> Tool:
     name, description, schema = offered_definition(tool).values()
     spaced = counter.tokenizer.name == "claude"
@@ -47,14 +41,16 @@ def price_tool(tool: Json, counter: Counter) -> Tool:
         schema_count=counter.count(json.dumps(schema, ensure_ascii=False) if spaced else compact(schema)),
         description_digest=digest_of(description_text.encode(errors="replace")),
         schema_digest=digest_of(json.dumps(schema, sort_keys=True).encode()),
-        read_only=table(tool.get("annotations")).get("readOnlyHint") is True,
-        pinned=table(tool.get("_meta")).get("anthropic/alwaysLoad") is True,
+        read_only=as_object(tool.get("annotations")).get("readOnlyHint") is True,
+        pinned=as_object(tool.get("_meta")).get("anthropic/alwaysLoad") is True,
         has_output_schema="outputSchema" in tool,
-        schema_is_object=table(schema).get("type") == "object",
+        schema_is_object=as_object(schema).get("type") == "object",
     )
 
 
 class ListingTracker:
+    """The listings of one connection: the finished ones, and the one whose pages are still coming."""
+
     def __init__(self, measurer: Measurer) -> None:
         self._measurer = measurer
         self._finished: list[tuple[Listing, list[Json]]] = []
@@ -70,9 +66,9 @@ class ListingTracker:
         self._cursors: set[object] = set()
         self._next: object = None
 
-    def add_page(self, cursor: object, page: Json, time: float, place: Location, wire_size: int) -> bool:
+    def add_page(self, cursor: object, page: ToolsPage, time: float, place: Location, wire_size: int) -> bool:
         """Returns whether the page leads to a cursor that this listing has already followed."""
-        tools = listed_tools(page)
+        tools = page.by_name
         self.known |= tools
         if cursor is None:
             self._start()
@@ -86,7 +82,7 @@ class ListingTracker:
         self._tools |= tools
         self._pages.append(place)
         self._wire_size += wire_size
-        self._time, self._next, self._unfinished = time, page.get("nextCursor"), None
+        self._time, self._next, self._unfinished = time, page.next_cursor, None
         if self._next is not None:
             return self._next in self._cursors
         if _MISSING_START not in self._cursors:
@@ -117,6 +113,3 @@ class ListingTracker:
             claude_count=count_menu(definitions, second) if second else None,
         )
         return listing, tools
-
-
-_MISSING_START = object()

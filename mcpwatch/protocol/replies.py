@@ -1,56 +1,61 @@
-"""Read a JSON-RPC reply: what the model would be shown, and whether the server or the road to it failed."""
+"""Read a call's response: what the model would be shown, and whether the server or the transport failed."""
 
-import re
+from typing import Any
+
+from msgspec import Struct
 
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.events import ModelContent
-from mcpwatch.clients.fields import table
 from mcpwatch.clients.registry import UNKNOWN
-from mcpwatch.jsontext import Json
+from mcpwatch.errors import BadRecord
+from mcpwatch.jsontext import Json, as_object, validate
 from mcpwatch.model import CallKind
+from mcpwatch.protocol.messages import Response
 from mcpwatch.recording.format import OWN_ERROR_PREFIX, TRANSPORT_FAILURE
 
-TIMEOUT = re.compile(r"time[d_ -]*out|deadline", re.IGNORECASE)
+
+class _PromptMessage(Struct):
+    content: Any
 
 
-def shown_reply(
-    kind: CallKind, reply: Json, client: Client = UNKNOWN, tool: Json | None = None
+class _Contents(Struct):
+    """The result of `resources/read` or `prompts/get`."""
+
+    contents: list[Any] | None = None
+    messages: list[_PromptMessage] | None = None
+
+
+def content_of(
+    kind: CallKind, response: Response, client: Client = UNKNOWN, tool: Json | None = None
 ) -> ModelContent:
-    """`reply` is anything with a `result` or an `error`, so a finished task is one too."""
-    if (error := reply.get("error")) is not None:
+    """`tool` is the called one, as listed."""
+    if (error := response.error) is not None:
         if not isinstance(error, dict):
             return ModelContent(f"MCP error: {error}")
         return ModelContent(f"MCP error {error.get('code')}: {error.get('message')}")
-    result = reply["result"]
-    if kind == "resource":
-        blocks = [{"type": "resource", "resource": part} for part in result.get("contents") or ()]
-        return UNKNOWN.show_result({"content": blocks})
-    if kind == "prompt":
-        return UNKNOWN.show_result(
-            {"content": [message["content"] for message in result.get("messages") or ()]}
-        )
-    return client.show_result(result, tool)
+    if not isinstance(response.result, dict):
+        raise BadRecord("the result is not an object")
+    if kind == "tool":
+        return client.show_result(response.result, tool)
+    result = validate(response.result, _Contents)
+    blocks = [{"type": "resource", "resource": part} for part in result.contents or ()]
+    return UNKNOWN.show_result({"content": blocks + [each.content for each in result.messages or ()]})
 
 
 def payload_of(message: Json) -> Json:
     """The part of a message that holds a call's `result` or `error`: the message, or the task inside it."""
-    inner = message.get("params") or message.get("result")
-    is_task = isinstance(inner, dict) and "taskId" in inner and ("result" in inner or "error" in inner)
-    return inner if is_task and inner else message
+    inner = as_object(message.get("params") or message.get("result"))
+    return inner if "taskId" in inner and ("result" in inner or "error" in inner) else message
 
 
-def error_code(reply: Json) -> object:
-    return table(reply.get("error")).get("code")
-
-
-def is_transport_error(reply: Json) -> bool:
+def is_transport_error(response: Response) -> bool:
     """Whether the bridge or the tap marked this error as a failure of the transport."""
-    return TRANSPORT_FAILURE.items() <= table(table(reply.get("error")).get("data")).items()
+    return TRANSPORT_FAILURE.items() <= as_object(as_object(response.error).get("data")).items()
 
 
-def own_error_cause(reply: Json) -> str | None:
+def own_error_cause(response: Response) -> str | None:
     """What went wrong, if mcpwatch wrote this error because the server sent no reply."""
-    message = str(table(reply.get("error")).get("message"))
-    if message.startswith(OWN_ERROR_PREFIX) and is_transport_error(reply):
-        return message.removeprefix(OWN_ERROR_PREFIX)
-    return None
+    if response.error is None or not is_transport_error(response):
+        return None
+    message = str(response.error.get("message"))
+    return message.removeprefix(OWN_ERROR_PREFIX) if message.startswith(OWN_ERROR_PREFIX) else None

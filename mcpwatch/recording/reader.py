@@ -1,23 +1,28 @@
 """Read a recording, whole or as it grows."""
 
+import contextlib
 import io
-import json
 import os
+from codecs import BOM_UTF8
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Annotated, Any, BinaryIO, NamedTuple
 
-from msgspec import Struct, ValidationError, convert
+from msgspec import Meta, Struct
 
-from mcpwatch.errors import UserError
-from mcpwatch.recording.format import FORMAT_VERSION, QUOTED, UNTERMINATED
+from mcpwatch.errors import BadRecord, UserError
+from mcpwatch.jsontext import parse_json, validate
+from mcpwatch.recording.format import FORMAT_VERSION, MAGIC, QUOTED, UNTERMINATED
 
 CHUNK = 1 << 17  # bytes to read at a time: a few milliseconds of work
 LATEST_TIME = 1e11  # seconds since the epoch; a later time cannot be shown as a date
 
 
 class Header(Struct, frozen=True):
+    """A recording's first line; docs/formats.md describes it."""
+
     format: int
-    started: float
+    started: Annotated[float, Meta(ge=0, lt=LATEST_TIME)]
     transport: str = "stdio"
     name: str | None = None
     command: list[str] | None = None
@@ -28,6 +33,15 @@ class Header(Struct, frozen=True):
     labels: dict[str, str] = {}
 
 
+class _Version(Struct):
+    format: int
+
+
+class Recording(NamedTuple):
+    path: Path
+    header: Header
+
+
 class Record(NamedTuple):
     time: float
     kind: bytes
@@ -35,30 +49,52 @@ class Record(NamedTuple):
     body: bytes
 
 
-def parse_header(line: bytes, path: Path) -> Header:
+def read_header(path: Path) -> Header | None:
+    """None if the file is no recording, or its header is not all written yet."""
+    with path.open("rb") as file:
+        line = file.readline(len(BOM_UTF8 + MAGIC)).removeprefix(BOM_UTF8)
+        if not line.startswith(MAGIC) or not (line := line + file.readline()).endswith(b"\n"):
+            return None
     try:
-        fields = json.loads(line)
-        if fields["format"] > FORMAT_VERSION:
+        fields = parse_json(line)
+        if (version := validate(fields, _Version).format) > FORMAT_VERSION:
             raise UserError(
-                f"{path} is a format {fields['format']} recording, and this mcpwatch reads up to "
+                f"{path} is a format {version} recording, and this mcpwatch reads up to "
                 f"format {FORMAT_VERSION}. Upgrade mcpwatch to open it."
             )
-        return convert(fields, Header)
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        return validate(fields, Header)
+    except BadRecord as error:
         raise UserError(f"{path} has a damaged first line: {error}.") from error
 
 
 def parse_record(line: bytes) -> Record:
-    """The record in a line, its kind without a suffix. Raises ValueError if the line is not one."""
-    time, kind, stream, body = line.split(b"\t", 3)
-    if len(kind) == 2:
-        if kind.endswith(QUOTED) and body.endswith(b"\n"):
-            body = str(json.loads(body)).encode(errors="surrogateescape")
-        kind = kind.rstrip(QUOTED + UNTERMINATED)
-    seconds = float(time)
+    """The record in a line, its kind without a suffix."""
+    try:
+        time, kind, stream, body = line.split(b"\t", 3)
+        if len(kind) == 2:
+            if kind.endswith(QUOTED) and body.endswith(b"\n"):
+                body = str(parse_json(body)).encode(errors="surrogateescape")
+            kind = kind.rstrip(QUOTED + UNTERMINATED)
+        seconds = float(time)
+    except ValueError as error:
+        raise BadRecord(f"not a record: {error}") from error
     if not 0 <= seconds < LATEST_TIME:
-        raise ValueError("not a time")
+        raise BadRecord("not a time")
     return Record(seconds, kind, stream, body)
+
+
+def last_record_time(path: Path) -> float | None:
+    """A copy or a checkout gives every file the same time, so the records tell when a recording ended."""
+    with (
+        contextlib.suppress(OSError, ValueError),
+        path.open("rb") as file,
+        mmap(file.fileno(), 0, access=ACCESS_READ) as text,
+    ):
+        end = len(text) - 1
+        while (end := text.rfind(b"\n", 0, end)) >= 0:
+            with contextlib.suppress(BadRecord):
+                return parse_record(text[end + 1 : end + 64].partition(b"\n")[0]).time
+    return None
 
 
 class Tail:

@@ -9,16 +9,16 @@ import msgspec
 import tomli_w
 from msgspec.structs import replace
 
-from mcpwatch.compare.runs import Run, tokenizer_of
 from mcpwatch.errors import UserError
 from mcpwatch.files import read_toml, short_path, write_atomically
+from mcpwatch.metrics.summary import SessionSummary, tokenizer_of
 from mcpwatch.overwrite import check_overwrite
 
 FORMAT_VERSION = 1
 SUFFIX = ".toml"
 
 
-def write_snapshot(path: Path, runs: Iterable[Run]) -> None:
+def write_snapshot(path: Path, runs: Iterable[SessionSummary]) -> None:
     if path.suffix.lower() != SUFFIX:
         raise UserError(f"A snapshot's name ends in {SUFFIX}, and {path} does not.")
     save(path, snapshot_text(list(runs), path.parent))
@@ -30,14 +30,19 @@ def save(path: Path, text: str) -> None:
     write_atomically(path, text.encode(errors="replace"))
 
 
-def snapshot_text(runs: list[Run], folder: Path, derived: dict[str, Any] | None = None) -> str:
+def snapshot_text(runs: list[SessionSummary], folder: Path, derived: dict[str, Any] | None = None) -> str:
     """`folder` is where the file will be. `derived` is written before the runs, for people to read."""
     heading = {"mcpwatch": "snapshot", "format": FORMAT_VERSION, "tokenizer": tokenizer_of(runs)}
-    rows = [
-        replace(run, session=None, sources=[portable(source, folder) for source in run.sources])
-        for run in runs
-    ]
+    rows = [_row(run, folder) for run in runs]
     return tomli_w.dumps(_without_none(msgspec.to_builtins(heading | (derived or {}) | {"runs": rows})))
+
+
+def _row(run: SessionSummary, folder: Path) -> dict[str, Any]:
+    row = replace(run, sources=[portable(source, folder) for source in run.sources]).as_data()
+    # A menu may have hundreds of tools that were never called, and their zeros would bury the rest.
+    unused = ("server", "tool", "definition_tokens")
+    row["tools"] = [tool if tool["calls"] else {key: tool[key] for key in unused} for tool in row["tools"]]
+    return row
 
 
 def portable(source: str, folder: Path | None = None) -> str:
@@ -48,7 +53,7 @@ def portable(source: str, folder: Path | None = None) -> str:
     return short_path(path)
 
 
-def read_snapshot(path: Path) -> list[Run]:
+def read_snapshot(path: Path) -> list[SessionSummary]:
     document = _lower_case(read_toml(path))
     version, rows = document.get("format"), document.get("runs")
     if document.get("mcpwatch") != "snapshot" or not isinstance(version, int):
@@ -60,7 +65,7 @@ def read_snapshot(path: Path) -> list[Run]:
     if not rows:
         raise UserError(f"{path} holds no runs.")
     try:
-        runs = msgspec.convert(rows, list[Run])
+        runs = msgspec.convert(rows, list[SessionSummary])
     except msgspec.ValidationError as error:
         raise UserError(f"{path} is damaged: {str(error).replace('`$', '`runs')}.") from error
     for run in runs:

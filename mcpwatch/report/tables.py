@@ -6,10 +6,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mcpwatch.metrics.call_stats import END, percentile
+from mcpwatch.metrics.call_stats import percentile
+from mcpwatch.metrics.columns import TOOL_COLUMNS
 from mcpwatch.metrics.session import Metrics, metrics_of
-from mcpwatch.metrics.summary import OTHER_KINDS
-from mcpwatch.model import Session
+from mcpwatch.metrics.summary import OTHER_KINDS, tool_summaries
+from mcpwatch.model import END, Session
 from mcpwatch.report.notes import KIND_TITLES, cautions, labels_of, project_of, tokenizer_of
 from mcpwatch.terminal import table
 from mcpwatch.text import UNKNOWN, counted, date_and_time, duration, money, number, one_line, percent
@@ -43,7 +44,7 @@ def report_tables(session: Session, width: int) -> Iterator[RenderableType]:
 
 
 def _headline(metrics: Metrics) -> Iterator[tuple[str, str]]:
-    calls, session = metrics.calls, metrics.session
+    calls, session = metrics.stats, metrics.session
     yield "Menu", _menu_words(metrics)
     if calls.calls:
         estimated = f" ({calls.estimated:,} estimated)" if calls.estimated else ""
@@ -70,7 +71,7 @@ def _headline(metrics: Metrics) -> Iterator[tuple[str, str]]:
     if session.has_recording and (calls.off_wire or calls.sent_tokens != calls.result_tokens):
         missed = f"; {counted(calls.off_wire, 'call')} never reached a server" if calls.off_wire else ""
         yield "On the wire", f"servers sent {number(calls.sent_tokens)} result tokens{missed}"
-    for kind in OTHER_KINDS.values():
+    for kind in OTHER_KINDS:
         if (other := metrics.other(kind)) and other.calls:
             yield KIND_TITLES[kind], f"{number(other.tokens)} tokens in {counted(other.calls, 'call')}"
     if usage := metrics.usage:
@@ -91,7 +92,7 @@ def _menu_words(metrics: Metrics) -> str:
     if menu.tools is None:
         return ", ".join([*words, f"{UNKNOWN} offered (no listing was recorded)"])
     words.append(f"{number(menu.tokens)} offered" + ("" if menu.complete else " (incomplete)"))
-    unused = f", {len(menu.unused):,} never called" if metrics.calls.calls else ""
+    unused = f", {len(menu.unused):,} never called" if metrics.stats.calls else ""
     return f"{', '.join(words)}; {counted(menu.tools, 'tool')}{unused}"
 
 
@@ -111,38 +112,26 @@ def _servers(metrics: Metrics) -> Table:
 
 
 def _called(metrics: Metrics, width: int) -> Table:
-    costs, decided = metrics.menu.definition_tokens, not metrics.session.is_counterfactual
-    ranked = sorted(metrics.by_tool.items(), key=lambda item: -item[1].tokens)
-    rows = [
-        {
-            "Tool": one_line(".".join(key)),
-            "calls": number(tally.calls),
-            "first try": percent(tally.first_attempt_success if decided else None),
-            "retries": number(tally.corrective if decided else None),
-            "infra": number(tally.infrastructure),
-            "tokens": number(tally.tokens),
-            "p50": duration(percentile(tally.latencies, 0.5)),
-            "p95": duration(percentile(tally.latencies, 0.95)),
-            "definition": number(costs.get(key)),
-        }
-        for key, tally in ranked[:ROWS_SHOWN]
-    ]
-    widths = {
-        title: max(len(title), *(len(row[title]) for row in rows)) + 2 for row in rows[:1] for title in row
-    }
-    if not metrics.calls.infrastructure:
-        widths.pop("infra", None)
-    for title in ("p50", "infra", "p95"):  # these give way before a name is broken
-        if sum(widths.values()) - 2 > width:
-            widths.pop(title, None)
-    tools = table(*widths)
-    for row in rows:
-        tools.add_row(*(row[title] for title in widths))
+    called = (tool for tool in tool_summaries(metrics) if tool.calls)
+    ranked = sorted(called, key=lambda tool: -tool.argument_tokens - tool.result_tokens)
+    names = [one_line(f"{tool.server}.{tool.tool}") for tool in ranked[:ROWS_SHOWN]]
+    columns = [each for each in TOOL_COLUMNS if each.title != "infra" or metrics.stats.infrastructure]
+    for column in sorted(
+        columns, key=lambda each: -each.min_table_width
+    ):  # they give way before a name is broken
+        if (
+            column.min_table_width
+            and max(map(len, names), default=0) + sum(each.width + 1 for each in columns) > width
+        ):
+            columns.remove(column)
+    tools = table("Tool", *(column.title for column in columns))
+    for name, tool in zip(names, ranked, strict=False):
+        tools.add_row(name, *(column.text(tool, metrics) for column in columns))
     return _with_rest(tools, len(ranked))
 
 
 def _unused(metrics: Metrics) -> Table:
-    title = "Never called" if metrics.calls.calls else "Tool"
+    title = "Never called" if metrics.stats.calls else "Tool"
     tools = table(title, "definition", "name", "description", "schema")
     ranked = sorted(metrics.menu.unused, key=lambda item: -item[1].tokens)
     for server, tool in ranked[:ROWS_SHOWN]:

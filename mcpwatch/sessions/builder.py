@@ -1,172 +1,195 @@
-"""Keep one session up to date: its calls and their retry links, and the facts around them."""
+"""Keep one conversation's session up to date: its calls and their retry links, and the facts around them."""
 
 from bisect import bisect_left
-from itertools import count
 
 from msgspec.structs import replace
 
+from mcpwatch.clients.base import Client
 from mcpwatch.clients.registry import UNKNOWN
 from mcpwatch.metrics.measure import Measurer, optional_name, plain_name
-from mcpwatch.model import BLOCK, Call, Labels, Request, Session, Source, State, started_at
+from mcpwatch.model import Call, Labels, Request, Session, Source, State, started_at
 from mcpwatch.protocol.recording_parser import RecordingParser
 from mcpwatch.retries.links import find_link
-from mcpwatch.sessions.menu_in_context import InContext
-from mcpwatch.sessions.servers import gather_servers
-from mcpwatch.sessions.serving import could_serve, launches_of
+from mcpwatch.sessions.menu_in_context import MenuPricer
+from mcpwatch.sessions.servers import Launch, gather_servers, launches_of, launches_serving
 from mcpwatch.sessions.transcript_parser import TranscriptParser
 
-_stamps = count(1)
+LAST_CALLS = 256  # the call that ends last is taken to be among these
+
+
+class CallList:
+    """Calls in the order sent. The parsers go on changing them, so snapshots get copies."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self._copies: list[Call] = []
+        self._current = 0  # how many of the copies still equal their calls
+
+    def changed(self, index: int) -> None:
+        self._current = min(self._current, index)
+
+    def truncate(self, since: float) -> list[Call]:
+        """Remove and return the calls that started at `since` or later."""
+        kept = bisect_left(self.calls, since, key=started_at)
+        self.calls, removed = self.calls[:kept] if kept < len(self.calls) else self.calls, self.calls[kept:]
+        self.changed(kept)
+        return removed
+
+    def copies(self) -> list[Call]:
+        start, fresh = self._current, [replace(call) for call in self.calls[self._current :]]
+        self._current = len(self.calls)
+        for index, call in enumerate(fresh, start):
+            if not call.is_counted:  # the tokenizer will still write to it and to its results
+                call.server_result = call.server_result and replace(call.server_result)
+                call.model_result = call.model_result and replace(call.model_result)
+                self.changed(index)
+        self._copies = self._copies[:start] + fresh
+        return self._copies
 
 
 class SessionBuilder:
-    def __init__(self, name: str, files: list[Source], measurer: Measurer) -> None:
-        tokenizer = measurer.counter.tokenizer
-        self.key: str | None = None
-        self.session = Session(
-            name,
-            tokenizer.name,
-            files,
-            tokenizer_family=tokenizer.family,
-            menu_overhead=tokenizer.menu_overhead,
-        )
+    """Takes one conversation's calls in the order sent, numbers them and links retries."""
+
+    def __init__(self, measurer: Measurer, conversation: str | None) -> None:
         self._measurer = measurer
-        self._in_context = InContext(measurer)
+        self._conversation = conversation
+        self._tool_calls, self._others = CallList(), CallList()
+        self._menu_pricer = MenuPricer(measurer)
         self._first_uses: dict[tuple[str, str], Call] = {}
         self._links_retries = True
+        self._session = Session("", "")  # all but its id, files and calls
 
     def rewind(self, since: float, is_counterfactual: bool) -> None:
         """Forget the calls that started at `since` or later; they are about to be added again."""
-        session = self.session
         self._links_retries = not is_counterfactual
-        kept = changed = bisect_left(session.calls, since, key=started_at)
-        for call in session.calls[kept:]:
-            if (
-                call.retry
-                and call.retry.of < kept
-                and session.calls[call.retry.of].retried_at == call.started
-            ):
-                session.calls[call.retry.of].retried_at = None
-                changed = min(changed, call.retry.of)
-        del session.calls[kept:]
-        del session.others[bisect_left(session.others, since, key=started_at) :]
+        removed, calls = self._tool_calls.truncate(since), self._tool_calls.calls
+        for call in removed:
+            if call.retry and call.retry.of < len(calls) and calls[call.retry.of].retried_at == call.started:
+                self._set_retried(call.retry.of, None)
+        self._others.truncate(since)
         while self._first_uses and next(reversed(self._first_uses.values())).started >= since:
             self._first_uses.popitem()
-        blocks = -(-kept // BLOCK)
-        session.stamps[changed // BLOCK :] = [next(_stamps) for _ in range(changed // BLOCK, blocks)]
 
     def add(self, call: Call) -> None:
-        session = self.session
         if call.kind != "tool":
-            session.others.append(call)
+            self._others.calls.append(call)
             return
-        calls = session.calls
+        calls = self._tool_calls.calls
         call.n, call.retried_at, call.retry = len(calls), None, None
-        if call.n % BLOCK == 0:
-            session.stamps.append(next(_stamps))
         calls.append(call)
         self._first_uses.setdefault((call.server, call.tool), call)
         if self._links_retries:
             normal = self._measurer.rule_for(call.server, call.tool).repeats_are_normal
             call.retry = find_link(calls, call.n, normal)
         if call.retry and calls[call.retry.of].retried_at is None:
-            calls[call.retry.of].retried_at = call.started
-            session.stamps[call.retry.of // BLOCK] = next(_stamps)
+            self._set_retried(call.retry.of, call.started)
+
+    def _set_retried(self, n: int, time: float | None) -> None:
+        self._tool_calls.calls[n].retried_at = time
+        self._tool_calls.changed(n)
+
+    def snapshot(self, id: str, files: list[Source], copy_calls: bool) -> Session:
+        calls, others = (
+            each.copies() if copy_calls else each.calls for each in (self._tool_calls, self._others)
+        )
+        return replace(self._session, id=id, files=files, calls=calls, others=others)
 
     def describe(
         self,
-        wires: list[RecordingParser],
+        recordings: list[RecordingParser],
         names: dict[int, str],
         aliases: dict[str, str],
         transcripts: list[TranscriptParser],
         is_alone: bool,
     ) -> None:
-        session = self.session
-        self._describe_span(wires, transcripts, is_alone)
-        served = launches_of(wires)
+        """`is_alone` is false when other conversations share these recordings."""
+        tokenizer = self._measurer.counter.tokenizer
+        session = self._session = Session(
+            "", tokenizer.name, tokenizer_family=tokenizer.family, menu_overhead=tokenizer.menu_overhead
+        )
+        session.started, session.ended = self._span(recordings, transcripts, is_alone)
+        launches = launches_of(recordings)
         if not is_alone:
-            served = could_serve(wires, names, self.key, session.started, session.ended)
-            wires = list(dict.fromkeys(wire for wire, _ in served)) or wires
-        servers = gather_servers(served, names, aliases)
+            launches = launches_serving(launches, names, self._conversation, session.started, session.ended)
+            recordings = list(dict.fromkeys(recording for recording, _ in launches)) or recordings
+        servers = gather_servers(launches, names, aliases)
         session.servers = [log.server for log in servers]
         session.faults = [
-            replace(fault, server=names[wire.source])
-            for wire, connection in served
+            replace(fault, server=names[recording.source], places=list(fault.places))
+            for recording, connection in launches
             for fault in connection.faults.values()
         ]
-        traces = [*wires, *transcripts]
-        session.used = [trace.source for trace in traces]
-        session.unreadable_lines = sum(trace.unreadable_lines + trace.is_torn for trace in traces)
-        labels = {key: value for wire in wires for key, value in wire.labels.items()}
-        recorded = Labels(*(optional_name(labels.get(key)) for key in Labels.__struct_fields__))
-        if recorded != session.recorded_labels:
-            session.recorded_labels, session.labels = recorded, replace(recorded)
-        session.state = _state(wires, transcripts)
-        session.timed = bool(wires) or all(transcript.timed for transcript in transcripts)
-        session.cwd = optional_name(wires[0].header.cwd) if wires else None
-        client, session.client, session.client_version = UNKNOWN, None, None
-        for _, connection in served:
-            if connection.client_info:
-                client = connection.client
-                name = connection.client_info.get("name") if client is UNKNOWN else client.name
-                session.client = optional_name(name)
-                session.client_version = optional_name(connection.client_info.get("version"))
-        if transcripts:
-            client = transcripts[0].client
-            session.client = client.name
-        self._describe_transcripts(transcripts)
-        told = next((transcript.menus for transcript in transcripts if transcript.menus), [])
-        session.menus_in_context = self._in_context.steps(
-            client, told, servers, list(self._first_uses.values())
+        parsers = [*recordings, *transcripts]
+        session.used = [parser.source for parser in parsers]
+        session.unreadable_lines = sum(parser.unreadable_lines + parser.is_torn for parser in parsers)
+        labels = {key: value for recording in recordings for key, value in recording.labels.items()}
+        session.labels = Labels(*(optional_name(labels.get(key)) for key in Labels.__struct_fields__))
+        session.recorded_labels = session.labels
+        session.state = _state(recordings, transcripts)
+        session.timed = bool(recordings) or all(transcript.timed for transcript in transcripts)
+        session.cwd = optional_name(recordings[0].header.cwd) if recordings else None
+        client = _describe_client(session, launches, transcripts)
+        _describe_transcripts(session, transcripts)
+        shown = next((transcript.menus for transcript in transcripts if transcript.menus), [])
+        session.menus_in_context = self._menu_pricer.steps(
+            client, shown, servers, [*self._first_uses.values()]
         )
 
-    def _describe_span(
-        self, wires: list[RecordingParser], transcripts: list[TranscriptParser], is_alone: bool
-    ) -> None:
-        session = self.session
-        traces = [transcript for transcript in transcripts if transcript.timed or not wires]
-        timestamps = [timestamp for trace in traces for timestamp in (trace.started, trace.time)]
+    def _span(
+        self, recordings: list[RecordingParser], transcripts: list[TranscriptParser], is_alone: bool
+    ) -> tuple[float, float]:
+        timed = [transcript for transcript in transcripts if transcript.timed or not recordings]
+        times = [time for parser in timed for time in (parser.started, parser.time)]
         if is_alone:
-            timestamps += [timestamp for wire in wires for timestamp in (wire.started, wire.time)]
+            times += [time for recording in recordings for time in (recording.started, recording.time)]
         else:  # the tees outlive this conversation, so only its own traffic tells when it ran
-            own = [connection for _, connection in launches_of(wires) if connection.conversation == self.key]
-            timestamps += [
-                timestamp
-                for connection in own
-                for timestamp in (connection.started, connection.last_answered)
-            ]
-            for calls in (session.calls, session.others):
-                timestamps += [call.started for call in calls[:1]]
-                timestamps += [call.ended or call.started for call in calls[-BLOCK:]]
-        session.started, session.ended = min(timestamps, default=0.0), max(timestamps, default=0.0)
-
-    def _describe_transcripts(self, transcripts: list[TranscriptParser]) -> None:
-        session = self.session
-        requests: dict[str, Request] = {}
-        # A transcript that was presumed to belong here may since have turned out not to.
-        session.totals = session.model = session.provider = session.window = None
-        session.missing_servers = []
-        for transcript in reversed(transcripts):  # the main thread comes first, so it has the last word
-            about = transcript.about
-            session.client_version = optional_name(about.version) or session.client_version
-            session.model = optional_name(about.model) or session.model
-            session.provider = optional_name(about.provider) or session.provider
-            session.cwd = optional_name(about.cwd) or session.cwd
-            session.window = about.window or session.window
-            if about.missing_servers is not None:
-                session.missing_servers = [plain_name(name) for name in about.missing_servers]
-            for key, request in transcript.requests.items():
-                if key not in requests or request.usage.output is not None:
-                    requests[key] = request
-            if transcript.totals and transcript.totals.usage:
-                session.totals = transcript.totals
-        session.requests = sorted(requests.values(), key=lambda request: request.time)
+            own = [each for _, each in launches_of(recordings) if each.conversation == self._conversation]
+            times += [time for connection in own for time in (connection.started, connection.last_answered)]
+            for calls in (self._tool_calls.calls, self._others.calls):
+                times += [call.started for call in calls[:1]]
+                times += [call.ended or call.started for call in calls[-LAST_CALLS:]]
+        return min(times, default=0.0), max(times, default=0.0)
 
 
-def _state(wires: list[RecordingParser], transcripts: list[TranscriptParser]) -> State:
-    if any(not trace.is_closed for trace in wires or transcripts):
+def _describe_client(session: Session, launches: list[Launch], transcripts: list[TranscriptParser]) -> Client:
+    client = UNKNOWN
+    for _, connection in launches:
+        if connection.client_info:
+            client = connection.client
+            session.client = optional_name(
+                connection.client_info.get("name") if client is UNKNOWN else client.name
+            )
+            session.client_version = optional_name(connection.client_info.get("version"))
+    if transcripts:
+        client = transcripts[0].client
+        session.client = client.name
+    return client
+
+
+def _describe_transcripts(session: Session, transcripts: list[TranscriptParser]) -> None:
+    requests: dict[str, Request] = {}
+    for transcript in reversed(transcripts):  # the main thread comes first, so its facts win
+        facts = transcript.metadata
+        session.client_version = optional_name(facts.version) or session.client_version
+        session.model = optional_name(facts.model) or session.model
+        session.provider = optional_name(facts.provider) or session.provider
+        session.cwd = optional_name(facts.cwd) or session.cwd
+        session.window = facts.window or session.window
+        if facts.missing_servers is not None:
+            session.missing_servers = [plain_name(name) for name in facts.missing_servers]
+        for key, request in transcript.requests.items():
+            if key not in requests or request.usage.output is not None:
+                requests[key] = request
+        if transcript.totals and transcript.totals.usage:
+            session.totals = transcript.totals
+    session.requests = sorted(requests.values(), key=lambda request: request.time)
+
+
+def _state(recordings: list[RecordingParser], transcripts: list[TranscriptParser]) -> State:
+    if any(not parser.is_closed for parser in recordings or transcripts):
         return State.LIVE
     if transcripts:
         finished = transcripts[0].totals or any(each.totals and each.totals.usage for each in transcripts)
         # The transcript holds every call, so it does not matter if the client then killed its servers.
         return State.COMPLETE if finished else State.INCOMPLETE
-    return State.COMPLETE if all(wire.has_end for wire in wires) else State.INCOMPLETE
+    return State.COMPLETE if all(recording.has_end for recording in recordings) else State.INCOMPLETE

@@ -1,22 +1,27 @@
 """Labels given after the fact. A late transcript can split a session, so they are keyed on a call, not an id."""
 
+from collections.abc import Iterator
 from hashlib import blake2b
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcpwatch.errors import UserError
 from mcpwatch.files import read_text, write_atomically
 from mcpwatch.folders import make_private_folder
 from mcpwatch.metrics.measure import plain_name
-from mcpwatch.model import Session
+from mcpwatch.model import Labels, Session
 from mcpwatch.recording.format import LABELS_SUFFIX
 
 FORMAT_VERSION = 1
 
 
 class Mark(Struct):
+    """One use of `mark`."""
+
     offset: int | None  # of a call in the recording; None stands for the whole file
     labels: dict[str, str]
 
@@ -33,12 +38,12 @@ def _path_for(session: Session, source: int, folder: Path) -> Path:
     file = session.files[source]
     if file.client is None:
         return Path(file.path).with_suffix(LABELS_SUFFIX)
-    return transcript_labels(file.path, folder)
+    return transcript_labels(file.path, file.part, folder)
 
 
-def transcript_labels(path: str, folder: Path) -> Path:
+def transcript_labels(path: str, part: str, folder: Path) -> Path:
     """A client's folders are only ever read, so its transcripts' labels go in the data folder."""
-    name = blake2b(path.encode(errors="replace"), digest_size=12).hexdigest()
+    name = blake2b((path + part).encode(errors="replace"), digest_size=12).hexdigest()
     return folder / "labels" / f"{name}{LABELS_SUFFIX}"
 
 
@@ -56,33 +61,32 @@ def _read(path: Path) -> list[Mark]:
         ) from error
 
 
-def _offsets(session: Session, source: int) -> list[int]:
-    return [call.offset for call in (*session.calls, *session.others) if call.source == source]
+def _offsets(session: Session, source: int) -> Iterator[int]:
+    return (call.offset for call in chain(session.calls, session.others) if call.source == source)
 
 
-def apply_labels(session: Session, folder: Path) -> None:
+def with_labels(session: Session, folder: Path) -> Session:
+    """The session with the labels that it was recorded with, and then those given since."""
+    given: dict[str, str | None] = {}
     # The file that `save_labels` prefers goes last, so that the newest labels win.
     for source in reversed(_preferred_sources(session)):
-        marks = _read(_path_for(session, source, folder))
-        offsets = set(_offsets(session, source)) if marks else set()
-        for mark in marks:
-            if mark.offset is None or mark.offset in offsets:
-                for key in mark.labels.keys() & set(session.labels.__struct_fields__):
-                    setattr(session.labels, key, mark.labels[key] or None)
+        for mark in _read(_path_for(session, source, folder)):
+            if mark.offset is None or mark.offset in _offsets(session, source):
+                given |= {
+                    key: text or None for key, text in mark.labels.items() if key in Labels.__struct_fields__
+                }
+    return replace(session, labels=replace(session.recorded_labels, **given)) if given else session
 
 
-def save_labels(session: Session, folder: Path, labels: dict[str, str]) -> None:
+def save_labels(session: Session, folder: Path, labels: dict[str, str]) -> Session:
     """Set these labels and keep the others. An empty value removes a label."""
     source = _preferred_sources(session)[0]
-    offsets = [] if session.files[source].client else _offsets(session, source)
+    offset = None if session.files[source].client else min(_offsets(session, source), default=None)
     path = _path_for(session, source, folder)
-    marks = [
-        *_read(path),
-        Mark(min(offsets, default=None), {key: plain_name(text) for key, text in labels.items()}),
-    ]
+    marks = [*_read(path), Mark(offset, {key: plain_name(text) for key, text in labels.items()})]
     make_private_folder(path.parent)
     write_atomically(path, msgspec.json.encode(LabelFile(FORMAT_VERSION, marks)) + b"\n", new_mode=0o600)
-    apply_labels(session, folder)
+    return with_labels(session, folder)
 
 
 def _preferred_sources(session: Session) -> list[int]:

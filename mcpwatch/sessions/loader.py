@@ -1,120 +1,196 @@
-"""Keep one session current for a screen.
+"""Read a session's files, all at once or a little at a time as they grow."""
 
-A transcript may belong to a recorded process, and the proof can come at any time. So each way to read it
-is followed, and the best that holds it now gives the session.
-"""
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
 
-import os
-from dataclasses import replace
+from mcpwatch.metrics.measure import Measurer
+from mcpwatch.model import Session
+from mcpwatch.protocol.file_parser import FileParser
+from mcpwatch.sessions.cache import CacheEntry
+from mcpwatch.sessions.labels import with_labels
+from mcpwatch.sessions.matching import SessionFiles
+from mcpwatch.sessions.merger import SessionMerger
 
-from mcpwatch.metrics.call_stats import END
-from mcpwatch.metrics.session import Metrics, MetricsCache
-from mcpwatch.model import Session, State
-from mcpwatch.sessions.reading import Reading
-from mcpwatch.sessions.store import SessionRef, SessionStore
+LIVENESS_SECONDS = 0.5  # between checks of whether the writers are still there
+LARGE = 2 << 20  # bytes left to read before a progress bar is worth it
+SNAPSHOT_SECONDS = 0.2  # between snapshots while much is left to read
+
+
+class LoadSettings(Protocol):
+    folder: Path
+
+    def measurer(self, files: SessionFiles) -> Measurer: ...
+
+    def cache_entry(self, files: SessionFiles) -> CacheEntry: ...
 
 
 class SessionLoader:
-    def __init__(self, store: SessionStore, entry: SessionRef | None, session: Session | None = None) -> None:
-        """With no entry, the session is fixed."""
-        self.store = store
-        self.entry = entry
-        self.session = session
-        self._ledger: MetricsCache | None = None
-        self._readings: list[Reading] = []  # best first
-        self._current: Reading | None = None
-        self._has_looked = entry is None
+    """Reads the files that `find_files` names, from the cache if they have not changed, and then follows them.
 
-    @classmethod
-    def of(cls, store: SessionStore, session: Session) -> "SessionLoader":
-        if session.state is not State.LIVE or session.is_counterfactual or not is_retained(session):
-            return cls(store, None, session)
-        return cls(store, _entry_of(store, session), session)
+    `sessions` are snapshots: the loader replaces them and never changes one, so any thread may keep one.
+    """
+
+    def __init__(
+        self,
+        settings: LoadSettings,
+        find_files: Callable[[], SessionFiles | None],
+        is_wanted: Callable[[Session], bool] = lambda _: True,
+        sessions: list[Session] | None = None,
+    ) -> None:
+        """`sessions` stand in until the files have been read."""
+        self.sessions = sessions or []
+        self.files: SessionFiles | None = None
+        self.generation = 0  # goes up when reading starts over, which numbers the sources afresh
+        self._settings, self._find_files, self._is_wanted = settings, find_files, is_wanted
+        self._has_looked = False
+        self._merger: SessionMerger | None = None  # None while the cache serves
+        self._shown: SessionMerger | None = None  # the one that made `sessions`
+        self._cache: CacheEntry | None = None
+        self._behind: list[FileParser] = []
+        self._is_stale = False
+        self._snapshot_at = self._liveness_at = 0.0
+
+    @property
+    def session(self) -> Session | None:
+        """The newest, since a process goes on through /clear."""
+        return max(self.sessions, key=lambda session: session.started, default=None)
 
     @property
     def is_busy(self) -> bool:
-        return not self._has_looked or bool(self._current and self._current.is_busy)
-
-    @property
-    def is_exhausted(self) -> bool:
-        """Whether the entry turned out to hold no session."""
-        return self.session is None and not self.is_busy
+        is_counting = self._merger is not None and self._merger.measurer.is_busy
+        return not self._has_looked or bool(self._behind) or self._is_stale or is_counting
 
     @property
     def progress(self) -> float | None:
-        return self._current.progress if self._current else None
+        """The share read so far, while there is much to go."""
+        parts = [parser.progress for parser in self._merger.parsers] if self._behind and self._merger else []
+        read, size = sum(part[0] for part in parts), sum(part[1] for part in parts)
+        return read / size if size - read > LARGE else None
 
-    def metrics(self, timestamp: float = END) -> Metrics | None:
-        if self.session and (self._ledger is None or self._ledger.session is not self.session):
-            self._ledger = MetricsCache(self.session)
-        return self._ledger.at(timestamp) if self._ledger else None
+    @property
+    def deleted(self) -> list[Path]:
+        """The recordings that were deleted while their tees were still writing."""
+        return (
+            [parser.path for parser in self._merger.recordings if parser.is_deleted] if self._merger else []
+        )
 
-    def advance(self, seconds: float | None) -> bool:
-        """Work for about this long. Returns whether anything changed."""
-        if not self._has_looked:
-            self.look_for_files()
-        changed = False
-        for reading in self._readings:
-            self._current = reading
-            changed |= reading.advance(seconds)
-            wanted = [session for session in reading.sessions if self.entry and self.entry.selects(session)]
-            newest = max(wanted, key=lambda session: session.started, default=None)
-            # A session that is on screen already stays until a new reading has caught up with it.
-            if newest and (reading.has_caught_up or self.session is None or self.session is newest):
-                changed |= newest is not self.session
-                self.session = newest
-                reading.label(newest)
-            if newest or not reading.has_caught_up:
-                break
-        return changed
+    def load(self) -> list[Session]:
+        """Read all that the files hold now, and stop."""
+        self._finish()
+        if self._merger:
+            self._publish(self._merger, copy_calls=False, background=False)
+            self.close()
+            self._merger = None
+        return self.sessions
 
     def catch_up(self) -> None:
-        """Wait until all that is in the files now is read and counted."""
-        self.advance(None)
+        """Read all that the files hold now, and be ready to follow them further."""
+        self._finish()
+        if self._merger:
+            self._publish(self._merger)
+
+    def advance(self, seconds: float) -> bool:
+        """Work for about this long, never waiting. Returns whether there is a new snapshot."""
+        before, now = self.sessions, time.monotonic()
+        if not self._has_looked:
+            self.look_for_files()
+        if merger := self._merger:
+            self._poll(merger, check_liveness=now > self._liveness_at)
+            self._is_stale |= merger.measurer.collect()
+            while self._behind and not merger.measurer.counter.is_full:
+                self._read_chunk()
+                if not self._behind:
+                    self._poll(merger)
+                if time.monotonic() > now + seconds:
+                    break
+            # What is on screen stays until a fresh reading has caught up with it.
+            is_catching_up = self._behind and self.sessions and merger is not self._shown
+            is_due = self.progress is None or now > self._snapshot_at + SNAPSHOT_SECONDS
+            if self._is_stale and is_due and not is_catching_up:
+                self._publish(merger)
+        return self.sessions is not before
 
     def look_for_files(self) -> None:
-        """Take in new recordings and transcripts. The catalog must have looked again first."""
-        entry, self._has_looked = self.entry, True
-        if entry is None:
+        """Ask again which files make the session. If they are all gone, what was read from them stays."""
+        self._has_looked = True
+        if (files := self._find_files()) is None:
             return
-        if entry.process and self._readings:
-            name = entry.key
-            known = (process for process in reversed(self.store.catalog.processes) if process.id == name)
-            entry.process = next(known, entry.process)
-        earlier = {reading.bundle.files[0].path: reading for reading in self._readings}
-        self._readings = []
-        for bundle in self.store.bundles(entry):
-            known_reading = earlier.get(bundle.files[0].path)
-            self._readings.append(known_reading or Reading(self.store, bundle))
-            self._readings[-1].include(bundle)
-        # Its files were deleted, or look otherwise now; what was read from them stays.
-        if self._current and not self._readings:
-            self._readings = [self._current]
-        for reading in earlier.values():
-            if reading not in self._readings:
-                reading.close()
+        is_first, self.files = self.files is None, files
+        if self._merger and self._merger.can_take(files):
+            self._is_stale |= self._merger.take(files)
+            return
+        cache = self._settings.cache_entry(files)
+        if not (is_first or self._merger) and (cache == self._cache or not cache.has_all_files):
+            return
+        self.close()
+        self._cache, self._merger, self._behind = cache, None, []
+        if (sessions := cache.load()) is None:
+            self._merger, self._is_stale = SessionMerger(files, self._settings.measurer(files)), True
+        else:
+            self.generation += 1
+            self._show(sessions)
 
-    def recounted(self, store: SessionStore) -> "SessionLoader":
-        """The same session, read again for another library's tokenizer."""
-        if self.entry or self.session is None:
-            return SessionLoader(store, self.entry)
-        return SessionLoader(store, _entry_of(store, self.session))
-
-    def may_own(self, entry: SessionRef) -> bool:
-        """Whether that transcript could be a conversation of the process being followed."""
-        if not (self.entry and self.entry.process and self._readings):
-            return False
-        return any(file.path == entry.transcripts[0] for file in self._readings[0].bundle.transcripts)
+    def reload_labels(self) -> None:
+        self.sessions = [
+            each if each.is_counterfactual else with_labels(each, self._settings.folder)
+            for each in self.sessions
+        ]
 
     def close(self) -> None:
-        for reading in self._readings:
-            reading.close()
+        for parser in self._merger.parsers if self._merger else ():
+            parser.release()
 
+    def _finish(self) -> None:
+        if not self._has_looked:
+            self.look_for_files()
+        if merger := self._merger:
+            self._poll(merger)
+            while self._behind:
+                if merger.measurer.counter.is_full:
+                    merger.measurer.counter.collect(wait=True)
+                self._read_chunk()
+            self._poll(merger)
+            merger.update()
+            merger.measurer.finish()
 
-def is_retained(session: Session) -> bool:
-    return all(map(os.path.exists, session.sources))
+    def _poll(self, merger: SessionMerger, check_liveness: bool = True) -> None:
+        if check_liveness:
+            self._liveness_at = time.monotonic() + LIVENESS_SECONDS
+        self._behind = []
+        for parser in merger.parsers:
+            # Asked before the size, so that a last write is never missed.
+            is_over = check_liveness and not parser.is_closed and merger.is_over(parser)
+            if parser.has_more():
+                self._behind.append(parser)
+            elif is_over:
+                parser.close()
+                self._is_stale = True
 
+    def _read_chunk(self) -> None:
+        # The file that is furthest behind goes first, so that calls arrive nearly in order.
+        parser = min(self._behind, key=lambda each: each.time)
+        if not parser.read():
+            self._behind.remove(parser)
+        self._is_stale = True
 
-def _entry_of(store: SessionStore, session: Session) -> SessionRef:
-    recordings = [file.path for file in session.files if not file.client and os.path.exists(file.path)]
-    return replace(store.find([*recordings, *session.sources])[0], session_id=session.id)
+    def _publish(self, merger: SessionMerger, copy_calls: bool = True, background: bool = True) -> None:
+        merger.update()
+        merger.measurer.collect()
+        self._is_stale, self._snapshot_at = False, time.monotonic()
+        sessions = merger.snapshots(copy_calls)
+        if merger is not self._shown:
+            self._shown, self.generation = merger, self.generation + 1
+        self._show(sessions)
+        if self._cache and self.files and not self.is_busy:
+            cache, self._cache = self._cache, None
+            if cache == self._settings.cache_entry(self.files):
+                saving = threading.Thread(target=cache.store, args=(sessions,), daemon=True)
+                saving.start() if background else saving.run()
+
+    def _show(self, sessions: list[Session]) -> None:
+        self.sessions = [
+            with_labels(each, self._settings.folder) for each in sessions if self._is_wanted(each)
+        ]

@@ -19,34 +19,41 @@ MAX_TOOLS_PRICED = 20_000  # over all the steps that are estimated
 _Listed = dict[tuple[str, str], tuple[ServerLog, Json]]
 
 
-class InContext:
+class MenuPricer:
+    """Counts each state of one conversation's menu in context, again only when what it rests on changes."""
+
     def __init__(self, measurer: Measurer) -> None:
         self._measurer = measurer
         self._basis: object = None
         self._steps: list[MenuInContext] = []
 
     def steps(
-        self, client: Client, told: list[MenuShown], servers: list[ServerLog], first_uses: list[Call]
+        self, client: Client, reported: list[MenuShown], servers: list[ServerLog], first_uses: list[Call]
     ) -> list[MenuInContext]:
         basis = (
             client,
-            (len(told), told and id(told)),
+            (len(reported), reported and id(reported)),
             [(log.server.name, log.alias, [id(listing) for listing, _ in log.listed]) for log in servers],
-            None if told else [(call.server, call.tool, call.started) for call in first_uses],
+            None if reported else [(call.server, call.tool, call.started) for call in first_uses],
         )
         if basis != self._basis:
             self._basis = basis
-            shown = list(_kept(told) if told else _predicted(client, servers, first_uses))
+            shown = list(_kept(reported) if reported else _predicted(client, servers, first_uses))
             listed = _listed_tools(client, servers)
-            self._steps = [self._step(step, client, listed, servers, bool(told)) for step in shown]
+            self._steps = [self._step(step, client, listed, servers, bool(reported)) for step in shown]
         return self._steps
 
     def _step(
-        self, step: MenuShown | float, client: Client, listed: _Listed, servers: list[ServerLog], told: bool
+        self,
+        step: MenuShown | float,
+        client: Client,
+        listed: _Listed,
+        servers: list[ServerLog],
+        from_transcript: bool,
     ) -> MenuInContext:
         if isinstance(step, MenuShown):
             with suppress(RecursionError):
-                return self._price(step, client, listed, servers, told)
+                return self._price(step, client, listed, servers, from_transcript)
             step = step.time or 0.0
         return MenuInContext(step, None, [], 0, deferral=False, estimated=True)
 
@@ -56,9 +63,9 @@ class InContext:
         client: Client,
         listed: _Listed,
         servers: list[ServerLog],
-        told: bool,
+        from_transcript: bool,
     ) -> MenuInContext:
-        estimated = shown.estimated or not told
+        estimated = shown.estimated or not from_transcript
         counter, second = self._measurer.counter, self._measurer.claude_counter
         definitions, loaded = [], []
         wanted = shown.definitions
@@ -96,16 +103,16 @@ class InContext:
             shown.deferral,
             estimated,
             counts(second),
-            told,
+            from_transcript,
             announced=bool(shown.texts),
         )
 
 
-def _kept(told: list[MenuShown], most: int = MAX_STEPS) -> list[MenuShown | float]:
+def _kept(reported: list[MenuShown], most: int = MAX_STEPS) -> list[MenuShown | float]:
     """The steps to price. A bare time starts a stretch whose size is not known."""
-    if len(told) <= most:
-        return list(told)
-    return [*told[: most - 1], told[most - 1].time or 0.0, told[-1]]
+    if len(reported) <= most:
+        return list(reported)
+    return [*reported[: most - 1], reported[most - 1].time or 0.0, reported[-1]]
 
 
 def _predicted(

@@ -1,217 +1,229 @@
-"""Put recordings and transcripts together, as a session per conversation.
-
-An update goes back to the earliest call that changed and redoes everything from there, so following a
-growing file and reading it afresh give the same sessions.
-"""
+"""Put the calls of recordings and transcripts together, as a session per conversation."""
 
 import math
+import os
+import time
 from bisect import bisect_right
 from functools import cache
 
 from mcpwatch.clients.base import Client
+from mcpwatch.clients.transcript import TranscriptKey
+from mcpwatch.files import modified
 from mcpwatch.metrics.measure import Measurer, plain_name
-from mcpwatch.model import Call, Outcome, Session, Source, started_at
+from mcpwatch.model import Call, Session, Source, started_at
+from mcpwatch.protocol.file_parser import FileParser
 from mcpwatch.protocol.recording_parser import RecordingParser
 from mcpwatch.sessions.builder import SessionBuilder
-from mcpwatch.sessions.join import Join, calls_since
-from mcpwatch.sessions.servers import name_servers
-from mcpwatch.sessions.serving import START_UP_SECONDS, by_server, launches_of
+from mcpwatch.sessions.discovery import keys_of
+from mcpwatch.sessions.join import CallJoin
+from mcpwatch.sessions.matching import SessionFiles
+from mcpwatch.sessions.servers import launches_by_server, launches_of, name_servers
 from mcpwatch.sessions.transcript_parser import TranscriptParser
+
+Parser = RecordingParser | TranscriptParser
+
+QUIET_SECONDS = 600  # an unfinished transcript this stale is taken as abandoned
 
 
 class SessionMerger:
-    def __init__(self, name: str, measurer: Measurer) -> None:
-        self.files: list[Source] = []
-        self.wires: list[RecordingParser] = []
+    """Has a parser for each file, and gives each call to the builder of its conversation.
+
+    An update goes back to the earliest call that changed and redoes everything from there, so following
+    growing files and reading them afresh give the same sessions.
+    """
+
+    def __init__(self, files: SessionFiles, measurer: Measurer) -> None:
+        self.measurer = measurer
+        self.recordings: list[RecordingParser] = []
         self.transcripts: list[TranscriptParser] = []
-        # Transcripts that no other agent process could own, so they need no call on the wire as proof.
-        self.presumed: set[int] = set()
-        self._name = name
-        self._measurer = measurer
-        self._join = Join()
-        self._conversations: dict[str | None, SessionBuilder] = {}
-        self._wire_starts: dict[str, float] = {}
-        self._shape: object = None
+        self._files, self._id = files, files.id
+        self._sources: list[Source] = []
+        self._parsers: dict[TranscriptKey, FileParser] = {}
+        self._join = CallJoin()
+        self._builders: dict[str | None, SessionBuilder] = {}  # by conversation, oldest first
+        self._wire_starts: dict[str, float] = {}  # the first call of each conversation that the wire names
+        self._layout: object = None  # when this changes, every call is assigned again
+        self.take(files)
 
     @property
-    def sessions(self) -> list[Session]:
-        return [conversation.session for conversation in self._conversations.values()]
+    def parsers(self) -> list[Parser]:
+        return [*self.recordings, *self.transcripts]
+
+    def can_take(self, files: SessionFiles) -> bool:
+        """Files can be added but not dropped. What was read from a deleted one stays."""
+        if any(recording.grew_after_closing() for recording in self.recordings):
+            return False
+        dropped = self._parsers.keys() - keys_of(files)
+        return not dropped or not all(os.path.exists(key.path) for key in self._parsers)
+
+    def take(self, files: SessionFiles) -> bool:
+        """Add the files that are new. Returns whether anything changed."""
+        changed, self._files = files != self._files, files
+        for file in files.recordings:
+            if (key := TranscriptKey(file.path)) not in self._parsers:
+                self.recordings.append(RecordingParser(len(self._sources), self.measurer, file))
+                self._add(key, self.recordings[-1], None)
+        for transcript in files.transcripts:
+            if transcript.key not in self._parsers:
+                untimed_start = (
+                    self.recordings[0].started if self.recordings else modified(transcript.key.path)
+                )
+                self.transcripts.append(
+                    TranscriptParser(len(self._sources), self.measurer, transcript, untimed_start)
+                )
+                self._add(transcript.key, self.transcripts[-1], transcript.client)
+        if len(order := keys_of(files)) == len(self._parsers):  # none was deleted
+            place = {self._parsers[key]: index for index, key in enumerate(order)}
+            self.recordings.sort(key=place.__getitem__)
+            self.transcripts.sort(key=place.__getitem__)
+            self._id = files.id
+        return changed
+
+    def _add(self, key: TranscriptKey, parser: FileParser, client: str | None) -> None:
+        self._parsers[key] = parser
+        self._sources.append(Source(str(key.path), client, part=key.part))
+
+    def is_over(self, parser: Parser) -> bool:
+        """Whether nothing more will be written to this file, at least until its conversation is resumed."""
+        if isinstance(parser, RecordingParser):
+            return parser.is_abandoned()
+        return (
+            not parser.timed
+            or time.time() - parser.time > QUIET_SECONDS
+            or (bool(self.recordings) and all(each.is_closed for each in self.recordings))
+            or any(each.totals for each in self._transcripts_of(parser.conversation))
+        )
 
     def update(self) -> None:
-        since = self._join.update(self.wires, self.transcripts) if self.transcripts else math.inf
-        for trace in (*self.wires, *self.transcripts):
-            since = min(since, trace.changed_since)
-            trace.changed_since = math.inf
-        names = name_servers(self.wires, self._join.server_names)
-        aliases = {names[source]: alias for source, alias in self._join.server_names.items()}
-        transcripts = self._accepted(names)
-        starts = self._conversation_starts(transcripts, since)
-        shape = (
+        recordings, join = self.recordings, self._join
+        since = join.update(recordings, self.transcripts) if self.transcripts else math.inf
+        for parser in self.parsers:
+            since, parser.changed_since = min(since, parser.changed_since), math.inf
+        names = name_servers(recordings, join.server_names)
+        aliases = {names[source]: alias for source, alias in join.server_names.items()}
+        starts = self._conversation_starts(since)
+        layout = (
             names,
-            [transcript.source for transcript in transcripts],
             starts,
-            dict(self._join.processes),
-            [len(connection.threads) for _, connection in launches_of(self.wires) if connection.threads],
-            transcripts and (aliases, [(wire.is_closed, _count_listed(wire)) for wire in self.wires]),
+            self._files,
+            [len(connection.threads) for _, connection in launches_of(recordings) if connection.threads],
+            self.transcripts and (aliases, [(each.is_closed, each.tools_listed) for each in recordings]),
         )
-        if shape != self._shape:
-            self._shape, since = shape, -math.inf
-            self._lay_out(list(starts))
+        if layout != self._layout:
+            self._layout, since = layout, -math.inf
+            self._builders = {
+                key: self._builders.get(key) or SessionBuilder(self.measurer, key) for key in starts
+            }
         if since < math.inf:
-            self._deal_calls(since, starts, names, transcripts)
-        for key, conversation in self._conversations.items():
-            own = [transcript for transcript in transcripts if transcript.about.conversation == key]
-            conversation.describe(self._wires_of(key), names, aliases, own, is_alone=len(starts) == 1)
+            self._assign_calls(since, starts, names)
+        for key, builder in self._builders.items():
+            own = self._recordings_of(key)
+            builder.describe(own, names, aliases, self._transcripts_of(key), is_alone=len(starts) == 1)
 
-    def _wires_of(self, key: str | None) -> list[RecordingParser]:
-        """The recordings of the processes that served a conversation, less those in another one's folder."""
-        if len(self._conversations) == 1:
-            return self.wires
-        direct = [
-            wire for wire, each in launches_of(self.wires) if key in each.threads or key == each.conversation
-        ]
-        processes = self._join.processes.get(key) or {wire.process for wire in direct}
-        own = {each.about.cwd for each in self.transcripts if each.about.conversation == key}
-        foreign = {each.about.cwd for each in self.transcripts} - own if own else set()
+    def snapshots(self, copy_calls: bool) -> list[Session]:
+        """Without `copy_calls` they share their calls with the merger, which must not be updated again."""
         return [
-            wire
-            for wire in self.wires
-            if (not processes or wire.process in processes)
-            and (wire.header.cwd not in foreign or wire.header.transport == "http" or wire in direct)
-        ] or self.wires
-
-    def _accepted(self, names: dict[int, str]) -> list[TranscriptParser]:
-        conversations = {
-            transcript.about.conversation
-            for transcript in self.transcripts
-            if not self.wires
-            or transcript.source in self._join.proven
-            or (transcript.source in self.presumed and self._could_be_served(transcript, names))
-        }
-        return [
-            transcript for transcript in self.transcripts if transcript.about.conversation in conversations
+            builder.snapshot(
+                f"{self._id}.{number}" if number > 1 else self._id, list(self._sources), copy_calls
+            )
+            for number, builder in enumerate(self._builders.values(), 1)
         ]
 
-    def _could_be_served(self, transcript: TranscriptParser, names: dict[int, str]) -> bool:
-        """For a conversation with no call on the wire: whether nothing speaks against these being its servers."""
-        wires = self.wires
-        clients = {connection.client for wire in wires for connection in wire.connections.values()}
-        if transcript.client not in clients or transcript.started < wires[0].started - START_UP_SECONDS:
-            return False
-        teed = self._by_told_name(transcript, names)
-        answered = (
-            call for call in transcript.calls if call.model_result and call.model_result.outcome is Outcome.OK
-        )
-        if any(call.kind == "tool" and call.server in teed for call in answered):
-            return False
-        if not all(wire.is_closed for wire in wires):
-            return True
-        calls_are_placed = bool(self._join.proven) or not any(wire.calls for wire in wires)
-        return calls_are_placed and transcript.started <= max(wire.time for wire in wires)
+    def _transcripts_of(self, conversation: str | None) -> list[TranscriptParser]:
+        return [each for each in self.transcripts if each.conversation == conversation]
 
-    def _by_told_name(
-        self, transcript: TranscriptParser, names: dict[int, str]
-    ) -> dict[str, list[RecordingParser]]:
-        """The recordings under each name that a transcript may give their server."""
-        found: dict[str, list[RecordingParser]] = {}
-        for name, launches in by_server(launches_of(self.wires), names).items():
-            wires = list(dict.fromkeys(wire for wire, _ in launches))
-            told = [self._join.server_names.get(wire.source, name) for wire in wires]
-            found |= dict.fromkeys((name, transcript.client.tool_name(name), *told), wires)
-        return found
+    def _recordings_of(self, conversation: str | None) -> list[RecordingParser]:
+        if len(self._builders) == 1:
+            return self.recordings
+        paths = self._files.served_by.get(conversation or "")
+        if (
+            not paths
+        ):  # only the wire knows of this conversation, so it gets the processes that its calls reached
+            reached = {
+                recording.path
+                for recording, connection in launches_of(self.recordings)
+                if conversation in connection.threads or conversation == connection.conversation
+            }
+            processes = ({file.path for file in process} for process in self._files.processes)
+            paths = reached.union(*(process for process in processes if process & reached))
+        return [each for each in self.recordings if each.path in paths or each.is_deleted] or self.recordings
 
-    def _conversation_starts(
-        self, transcripts: list[TranscriptParser], since: float
-    ) -> dict[str | None, float]:
+    def _conversation_starts(self, since: float) -> dict[str | None, float]:
+        """Each transcript, each thread that calls name, and each client of a proxy that is neither."""
         self._wire_starts = {key: start for key, start in self._wire_starts.items() if start < since}
-        for wire in self.wires:
-            for call in calls_since(wire, since):
+        for recording in self.recordings:
+            for call in recording.calls_since(since):
                 if call.conversation and call.started < self._wire_starts.get(call.conversation, math.inf):
                     self._wire_starts[call.conversation] = call.started
-        connections = [connection for _, connection in launches_of(self.wires)]
-        claimed = {connection.conversation for connection in connections if connection.threads}
-        found: list[tuple[str | None, float]] = [
-            pair for pair in self._wire_starts.items() if pair[0] not in claimed
-        ]
-        found += [(transcript.about.conversation, transcript.started) for transcript in transcripts]
+        connections = [connection for _, connection in launches_of(self.recordings)]
+        threaded = {connection.conversation for connection in connections if connection.threads}
+        found = [(key, start) for key, start in self._wire_starts.items() if key not in threaded]
+        found += [(transcript.conversation, transcript.started) for transcript in self.transcripts]
         found += [
-            (each.conversation, each.started)
-            for each in connections
-            if each.conversation and each.stands_alone
+            (key, each.started) for each in connections if (key := each.conversation) and each.stands_alone
         ]
         starts: dict[str | None, float] = {}
         for key, start in sorted(found, key=lambda pair: pair[1]):
             starts.setdefault(key, start)
         return starts or {None: 0.0}
 
-    def _lay_out(self, keys: list[str | None]) -> None:
-        """The sessions keep their identity by position, so a screen that shows one is not left holding an orphan."""
-        kept = list(self._conversations.values())
-        self._conversations = {}
-        for position, key in enumerate(keys):
-            if position < len(kept):
-                conversation = kept[position]
-            else:
-                name = f"{self._name}.{position + 1}" if position else self._name
-                conversation = SessionBuilder(name, self.files, self._measurer)
-            conversation.key = key
-            self._conversations[key] = conversation
-
-    def _deal_calls(
-        self,
-        since: float,
-        starts: dict[str | None, float],
-        names: dict[int, str],
-        transcripts: list[TranscriptParser],
-    ) -> None:
+    def _assign_calls(self, since: float, starts: dict[str | None, float], names: dict[int, str]) -> None:
         calls = []
-        for wire in self.wires:
-            name = self.files[wire.source].server = names[wire.source]
-            for call in calls_since(wire, since):
+        for recording in self.recordings:
+            name = names[recording.source]
+            self._sources[recording.source] = Source(str(recording.path), server=name)
+            for call in recording.calls_since(since):
                 call.server = name
                 calls.append(call)
-        for transcript in transcripts:
-            teed = self._by_told_name(transcript, names)
-            unpaired: dict[str, list[Call]] = {}
-            for call in calls_since(transcript, since):
-                if id(call) not in self._join.partners:
-                    unpaired.setdefault(call.server, []).append(call)
+        for transcript in self.transcripts:
+            recorded = self._by_client_name(transcript.client, names)
+            unjoined: dict[str, list[Call]] = {}
+            for call in transcript.calls_since(since):
+                if not self._join.is_joined(call):
+                    unjoined.setdefault(call.server, []).append(call)
                     calls.append(call)
-            for server, own in unpaired.items():
-                _place_off_wire(own, transcript.client, teed.get(server, []), names)
+            for server, own in unjoined.items():
+                _mark_off_wire(own, transcript.client, recorded.get(server, []), names)
         calls.sort(key=started_at)
-        is_counterfactual = any("counterfactual" in wire.labels for wire in self.wires)
-        for conversation in self._conversations.values():
-            conversation.rewind(since, is_counterfactual)
+        is_counterfactual = any("counterfactual" in recording.labels for recording in self.recordings)
+        for builder in self._builders.values():
+            builder.rewind(since, is_counterfactual)
         candidates = cache(self._candidates)
         for call in calls:
-            if (owner := self._conversations.get(call.conversation)) is None:
+            if (owner := self._builders.get(call.conversation)) is None:
                 # A call that names no conversation belongs to the latest one to have started.
                 keys = candidates(call.source, call.conversation)
                 latest = bisect_right(keys, call.started, key=starts.__getitem__) - 1
-                owner = self._conversations[keys[max(0, latest)]]
+                owner = self._builders[keys[max(0, latest)]]
             owner.add(call)
 
-    def _candidates(self, source: int, client: str | None) -> list[str | None]:
-        """The conversations that may have made a call on this recording, oldest first."""
-        wire = next(wire for wire in self.wires if wire.source == source)
-        threads = wire.connections[client].threads if client in wire.connections else ()
-        keys = [key for key in self._conversations if wire in self._wires_of(key)]
-        return [key for key in keys if key in threads] or keys or list(self._conversations)
+    def _by_client_name(self, client: Client, names: dict[int, str]) -> dict[str, list[RecordingParser]]:
+        """The recordings under each name that this client may give their server."""
+        found: dict[str, list[RecordingParser]] = {}
+        for name, launches in launches_by_server(launches_of(self.recordings), names).items():
+            recordings = list(dict.fromkeys(recording for recording, _ in launches))
+            seen = [self._join.server_names.get(recording.source, name) for recording in recordings]
+            found |= dict.fromkeys((name, client.tool_name(name), *seen), recordings)
+        return found
+
+    def _candidates(self, source: int, caller: str | None) -> list[str | None]:
+        """The conversations that may have made a call in this recording, oldest first."""
+        recording = next(each for each in self.recordings if each.source == source)
+        threads = recording.connections[caller].threads if caller in recording.connections else ()
+        keys = [key for key in self._builders if recording in self._recordings_of(key)]
+        return [key for key in keys if key in threads] or keys or list(self._builders)
 
 
-def _count_listed(wire: RecordingParser) -> int:
-    return sum(len(connection.menu.known) for connection in wire.connections.values())
-
-
-def _place_off_wire(
-    calls: list[Call], client: Client, wires: list[RecordingParser], names: dict[int, str]
+def _mark_off_wire(
+    calls: list[Call], client: Client, recordings: list[RecordingParser], names: dict[int, str]
 ) -> None:
-    """Give calls that only a transcript tells of the wire's names, and say whether their server missed them."""
-    listed = {client.tool_name(tool): tool for _, each in launches_of(wires) for tool in each.menu.known}
-    spans = [(wire.started, wire.time if wire.is_closed and not wire.exit else math.inf) for wire in wires]
+    """Give calls that only a transcript holds the wire's names, and note whether their server missed them."""
+    listed = {client.tool_name(tool): tool for _, each in launches_of(recordings) for tool in each.menu.known}
+    spans = [
+        (each.started, each.time if each.is_closed and not each.exit else math.inf) for each in recordings
+    ]
     for call in calls:
         was_listening = any(start <= call.started <= end for start, end in spans)
         call.on_wire = False if call.model_result and was_listening else None
-        if wires:
-            call.server, call.tool = names[wires[0].source], plain_name(listed.get(call.tool, call.tool))
+        if recordings:
+            call.server, call.tool = names[recordings[0].source], plain_name(listed.get(call.tool, call.tool))

@@ -3,67 +3,76 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
-from mcpwatch.clients.base import Client
 from mcpwatch.clients.events import MenuShown, ModelContent, ToolResult, ToolUse
-from mcpwatch.clients.registry import client_of
-from mcpwatch.errors import UserError
-from mcpwatch.jsontext import Json, parse_json
+from mcpwatch.clients.registry import client_of, identify
+from mcpwatch.errors import BadRecord, UserError
+from mcpwatch.jsontext import Json, as_object, parse_json, validate
 from mcpwatch.metrics.arguments import describe
-from mcpwatch.metrics.measure import MALFORMED, plain_name
-from mcpwatch.model import Call, Listing, Location, Outcome, Result, Session
-from mcpwatch.protocol.listings import listed_tools
-from mcpwatch.protocol.replies import payload_of, shown_reply
-from mcpwatch.recording.reader import Record, Tail, parse_record
-from mcpwatch.sessions.transcript_parser import read_events
+from mcpwatch.metrics.measure import plain_name
+from mcpwatch.model import Call, Listing, Location, Outcome, Result, Session, Source, ToolKey
+from mcpwatch.protocol.messages import Response, ToolsPage
+from mcpwatch.protocol.replies import content_of, payload_of
+from mcpwatch.recording.reader import Record, parse_record
 
 MAX_KEPT_OPEN = 64
 
+Value = TypeVar("Value")
+
 
 class NotRetained(UserError):
+    """A payload's file is gone, or no longer holds it."""
+
     def __init__(self, path: str) -> None:
         super().__init__(f"{path} is not retained: it was deleted or changed after it was read.")
+
+
+def retained(read: Callable[..., Value | None], *arguments: object) -> Value | None:
+    """A payload, or None if its file has gone or changed."""
+    try:
+        return read(*arguments)
+    except (NotRetained, BadRecord, RecursionError):
+        return None
 
 
 class _TranscriptPayloads:
     """A transcript's rows depend on the rows before them, so it is read from the start, as far as needed."""
 
-    def __init__(self, path: str, client: Client) -> None:
+    def __init__(self, file: Source) -> None:
         self.uses: dict[str | None, ToolUse] = {}
         self.results: dict[str | None, ToolResult] = {}
-        self.definitions: dict[tuple[str, str], Json] = {}
-        self._tail = Tail(Path(path))
-        self._reader = client.reader()
+        self.definitions: dict[ToolKey, Json] = {}
+        try:
+            (transcript,) = identify(Path(file.path), file.part or None)
+        except (OSError, ValueError) as error:
+            raise NotRetained(file.path) from error
+        self._events = client_of(transcript.client).open(transcript)
+        self._position = -1
         self._reading = threading.Lock()
 
-    def read_past(self, offset: int) -> None:
-        with self._reading:
-            self._read_past(offset)
-
-    def _read_past(self, offset: int) -> None:
-        while self._tail.offset <= offset and self._tail.has_more():
-            _, lines = self._tail.read(1 << 20)
-            for line in (*lines, self._tail.torn):
-                with contextlib.suppress(*MALFORMED):
-                    for event in read_events(self._reader, line):
-                        if isinstance(event, ToolUse):
-                            self.uses.setdefault(event.id, event)
-                        elif isinstance(event, ToolResult):
-                            self.results[event.id] = event
-                        elif isinstance(event, MenuShown):
-                            self.definitions |= {key: each for key, each in event.definitions.items() if each}
-        self._tail.close()
+    def read_past(self, position: int) -> None:
+        with self._reading, contextlib.closing(self._events):
+            while self._position <= position and self._events.has_more():
+                for at, event in self._events.read():
+                    self._position = at
+                    if isinstance(event, ToolUse):
+                        self.uses.setdefault(event.id, event)
+                    elif isinstance(event, ToolResult):
+                        self.results[event.id] = event
+                    elif isinstance(event, MenuShown):
+                        self.definitions |= {key: each for key, each in event.definitions.items() if each}
 
 
 class Payloads:
-    """Each method raises NotRetained if the file is gone."""
+    """Reads what a session leaves in its files. Each method raises NotRetained if the file is gone."""
 
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self.session = session  # may be replaced by a later snapshot
+        self._short_arguments: dict[tuple[int, int, int, str | None], str] = {}
         self._transcripts: dict[int, _TranscriptPayloads] = {}
         self._kept: dict[str, BinaryIO] | None = None
 
@@ -93,19 +102,20 @@ class Payloads:
 
     def record(self, place: Location, most: int = -1) -> Record:
         """With `most`, only that many bytes of the line are read."""
-        path = self._session.files[place.source].path
+        path = self.session.files[place.source].path
         try:
             return parse_record(self._line(path, place.offset, most))
-        except (OSError, ValueError) as error:
+        except (OSError, BadRecord) as error:
             raise NotRetained(path) from error
 
     def message(self, place: Location) -> Json:
         try:
             parsed = parse_json(self.record(place).body)
-            message: Json = parsed[place.item] if isinstance(parsed, list) else parsed
-        except MALFORMED as error:
-            raise NotRetained(self._session.files[place.source].path) from error
-        return message
+            return validate(
+                parsed[place.item : place.item + 1] if isinstance(parsed, list) else [parsed], tuple[Json]
+            )[0]
+        except BadRecord as error:
+            raise NotRetained(self.session.files[place.source].path) from error
 
     def request(self, call: Call) -> Json | None:
         """The JSON-RPC request, if the call was seen on the wire."""
@@ -115,20 +125,21 @@ class Payloads:
         if (request := self.request(call)) is None:
             uses = self._transcript(call.source, call.offset).uses
             if call.use_id not in uses:
-                raise NotRetained(self._session.files[call.source].path)
+                raise NotRetained(self.session.files[call.source].path)
             arguments = uses[call.use_id].arguments
         elif call.kind == "resource":
-            arguments = {"uri": request["params"].get("uri")}
+            arguments = {"uri": as_object(request.get("params")).get("uri")}
         else:
-            arguments = (request.get("params") or {}).get("arguments")
+            arguments = as_object(request.get("params")).get("arguments")
         return {} if arguments is None else arguments
 
     def short_arguments(self, call: Call) -> str:
         """Compact JSON with long values shortened. Empty, and no error, if the file is gone."""
-        if not call.arguments:
-            with contextlib.suppress(NotRetained, *MALFORMED):
-                call.arguments = describe(self.arguments(call))[1]
-        return call.arguments
+        key = (call.source, call.offset, call.item, call.use_id)
+        if not call.arguments and key not in self._short_arguments:  # the session came from the cache
+            with contextlib.suppress(NotRetained):
+                self._short_arguments[key] = describe(self.arguments(call))[1]
+        return call.arguments or self._short_arguments.get(key, "")
 
     def reply(self, call: Call) -> Json | None:
         """What the server sent: an object with `result` or `error`."""
@@ -137,36 +148,36 @@ class Payloads:
             return None
         return payload_of(self.message(Location(sent.source, sent.offset, sent.item)))
 
-    def sent(self, call: Call) -> ModelContent | None:
+    def server_content(self, call: Call) -> ModelContent | None:
         """The result as the server sent it."""
         reply = self.reply(call)
-        return shown_reply(call.kind, reply) if reply else None
+        return content_of(call.kind, _response(reply)) if reply else None
 
-    def received(self, call: Call) -> ModelContent | None:
+    def model_content(self, call: Call) -> ModelContent | None:
         """The result as the model got it, as far as that is known: what the call's tokens were counted on."""
         result = call.model_result
         if result is None or result.offset < 0:
-            return self.sent(call)
-        if self._session.files[result.source].client:
-            return self._told(call, result)
+            return self.server_content(call)
+        if self.session.files[result.source].client:
+            return self._from_transcript(call, result)
         reply = self.reply(call)
         if not reply:
             return None
-        shown = partial(shown_reply, call.kind, reply, client_of(self._session.client))
+        shown = partial(content_of, call.kind, _response(reply), client_of(self.session.client))
         if (plain := shown()).withheld and result.outcome is not Outcome.OVERSIZE:
             return shown(self._listed(call))  # the tool raised the client's limit
         return plain
 
     def _listed(self, call: Call) -> Json | None:
         listings = (
-            each.listing_at(call.started) for each in self._session.servers if each.name == call.server
+            each.listing_at(call.started) for each in self.session.servers if each.name == call.server
         )
         tools = (tool for listing in listings if listing for tool in self.tools(listing))
         return next((tool for tool in tools if tool["name"] == call.tool), None)
 
     def tools(self, listing: Listing) -> list[Json]:
         """A listing's tools as the server listed them."""
-        pages = (listed_tools(self.message(page)["result"]) for page in listing.pages)
+        pages = (validate(self.message(page).get("result"), ToolsPage).by_name for page in listing.pages)
         kept = {tool.name for tool in listing.tools}  # a repriced listing may have fewer
         return list(
             {name: tool for page in pages for name, tool in page.items() if plain_name(name) in kept}.values()
@@ -174,22 +185,25 @@ class Payloads:
 
     def definitions(self) -> dict[tuple[str, str], Json]:
         """The tools that the transcripts show in full, by the client's names for them."""
-        sources = [source for source in self._session.used if self._session.files[source].client]
+        sources = [source for source in self.session.used if self.session.files[source].client]
         return {
             key: definition
             for source in sources
             for key, definition in self._transcript(source, sys.maxsize).definitions.items()
         }
 
-    def _told(self, call: Call, result: Result) -> ModelContent:
+    def _from_transcript(self, call: Call, result: Result) -> ModelContent:
         event = self._transcript(result.source, result.offset).results.get(call.use_id)
         if event is None:
-            raise NotRetained(self._session.files[result.source].path)
+            raise NotRetained(self.session.files[result.source].path)
         return event.shown
 
     def _transcript(self, source: int, offset: int) -> _TranscriptPayloads:
         if source not in self._transcripts:
-            file = self._session.files[source]
-            self._transcripts[source] = _TranscriptPayloads(file.path, client_of(file.client))
+            self._transcripts[source] = _TranscriptPayloads(self.session.files[source])
         self._transcripts[source].read_past(offset)
         return self._transcripts[source]
+
+
+def _response(reply: Json) -> Response:
+    return Response(None, reply.get("result"), reply.get("error"))

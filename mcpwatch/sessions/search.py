@@ -5,8 +5,8 @@ import json
 from functools import cache
 
 from mcpwatch.jsontext import compact
-from mcpwatch.metrics.measure import MALFORMED
 from mcpwatch.model import Call, Session
+from mcpwatch.recording.format import SUFFIX
 from mcpwatch.sessions.payloads import NotRetained, Payloads
 
 CHUNK = 1 << 20
@@ -37,21 +37,35 @@ class TextSearch:
         self._lines: dict[int, set[int]] = {}
         self._checked: dict[tuple[int, int, int, int], bool] = {}
 
-    def matches(self) -> set[int]:
+    def matches(self, session: Session) -> set[int]:
         """The `n` of each call that matches."""
-        for source in self._session.used:
+        self._session = self._payloads.session = session
+        # In a database or a compressed file, a position is no byte offset.
+        unindexed = {
+            each for each in session.used if not session.files[each].path.endswith((SUFFIX, ".jsonl"))
+        }
+        for source in session.used:
             with contextlib.suppress(OSError):
-                self._scan(source)
+                if source not in unindexed:
+                    self._scan(source)
         lines, nothing = self._lines, frozenset[int]()
         is_named = cache(lambda server, tool: self._text in f"{server}.{tool}".lower())
         found = set()
-        for call in list(self._session.calls):
+        for call in session.calls:
             result = call.model_result or call.server_result
-            is_candidate = call.offset in lines.get(call.source, nothing) or (
-                result and result.offset in lines.get(result.source, nothing)
+            is_candidate = (
+                call.source in unindexed
+                or call.offset in lines.get(call.source, nothing)
+                or (result and result.offset in lines.get(result.source, nothing))
             )
             # A bare wire line of an unknown client holds one call and little else.
-            is_plain = self._is_distinctive and call.on_wire and call.turn is None and not call.item
+            is_plain = (
+                self._is_distinctive
+                and call.on_wire
+                and not unindexed
+                and call.turn is None
+                and not call.item
+            )
             if (is_candidate and (is_plain or self._holds_text(call))) or is_named(call.server, call.tool):
                 found.add(call.n)
         return found
@@ -74,9 +88,9 @@ class TextSearch:
         key = (call.source, call.offset, call.n, call.result.offset if call.result else -1)
         if key not in self._checked:
             try:
-                shown = self._payloads.received(call)
+                shown = self._payloads.model_content(call)
                 text = compact(self._payloads.arguments(call)) + (shown.text if shown else "")
-            except (NotRetained, *MALFORMED):
+            except (NotRetained, RecursionError):
                 text = ""
             self._checked[key] = self._text in text.lower()
         return self._checked[key]

@@ -3,21 +3,25 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from mcpwatch.clients.registry import TRANSCRIPT_SUFFIXES, client_of
+from mcpwatch.clients.transcript import TranscriptKey
 from mcpwatch.config import TOKENIZERS, Config, load_config
 from mcpwatch.errors import UserError
+from mcpwatch.files import modified
 from mcpwatch.folders import data_folder
 from mcpwatch.metrics.measure import Measurer
-from mcpwatch.model import Session
+from mcpwatch.model import Session, State
 from mcpwatch.recording.format import SUFFIX
 from mcpwatch.sessions.cache import CacheEntry
-from mcpwatch.sessions.discovery import Catalog, Named, Process, SessionFiles, group_recordings, is_saved
-from mcpwatch.sessions.feed import Feed
-from mcpwatch.sessions.files import RecordingFile, TranscriptFile
-from mcpwatch.sessions.kin import bundle_kin
-from mcpwatch.sessions.labels import apply_labels
+from mcpwatch.sessions.discovery import Catalog, NamedFiles, SessionRef, process_refs
+from mcpwatch.sessions.facts import ConversationScan, RecordingScan
+from mcpwatch.sessions.loader import SessionLoader
+from mcpwatch.sessions.matching import SIBLING_SECONDS, SessionFiles
+from mcpwatch.text import date_and_time
 from mcpwatch.tokens import claude
 from mcpwatch.tokens.counter import Counter, tokenizer_named
 
@@ -25,28 +29,9 @@ SHORTEST_ID = 4
 SKIPPED_FOLDERS = {".git", "node_modules", ".venv"}
 
 
-@dataclass(eq=False)
-class SessionRef:
-    """Something that can be opened: an agent process's recordings, or a conversation's transcripts."""
-
-    active: float
-    process: Process | None = None
-    transcripts: Sequence[Path] = ()
-    named: Named = field(default_factory=Named)
-    session_id: str | None = None  # set when only one of its sessions was asked for
-
-    @property
-    def key(self) -> str:
-        return self.process.id if self.process else str(self.transcripts[0])
-
-    def selects(self, session: Session) -> bool:
-        if self.session_id:
-            return session.id == self.session_id
-        own = [file.path for file in self.process.recordings] if self.process else self.transcripts[:1]
-        return not set(map(str, own)).isdisjoint(session.sources)
-
-
 class SessionStore:
+    """The sessions in a data folder and in the clients' own folders, counted with one tokenizer."""
+
     def __init__(
         self,
         folder: Path | None = None,
@@ -67,20 +52,12 @@ class SessionStore:
         self._claude_menus = claude_menus and claude.is_available()
 
     def with_tokenizer(self, tokenizer: str | None = None) -> "SessionStore":
-        """Another library on the same folder, with a catalog of its own."""
+        """Another store on the same folder, which another thread can use."""
         return SessionStore(self.folder, tokenizer or self.tokenizer, self.config, self._claude_menus)
 
     def sessions(self, names: Sequence[str | Path] = ()) -> list[Session]:
         """The sessions in these recordings, transcripts, folders or ids; with none, the latest."""
-        if not names:
-            if latest := next(self.recent(), None):
-                return [latest]
-            raise UserError(
-                " ".join(self.catalog.problems.values())
-                or f"There are no sessions in {self.folder}, and no agent transcripts. "
-                "Run `mcpwatch wrap` to record your client's servers, or `mcpwatch demo` to look around."
-            )
-        return list(self.sessions_in(self.find(names)))
+        return list(self.sessions_in(self.find(names))) if names else [self._latest()]
 
     def session(self, name: str | Path | None = None) -> Session:
         """The one session that a name stands for."""
@@ -92,158 +69,171 @@ class SessionStore:
 
     def recent(self, since: float = 0.0) -> Iterator[Session]:
         """Every stored session that was active since then, newest first, each loaded when it is reached."""
-        entries = [entry for entry in self.entries() if entry.active >= since]
-        return self.sessions_in(entries, newest_first=True)
+        return self.sessions_in([ref for ref in self.refs() if ref.active >= since], newest_first=True)
 
-    def entries(self) -> list[SessionRef]:
-        """Newest first. A transcript that belongs to a recorded process has an entry too."""
-        entries = [SessionRef(process.active, process) for process in self.catalog.processes]
-        entries += [
-            SessionRef(written, transcripts=[path])
-            for path, written in self.catalog.saved_transcripts.items()
-        ]
-        return sorted(entries, key=lambda entry: -entry.active)
+    def refs(self) -> list[SessionRef]:
+        """Newest first. Several may lead to one session, as a transcript and its recordings do."""
+        refs = process_refs(self.catalog.stored)
+        refs += [SessionRef(written, [], key) for key, written in self.catalog.saved.items()]
+        return sorted(refs, key=lambda ref: -ref.active)
 
     def find(self, names: Sequence[str | Path]) -> list[SessionRef]:
-        files: dict[Path, RecordingFile | TranscriptFile] = {}
-        entries = []
+        scans: dict[RecordingScan | ConversationScan, None] = {}
+        refs = []
         for name in names:
             path = Path(os.path.abspath(os.path.expanduser(name)))
             if os.path.exists(path):
-                files |= {file.path: file for file in self._files_in(path, name)}
+                scans |= dict.fromkeys(self._files_in(path, name))
             else:
-                entries.append(self._by_id(str(name)))
-        transcripts = [file for file in files.values() if isinstance(file, TranscriptFile)]
-        # A recording's name is unique, so a second file with that name and start is a copy of it.
-        recordings = [file for file in files.values() if isinstance(file, RecordingFile)]
-        processes = group_recordings(
-            {(file.path.name, file.header.started): file for file in recordings}.values()
+                refs.append(self._by_id(str(name)))
+        named = NamedFiles(
+            [scan.facts.file.path for scan in scans if isinstance(scan, RecordingScan)], _mains(scans)
         )
-        named = self.catalog.named(transcripts, processes)
-        entries += [SessionRef(process.active, process, named=named) for process in processes]
-        entries += [
-            SessionRef(0.0, transcripts=[file.path for file in group], named=named)
-            for group in _conversations(transcripts)
-        ]
-        return entries
+        refs += process_refs(self.catalog.file_set(named), named)
+        return refs + [SessionRef(modified(key.path), [], key, named) for key in named.transcripts]
 
-    def bundles(self, entry: SessionRef) -> Iterator[SessionFiles]:
-        """The ways to read an entry, best first: a transcript with the recordings that may be its own, then alone."""
-        catalog, named = self.catalog, entry.named
-        if entry.process:
-            yield bundle_kin(catalog, entry.process, named, [])
-            return
-        files = [file for path in entry.transcripts if (file := catalog.transcript(path))]
-        if files:
-            for process in catalog.owners(files[0], named.processes or None):
-                yield bundle_kin(catalog, process, named, files)
-            yield catalog.bundle_transcripts(files)
+    def loader(self, ref: SessionRef, stand_in: Session | None = None) -> SessionLoader:
+        return SessionLoader(
+            self,
+            partial(self.catalog.files_of, ref),
+            partial(_is_wanted, ref),
+            [stand_in] if stand_in else [],
+        )
 
-    def load(self, entry: SessionRef) -> list[Session]:
-        for bundle in self.bundles(entry):
-            if sessions := [session for session in self._fold(bundle) if entry.selects(session)]:
-                for session in sessions:
-                    apply_labels(session, self.folder)
-                return sessions
-        return []
+    def follow(self, session: Session) -> SessionLoader:
+        """A loader that starts out with this session, and keeps it current if it is live."""
+        if session.state is State.LIVE and session.is_retained and not session.is_counterfactual:
+            return self.loader(self.ref_of(session), session)
+        return SessionLoader(self, lambda: None, sessions=[session])
 
-    def counter(self, model: str | None = None) -> Counter:
-        """A counter with this library's tokenizer, for text that is not in a session."""
-        return Counter(tokenizer_named(self.tokenizer, model, self.cache_folder))
+    def ref_of(self, session: Session) -> SessionRef:
+        recordings = [file.path for file in session.files if not file.client and os.path.exists(file.path)]
+        refs = self.find([*recordings, *session.sources])
+        return replace(
+            next(ref for ref in refs if recordings or _is_wanted(ref, session)), session_id=session.id
+        )
 
-    def feed(self, bundle: SessionFiles) -> Feed:
-        model = next((file.model for file in bundle.transcripts if file.model), None)
-        second = None
-        if self._claude_menus and self.tokenizer != "claude":
-            second = Counter(tokenizer_named("claude", model, self.cache_folder))
-        return Feed(bundle, Measurer(self.counter(model), self.config, second))
-
-    def cache_entry(self, bundle: SessionFiles) -> CacheEntry:
-        rules = [
-            (name, rule.failure and rule.failure.pattern, rule.repeats_are_normal)
-            for name, rule in self.config.tools.items()
-        ]
-        return CacheEntry(self.cache_folder, bundle, (self.tokenizer, self._claude_menus), rules)
-
-    def _fold(self, bundle: SessionFiles) -> list[Session]:
-        cached = self.cache_entry(bundle)
-        sessions = cached.load()
-        if sessions is None:
-            feed = self.feed(bundle)
-            feed.finish()
-            feed.close()
-            sessions = feed.sessions
-            cached.store(sessions)
-        return sessions
-
-    def sessions_in(self, entries: list[SessionRef], newest_first: bool = False) -> Iterator[Session]:
-        """Each session once, however many of the entries lead to it."""
+    def sessions_in(self, refs: list[SessionRef], newest_first: bool = False) -> Iterator[Session]:
+        """Each session once, however many of the refs lead to it."""
         seen_sessions: set[tuple[str, str]] = set()
-        seen_files: set[str] = set()
-        for entry in entries:
-            if entry.transcripts and entry.key in seen_files:
+        seen_files: set[TranscriptKey] = set()
+        for ref in refs:
+            if ref.transcript in seen_files:
                 continue
-            sessions = self.load(entry)
-            if entry.session_id and not sessions:
-                raise UserError(f"There is no session {entry.session_id}. `mcpwatch sessions` lists them.")
+            sessions = self.loader(ref).load()
+            if ref.session_id and not sessions:
+                raise UserError(f"There is no session {ref.session_id}. `mcpwatch sessions` lists them.")
             for session in sorted(sessions, key=lambda session: -session.ended) if newest_first else sessions:
                 if (key := (session.id, session.sources[0])) not in seen_sessions:
                     seen_sessions.add(key)
-                    seen_files.update(session.sources)
+                    seen_files.update(_keys(session))
                     yield session
 
-    def _files_in(self, path: Path, name: str | Path) -> list[RecordingFile | TranscriptFile]:
-        paths = [path]
+    def counter(self, model: str | None = None) -> Counter:
+        """A counter with this store's tokenizer, for text that is not in a session."""
+        return Counter(tokenizer_named(self.tokenizer, model, self.cache_folder))
+
+    def measurer(self, files: SessionFiles) -> Measurer:
+        model = next((file.model for file in files.transcripts if file.model), None)
+        second = None
+        if self._claude_menus and self.tokenizer != "claude":
+            second = Counter(tokenizer_named("claude", model, self.cache_folder))
+        return Measurer(self.counter(model), self.config, second)
+
+    def cache_entry(self, files: SessionFiles) -> CacheEntry:
+        rules = [
+            (name, rule._replace(failure=None), rule.failure and rule.failure.pattern)
+            for name, rule in self.config.tools.items()
+        ]
+        return CacheEntry.of(self.cache_folder, files, (self.tokenizer, self._claude_menus), rules)
+
+    def _latest(self) -> Session:
+        latest = next(self.recent(), None)
+        # A transcript holds every call, so it makes up for a recording that failed while it was written.
+        since = 0.0 if latest is None else latest.ended if latest.has_transcript else latest.started
+        for path, created in sorted(self.catalog.unrecorded().items(), reverse=True):
+            if created > since - SIBLING_SECONDS * (latest is not None and latest.started == since):
+                raise UserError(
+                    f"The latest session ({date_and_time(created)}) was not recorded: {path} is empty, "
+                    "most likely because the disk was full. Name a session, or delete that file."
+                )
+        if latest is None:
+            raise UserError(
+                " ".join(self.catalog.problems.values())
+                or f"There are no sessions in {self.folder}, and no agent transcripts. "
+                "Run `mcpwatch wrap` to record your client's servers, or `mcpwatch demo` to look around."
+            )
+        return latest
+
+    def _files_in(self, path: Path, name: str | Path) -> list[RecordingScan | ConversationScan]:
+        catalog, paths = self.catalog, [path]
         if path.is_dir():
             paths = []
             for folder, subfolders, names in os.walk(path):
                 subfolders[:] = sorted(set(subfolders) - SKIPPED_FOLDERS)
-                paths += [
-                    Path(folder, each) for each in sorted(names) if each.lower().endswith((SUFFIX, ".jsonl"))
-                ]
-        files = [file for each in paths if (file := self.catalog.identify(each))]
-        if files:
-            return files
-        if problems := [self.catalog.problems.pop(each) for each in paths if each in self.catalog.problems]:
+                wanted = (each for each in names if each.lower().endswith((SUFFIX, *TRANSCRIPT_SUFFIXES)))
+                paths += [Path(folder, each) for each in sorted(wanted)]
+        scans: list[RecordingScan | ConversationScan] = []
+        for each in paths:
+            if recording := catalog.recording(each):
+                scans.append(recording)
+            elif each not in catalog.problems:
+                scans += catalog.conversations_in(each)
+        if scans:
+            return scans
+        if problems := [catalog.problems.pop(each) for each in paths if each in catalog.problems]:
             raise UserError(problems[0])
         if path.is_dir():
             raise UserError(f"{name} holds no recording and no agent transcript.")
+        if path.suffix == SUFFIX and not path.stat().st_size:
+            raise UserError(f"{name} is empty: the tee could not write to it, most likely on a full disk.")
         raise UserError(
-            f"{name} is neither an mcpwatch recording nor a Claude Code, Codex or Gemini CLI transcript."
+            f"{name} is neither an mcpwatch recording nor the transcript of an agent that it knows."
         )
 
     def _by_id(self, name: str) -> SessionRef:
-        stem = re.sub(r"\.\d+$", "", name)
-        matches: list[SessionRef] = []
-        if len(stem) >= SHORTEST_ID:
-            matches = [
-                SessionRef(process.active, process, session_id=process.id + name.removeprefix(stem))
-                for process in self.catalog.processes
-                if any(stem in recording.path.stem for recording in process.recordings)
-            ] or [
-                SessionRef(written, transcripts=[path])
-                for path, written in self.catalog.saved_transcripts.items()
-                if name in path.stem or path.stem.endswith(name[:8])
-            ]
+        stem = re.sub(r"\.\d+$", "", name)  # less the number of a process's later conversation
+        refs = self.refs() if len(stem) >= SHORTEST_ID else []
+        matches = [ref for ref in refs if any(stem in file.path.stem for file in ref.recordings)] or [
+            ref for ref in refs if ref.transcript and _is_named(ref.transcript, name)
+        ]
         if len(matches) > 1:
             raise UserError(f"{name} matches {len(matches)} sessions. Give more of the id.")
         if not matches:
             raise UserError(
                 f"{name} is not a file, a folder or a session id. `mcpwatch sessions` lists the ids."
             )
-        entry = matches[0]
-        if entry.process and name == stem and next(self.bundles(entry)).id != entry.process.id:
-            entry.session_id = None  # it carried on a session that is named after an earlier process
-        return entry
+        ref = matches[0]
+        # A resumed conversation is named after its first process, so a later one's name selects nothing.
+        files = self.catalog.files_of(ref) if ref.recordings else None
+        if files and (name != stem or files.id == ref.recordings[0].path.stem):
+            ref.session_id = files.id + name.removeprefix(stem)
+        return ref
 
 
-def _conversations(files: list[TranscriptFile]) -> list[list[TranscriptFile]]:
-    """A saved transcript and the stream-json of the same run are one conversation; subagents go with theirs."""
-    subagents = {path for file in files for path in file.client.companions(file.path)}
-    mains = [file for file in files if file.path not in subagents]
-    groups = {file.path: [file] for file in mains}
-    saved = {file.conversation: file.path for file in mains if is_saved(file)}
-    for file in mains:
-        if not is_saved(file) and file.conversation in saved:
-            groups[saved[file.conversation]] += groups.pop(file.path)
-    return list(groups.values())
+def _is_named(key: TranscriptKey, name: str) -> bool:
+    """A client puts a conversation's id, or the start of it, in the name of its file or of its folder."""
+    stem = key.path.name.partition(".")[0]
+    return name in (key.part or stem) or stem.endswith(name[:8]) or key.path.parent.name.startswith(name)
+
+
+def _mains(scans: dict[RecordingScan | ConversationScan, None]) -> list[TranscriptKey]:
+    """A subagent's transcript counts as a main one only if it was named without its parent's."""
+    found = [scan.facts.main for scan in scans if isinstance(scan, ConversationScan)]
+    subagents = {
+        sub.key for each in found if len(found) > 1 for sub in client_of(each.client).subagents(each)
+    }
+    return [each.key for each in found if each.key not in subagents]
+
+
+def _keys(session: Session) -> list[TranscriptKey]:
+    return [
+        TranscriptKey(Path(session.files[index].path), session.files[index].part) for index in session.used
+    ]
+
+
+def _is_wanted(ref: SessionRef, session: Session) -> bool:
+    if ref.session_id:
+        return session.id == ref.session_id
+    own = {ref.key, *(TranscriptKey(file.path) for file in ref.recordings)}
+    return not own.isdisjoint(_keys(session))

@@ -17,12 +17,13 @@ def is_side_line(kind: bytes, body: bytes) -> bool:
 
 
 class WireIndex:
-    def __init__(self, session: Session) -> None:
+    """The time and location of each line, so that any of them can be drawn without reading the rest."""
+
+    def __init__(self) -> None:
         self.times = array("d")
         self.side_lines = array("q")  # positions
         self.key_lines: set[Location] = set()  # the insides of private keys
         self._keys = PrivateKeyLines()
-        self._session = session
         self._sources = array("i")
         self._offsets = array("q")
         self._read: dict[int, int] = {}
@@ -30,10 +31,12 @@ class WireIndex:
     def place(self, position: int) -> Location:
         return Location(self._sources[position], self._offsets[position])
 
-    def extend(self) -> None:
+    def extend(self, session: Session) -> None:
         """Index what is new. Another thread may read the first `len(times)` positions meanwhile."""
-        files = self._session.files
-        recordings = [self._new_lines(source) for source in self._session.used if not files[source].client]
+        files = session.files
+        recordings = [
+            self._new_lines(source, files[source].path) for source in session.used if not files[source].client
+        ]
         for time, source, offset, is_side in heapq.merge(*recordings):
             self._sources.append(source)
             self._offsets.append(offset)
@@ -41,8 +44,8 @@ class WireIndex:
             if is_side:
                 self.side_lines.append(len(self.times) - 1)
 
-    def _new_lines(self, source: int) -> Iterator[tuple[float, int, int, bool]]:
-        with contextlib.suppress(OSError), open(self._session.files[source].path, "rb", 1 << 18) as file:
+    def _new_lines(self, source: int, path: str) -> Iterator[tuple[float, int, int, bool]]:
+        with contextlib.suppress(OSError), open(path, "rb", 1 << 18) as file:
             offset = file.seek(self._read.get(source, 0))
             for line in file:
                 if not line.endswith(b"\n"):

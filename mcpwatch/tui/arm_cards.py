@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Sequence
 
 from mcpwatch.compare.same_calls import RERUN
-from mcpwatch.metrics.call_stats import call_tokens, standing
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.model import Call
 from mcpwatch.protocol.listings import offered_definition
@@ -14,7 +13,7 @@ from mcpwatch.tui.detail import Mask, argument_text, diff, heading, payload, res
 from mcpwatch.tui.drawing import OUTCOMES, Cell, Line, Span, first_that_fits, spread, width_of
 from mcpwatch.tui.widgets.page import JSON, Block, Code, Prose
 
-NamedFigures = Sequence[tuple[str, Metrics]]
+NamedMetrics = Sequence[tuple[str, Metrics]]
 
 
 def menu_basis(everyone: Sequence[Metrics]) -> tuple[str, list[int | None]]:
@@ -48,7 +47,7 @@ def card_lines(everyone: Sequence[Metrics], side: int, width: int, _height: int)
     about = "~" if basis == "in context" and shown and shown.estimated else ""
 
     def retries(metrics: Metrics) -> int | None:
-        return None if metrics.session.is_counterfactual else metrics.calls.corrective
+        return None if metrics.session.is_counterfactual else metrics.stats.corrective
 
     def line(
         titles: Sequence[str],
@@ -64,10 +63,10 @@ def card_lines(everyone: Sequence[Metrics], side: int, width: int, _height: int)
         return spread(title, right, width)
 
     size = number if width >= 24 else short_number
-    infrastructure = everyone[side].calls.infrastructure
+    infrastructure = everyone[side].stats.infrastructure
     return [
         line((f"menu {basis}", "menu"), menus, lambda value: about + size(value), _relative),
-        line(("call tokens", "calls"), [each.calls.tokens for each in everyone], size, _relative),
+        line(("call tokens", "calls"), [each.stats.tokens for each in everyone], size, _relative),
         line(
             (
                 f"{infrastructure:,} infrastructure; corrective retries",
@@ -90,7 +89,7 @@ def card_lines(everyone: Sequence[Metrics], side: int, width: int, _height: int)
     ]
 
 
-def describe_row(arms: NamedFigures, calls: Sequence[Call | None], mask: Mask, limit: int) -> list[Block]:
+def describe_row(arms: NamedMetrics, calls: Sequence[Call | None], mask: Mask, limit: int) -> list[Block]:
     """The first arm that made the call is shown whole, and the others as diffs against it."""
     blocks: list[Block] = []
     texts: list[tuple[str, str, Code]] = []
@@ -100,11 +99,12 @@ def describe_row(arms: NamedFigures, calls: Sequence[Call | None], mask: Mask, l
         if call is None or call.started > metrics.timestamp:
             blocks.append([label, ("no such call" if call is None else "not yet sent", "muted")])
             continue
-        outcome, result = standing(call, metrics.timestamp)
-        tokens = counted(call_tokens(call, metrics.timestamp), "token")
+        call = call.as_of(metrics.timestamp)
+        outcome, result = call.outcome, call.result
+        tokens = counted(call.tokens, "token")
         blocks.append([label, (f"#{call.n} {call.name}  ", ""), OUTCOMES[outcome], (f"  {tokens}", "muted")])
         payloads = Payloads(metrics.session)
-        shown = payloads.received(call) if result else None
+        shown = payloads.model_content(call) if result else None
         texts.append((name, argument_text(payloads, call), result_code(shown) if shown else Code(UNKNOWN)))
         if metrics.session.is_counterfactual and metrics.session.labels.counterfactual != RERUN:
             blocks.append(
@@ -120,7 +120,7 @@ def describe_row(arms: NamedFigures, calls: Sequence[Call | None], mask: Mask, l
     return blocks + heading(f"Result in {first}") + payload(result_text, mask, limit)
 
 
-def describe_menus(arms: NamedFigures, mask: Mask) -> list[Block]:
+def describe_menus(arms: NamedMetrics, mask: Mask) -> list[Block]:
     (base_name, base), *others = arms
     blocks: list[Block] = []
     for name, metrics in others:

@@ -5,8 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 
 from mcpwatch.clients.events import ModelContent
-from mcpwatch.metrics.call_stats import standing, was_retried
-from mcpwatch.metrics.measure import MALFORMED
+from mcpwatch.errors import BadRecord
 from mcpwatch.model import Call, Result, Session
 from mcpwatch.sessions.payloads import NotRetained, Payloads
 from mcpwatch.text import counted, duration, number
@@ -31,7 +30,7 @@ def laid_out(text: str) -> Code:
     if text[:1] in ("{", "[") and len(text) <= LARGEST_TO_INDENT:
         try:
             return Code(indented(json.loads(text)), JSON)
-        except MALFORMED:
+        except (ValueError, RecursionError):
             pass
     return Code(text)
 
@@ -83,9 +82,9 @@ def result_code(shown: ModelContent) -> Code:
 
 
 def describe_call(
-    session: Session, payloads: Payloads, call: Call, timestamp: float, mask: Mask, limit: int = PREVIEW
+    session: Session, payloads: Payloads, call: Call, mask: Mask, limit: int = PREVIEW
 ) -> list[Block]:
-    outcome, result = standing(call, timestamp)
+    outcome, result = call.outcome, call.result
     facts = [
         duration(call.latency) if result and call.latency is not None else "",
         counted(call.rounds, "further round") if call.rounds and result else "",
@@ -93,7 +92,7 @@ def describe_call(
         "in a subagent" if call.agent else "",
     ]
     status: Line = [OUTCOMES[outcome], *((f" · {fact}", "muted") for fact in facts if fact)]
-    blocks: list[Block] = [status, *(Prose(note, "warning") for note in _notes(call, result, timestamp))]
+    blocks: list[Block] = [status, *(Prose(note, "warning") for note in _notes(call, result))]
     try:
         if call.retry:
             kind = "Infrastructure" if call.retry.infrastructure else "Corrective"
@@ -107,7 +106,7 @@ def describe_call(
             blocks += _results(payloads, call, result, mask, limit)
     except NotRetained as error:
         blocks.append(Prose(str(error), "warning"))
-    except MALFORMED:
+    except (BadRecord, RecursionError):
         blocks.append(Prose("This message cannot be laid out. The Wire view has it as it came.", "warning"))
     return blocks
 
@@ -116,7 +115,7 @@ def _tokens(count: int | None) -> str:
     return "counting…" if count is None else counted(count, "token")
 
 
-def _notes(call: Call, result: Result | None, timestamp: float) -> Iterator[str]:
+def _notes(call: Call, result: Result | None) -> Iterator[str]:
     if result is None:
         return
     if cause := (call.server_result or result).cause:
@@ -125,13 +124,13 @@ def _notes(call: Call, result: Result | None, timestamp: float) -> Iterator[str]
         yield "A reply came after the call was given up; the model did not get it."
     if call.on_wire is False:
         yield "The client dealt with this call itself; it never reached the server."
-    if was_retried(call, timestamp):
+    if call.retried_at is not None:
         yield "Retried later, so its tokens count as waste."
 
 
 def _results(payloads: Payloads, call: Call, result: Result, mask: Mask, limit: int) -> list[Block]:
-    received = payloads.received(call)
-    sent = payloads.sent(call) if call.server_result is not result else None
+    received = payloads.model_content(call)
+    sent = payloads.server_content(call) if call.server_result is not result else None
     differs = call.server_result and sent and received and sent.text != received.text
     note = _tokens(result.tokens) + (", estimated" if result.estimated else "")
     note += ", cut by the client" if result.cut else ""
@@ -149,7 +148,7 @@ def _results(payloads: Payloads, call: Call, result: Result, mask: Mask, limit: 
     return blocks
 
 
-def call_as_text(payloads: Payloads, call: Call, timestamp: float) -> str:
+def call_as_text(payloads: Payloads, call: Call) -> str:
     """For the clipboard."""
-    shown = payloads.received(call) if standing(call, timestamp)[1] else None
+    shown = payloads.model_content(call) if call.result else None
     return f"{call.name} {indented(payloads.arguments(call))}\n{shown.text if shown else ''}"

@@ -14,7 +14,7 @@ from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.screens.form import FormScreen
 
 if TYPE_CHECKING:
-    from mcpwatch.compare.runs import Run
+    from mcpwatch.metrics.summary import SessionSummary
 
 
 def _new_file() -> Path:
@@ -26,15 +26,15 @@ def _new_file() -> Path:
 
 def save_snapshot(app: BaseApp, named: list[tuple[str | None, Metrics]]) -> None:
     """Each of the figures is a run, under the given arm or else its own."""
-    from mcpwatch.compare.runs import run_of
+    from mcpwatch.metrics.summary import summarize
 
-    runs = [run_of(metrics) for _, metrics in named]
+    runs = [summarize(metrics) for _, metrics in named]
     for run, (arm, _) in zip(runs, named, strict=True):
         run.arm = arm or run.arm
     save_runs(app, runs)
 
 
-def save_runs(app: BaseApp, runs: "list[Run]") -> None:
+def save_runs(app: BaseApp, runs: "list[SessionSummary]") -> None:
     from mcpwatch.report.snapshot import write_snapshot
 
     try:

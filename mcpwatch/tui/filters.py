@@ -5,31 +5,29 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
-from mcpwatch.metrics.call_stats import call_tokens, standing, was_retried
+from mcpwatch.metrics.columns import CALL_COLUMNS
+from mcpwatch.metrics.session import Metrics
 from mcpwatch.model import FAILED, Call, Outcome
 
-Test = Callable[[Call, float], bool]  # a call, and the moment at which it is looked at
+Test = Callable[[Call, Metrics], bool]
 
 _TERM = re.compile(r'(-?)(?:([A-Za-z]+):(?!//))?(?:"([^"]*)"?|(\S*))')
 _COMPARISON = re.compile(r"(>=|<=|>|<|=)?(\d[\d,]*\.?\d*)([km]?)", re.IGNORECASE)
 _OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le, "=": operator.eq}
 _STATUSES: dict[str, Test] = {
-    **{
-        each.value: lambda call, timestamp, each=each: standing(call, timestamp)[0] is each
-        for each in Outcome
-    },
-    "running": lambda call, timestamp: standing(call, timestamp)[0] is Outcome.PENDING,
-    "failed": lambda call, timestamp: standing(call, timestamp)[0] in FAILED,
+    **{each.value: lambda call, _, each=each: call.outcome is each for each in Outcome},
+    "running": lambda call, _: call.outcome is Outcome.PENDING,
+    "failed": lambda call, _: call.outcome in FAILED,
     "retry": lambda call, _: call.retry is not None,
-    "retried": was_retried,
+    "retried": lambda call, _: call.retried_at is not None,
     "unsent": lambda call, _: call.on_wire is False,
 }
 
 
 class FilterError(ValueError):
-    pass
+    """A filter that cannot be read. The message says where and why."""
 
 
 def _name_test(name_of: Callable[[Call], str], pattern: str) -> Test:
@@ -40,12 +38,12 @@ def _name_test(name_of: Callable[[Call], str], pattern: str) -> Test:
     return lambda call, _: matches(name_of(call))
 
 
-def _number_test(value_of: Callable[[Call, float], float | None], text: str) -> Test:
+def _number_test(value_of: Callable[[Call, Metrics], float | None], text: str) -> Test:
     if not (match := _COMPARISON.fullmatch(text)):
         raise FilterError("needs a number, such as >1000 or <2k")
     compare = _OPERATORS[match[1] or "="]
     limit = float(match[2].replace(",", "")) * {"": 1, "k": 1e3, "m": 1e6}[match[3].lower()]
-    return lambda call, timestamp: (value := value_of(call, timestamp)) is not None and compare(value, limit)
+    return lambda call, metrics: (value := value_of(call, metrics)) is not None and compare(value, limit)
 
 
 def _status_test(text: str) -> Test:
@@ -64,10 +62,6 @@ def _calls_test(text: str) -> Test:
     return lambda call, _: call.n in numbers
 
 
-def _milliseconds(call: Call, timestamp: float) -> float | None:
-    return call.latency * 1000 if call.latency is not None and standing(call, timestamp)[1] else None
-
-
 FIELDS: dict[str, tuple[Callable[[str], Test], str]] = {
     "tool": (
         lambda text: _name_test(operator.attrgetter("name" if "." in text else "tool"), text),
@@ -75,20 +69,25 @@ FIELDS: dict[str, tuple[Callable[[str], Test], str]] = {
     ),
     "server": (lambda text: _name_test(operator.attrgetter("server"), text), "server:db"),
     "status": (_status_test, "status:error   an outcome, running, failed, retry, retried, unsent"),
-    "tokens": (lambda text: _number_test(call_tokens, text), "tokens:>1000   arguments and result together"),
-    "ms": (lambda text: _number_test(_milliseconds, text), "ms:>=2k   latency"),
+    **{
+        column.filter: (partial(_number_test, column.value), f"{column.filter}:>1000   {column.help}")
+        for column in CALL_COLUMNS
+        if column.filter
+    },
     "n": (_calls_test, "n:3,14   these calls"),
 }
 
 
 @dataclass
 class Filter:
+    """The tests that a call must pass, and the texts to search its payloads for."""
+
     tests: list[Test] = field(default_factory=list)
     texts: list[tuple[str, bool]] = field(default_factory=list)  # each with whether it must be there
 
 
 def parse_filter(source: str) -> Filter:
-    """All terms must hold. A leading minus turns one round."""
+    """All terms must hold. A leading minus negates one."""
     parsed = Filter()
     for term in _TERM.finditer(source):
         minus, key, value = term[1], (term[2] or "").lower(), term[3] or term[4]
@@ -110,4 +109,4 @@ def parse_filter(source: str) -> Filter:
 
 
 def _negated(test: Test) -> Test:
-    return lambda call, timestamp: not test(call, timestamp)
+    return lambda call, metrics: not test(call, metrics)

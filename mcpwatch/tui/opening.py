@@ -7,7 +7,6 @@ from textual.screen import Screen
 
 from mcpwatch.compare.arms import arms_of, load_arms, names_sessions_alone
 from mcpwatch.compare.runs import Arm
-from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.tui.app import McpWatchApp
 from mcpwatch.tui.screens.arms import ArmsScreen
@@ -20,8 +19,8 @@ def player(
     store: SessionStore, specs: Sequence[str], what_ifs: Sequence[str] = (), tokenizer: str | None = None
 ) -> McpWatchApp:
     if len(specs) == 1 and not what_ifs and names_sessions_alone(specs[0]) and not os.path.isdir(specs[0]):
-        entry = store.find(specs)[0]  # read behind a progress bar, since it may be large
-        return McpWatchApp(store, lambda: ReplayScreen(SessionLoader(store, entry)))
+        ref = store.find(specs)[0]  # read behind a progress bar, since it may be large
+        return McpWatchApp(store, lambda: ReplayScreen(store.loader(ref)))
     if specs:
         arms = load_arms(store, specs, tokenizer)
     else:
@@ -34,6 +33,6 @@ def player(
 def screen_for(store: SessionStore, arms: list[Arm]) -> Screen[None]:
     runs = [run for arm in arms for run in arm.runs]
     if len(runs) == 1 and runs[0].session:
-        return ReplayScreen(SessionLoader.of(store, runs[0].session))
+        return ReplayScreen(store.follow(runs[0].session))
     # A snapshot holds figures, not calls, and the runs of a single arm have nothing to stand beside.
     return ArmsScreen(arms) if len(arms) > 1 and any(run.session for run in runs) else CompareScreen(arms)

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from mcpwatch.compare.alignment import Row, align, differs
-from mcpwatch.metrics.call_stats import END, call_tokens
-from mcpwatch.model import FAILED, Call, Session
+from mcpwatch.model import END, FAILED, Call, Session
 from mcpwatch.tui.playhead import timestamps_of
 
 ROW_SECONDS = 0.5  # how long a row takes to play when aligned by calls
@@ -19,11 +18,10 @@ class Sides:
     def __init__(self, sessions: Sequence[Session], by_time: bool) -> None:
         self.sessions = sessions
         self.by_time = by_time
-        self._calls = [list(session.calls) for session in sessions]
+        self._calls = [session.calls for session in sessions]
         self.aligned = align(self._calls) if sessions else []
-        # By identity, because a live session may number its calls again.
         self._aligned_at = {
-            (side, id(call)): index
+            (side, call.n): index
             for index, row in enumerate(self.aligned)
             for side, call in enumerate(row)
             if call
@@ -31,7 +29,7 @@ class Sides:
         self._appears = [
             [self._appearance(side, call) for call in calls] for side, calls in enumerate(self._calls)
         ]
-        self._spent = [[0, *accumulate(map(call_tokens, calls))] for calls in self._calls]
+        self._spent = [[0, *accumulate(call.tokens for call in calls)] for calls in self._calls]
         self.rows: list[Row] = self.aligned
         self._row_positions = [(row + 1) * ROW_SECONDS for row in range(len(self.aligned))]
         self.stops = [0.0, *self._row_positions]
@@ -42,7 +40,7 @@ class Sides:
         """The position at which a call appears. It never goes back within a session."""
         if self.by_time:
             return call.started - self.sessions[side].started
-        return (self._aligned_at[side, id(call)] + 1) * ROW_SECONDS
+        return (self._aligned_at[side, call.n] + 1) * ROW_SECONDS
 
     def _lay_out_by_time(self) -> None:
         sides = range(len(self.sessions))
@@ -76,7 +74,7 @@ class Sides:
     def partners(self, row: int) -> Row:
         """The aligned row that a shown row belongs to."""
         side, call = next((side, call) for side, call in enumerate(self.rows[row]) if call)
-        return self.aligned[self._aligned_at[side, id(call)]]
+        return self.aligned[self._aligned_at[side, call.n]]
 
     def differences(self) -> list[float]:
         return sorted(self._position_of(row) for row in self.aligned if differs(row))

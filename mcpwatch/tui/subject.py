@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mcpwatch.metrics.measure import MALFORMED
+from mcpwatch.errors import BadRecord
 from mcpwatch.sessions.payloads import NotRetained
 from mcpwatch.text import counted, printable
 from mcpwatch.tui.base import BaseApp
@@ -25,7 +25,7 @@ class Subject:
             return self.describe(limit)
         except NotRetained as error:
             return [Prose(str(error), "warning")]
-        except MALFORMED:
+        except (BadRecord, RecursionError):
             return [Prose("This cannot be laid out.", "warning")]
 
     def copy(self, app: BaseApp) -> None:
@@ -33,7 +33,7 @@ class Subject:
             text = printable(
                 app.masked(self.raw() if self.raw else "\n".join(map(_text_of, self.blocks(WHOLE))))
             )
-        except (NotRetained, *MALFORMED) as error:
+        except (NotRetained, BadRecord, RecursionError) as error:
             app.notify_error(error)
         else:
             app.copy_to_clipboard(text)

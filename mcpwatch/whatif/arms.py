@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from mcpwatch.compare.accounting import accounting_for
 from mcpwatch.compare.arms import session_of, store_for
-from mcpwatch.compare.runs import Arm, run_of
+from mcpwatch.compare.runs import Arm
 from mcpwatch.errors import UserError
 from mcpwatch.findings.evidence import Seen
-from mcpwatch.metrics.session import ToolKey, metrics_of
-from mcpwatch.model import Session
+from mcpwatch.metrics.session import metrics_of
+from mcpwatch.metrics.summary import summarize
+from mcpwatch.model import Session, ToolKey
 from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.whatif.reprice import reprice
@@ -51,6 +52,8 @@ def with_what_ifs(store: SessionStore, arms: list[Arm], names: Sequence[str]) ->
         for run, session in zip(baseline.runs, sessions, strict=True):
             copy = what_if(store, session, name, used)
             copy.labels = replace(copy.labels, arm=title, task=run.task, run=run.run)
-            runs.append(replace(run_of(metrics_of(copy)), state=run.state, model_requests=run.model_requests))
+            runs.append(
+                replace(summarize(metrics_of(copy)), state=run.state, model_requests=run.model_requests)
+            )
         added.append(Arm(title, runs))
     return [*arms, *added]

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from mcpwatch.findings.evidence import Seen
-from mcpwatch.metrics.session import ToolKey
-from mcpwatch.model import BLOCK, Labels, Session
+from mcpwatch.model import Labels, Session, ToolKey
 from mcpwatch.tokens.counter import Counter
 from mcpwatch.whatif.reprice_menu import defer, keep_used, rewrite_menu
 from mcpwatch.whatif.reprice_results import diffed, minified, rewrite_results
@@ -21,7 +20,6 @@ def reprice(seen: Seen, setup: str, counter: Counter, used: Collection[ToolKey] 
         id=f"{session.id}+{setup}",
         labels=Labels(setup, session.labels.task, session.labels.run, counterfactual=f"what-if {setup}"),
         calls=[replace(call, retry=None, retried_at=None) for call in seen.calls],
-        stamps=[0] * -(-len(seen.calls) // BLOCK),
         others=list(session.others),
         servers=[replace(server) for server in session.servers],
         menus_in_context=list(seen.steps),

@@ -8,10 +8,8 @@ from msgspec.structs import replace
 from mcpwatch.clients.fields import full_name
 from mcpwatch.findings.evidence import Seen
 from mcpwatch.jsontext import Json, compact
-from mcpwatch.metrics.call_stats import END
 from mcpwatch.metrics.menu import menu_metrics
-from mcpwatch.metrics.session import ToolKey
-from mcpwatch.model import Call, Count, Listing, LoadedTool, MenuInContext, Session
+from mcpwatch.model import END, Call, Count, Listing, LoadedTool, MenuInContext, Session, ToolKey
 from mcpwatch.protocol.listings import count_menu, offered_definition, price_tool
 from mcpwatch.tokens.claude import MENU_RATIO, family_of
 from mcpwatch.tokens.counter import Counter

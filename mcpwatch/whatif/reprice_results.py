@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from mcpwatch.clients.events import ModelContent
 from mcpwatch.findings.diffs import apply_diff, make_diff
 from mcpwatch.findings.evidence import CountTokens, Seen
-from mcpwatch.metrics.measure import MALFORMED, digest_of
+from mcpwatch.metrics.measure import digest_of
 from mcpwatch.model import Call, Outcome, Session
 from mcpwatch.tokens.counter import Counter
 from mcpwatch.tokens.images import image_tokens
@@ -32,7 +32,7 @@ class Rewritten(NamedTuple):
 def _results(seen: Seen, calls: Iterable[Call]) -> Iterator[tuple[Call, ModelContent]]:
     """Errors and withheld results pass through as they are."""
     for call in calls:
-        if call.outcome is Outcome.OK and (shown := seen.payloads.received(call)):
+        if call.outcome is Outcome.OK and (shown := seen.payloads.model_content(call)):
             yield call, shown
 
 
@@ -45,7 +45,7 @@ def minify(text: str) -> str:
         try:
             start = _value_at(text, following.start())[1]
             values.append(msgspec.json.format(text[following.start() : start], indent=-1))
-        except (msgspec.DecodeError, *MALFORMED):
+        except (ValueError, RecursionError):
             return text
     return "\n".join(values) or text
 

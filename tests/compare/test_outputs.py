@@ -11,8 +11,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mcpwatch.compare.arms import session_of
-from mcpwatch.compare.runs import run_of
 from mcpwatch.metrics.session import MetricsCache
+from mcpwatch.metrics.summary import summarize
 from mcpwatch.report.snapshot import read_snapshot
 from mcpwatch.sessions.store import SessionStore
 from tests.support.runs import FAILURE, recording, recordings
@@ -204,7 +204,8 @@ def test_a_snapshot_moves_with_its_runs_and_outlives_them(command, arms):
 def test_figures_from_the_middle_of_a_replay_are_a_partial_run():
     session = SessionStore().session(recording("runs", [10, 20], verdict="pass"))
     early, last = (
-        run_of(MetricsCache(session).at(timestamp)) for timestamp in (session.calls[0].ended, session.ended)
+        summarize(MetricsCache().at(session, timestamp))
+        for timestamp in (session.calls[0].ended, session.ended)
     )
     assert (early.tokens.results, early.complete, early.verdict, early.seconds) == (10, False, None, 4)
     assert (last.tokens.results, last.complete, last.verdict) == (30, True, "pass")

@@ -140,7 +140,7 @@ async def test_one_call_is_rerun_silently_and_a_write_needs_leave(original, log,
     library, target = SessionStore(), target_of([*HAND_SERVER, "terse"])
     session = library.session(original)
     new_session, call = await rerun_call(library, session, session.calls[3], target)
-    assert Payloads(new_session).sent(call).text.startswith('[{"key": "b"')
+    assert Payloads(new_session).server_content(call).text.startswith('[{"key": "b"')
     with pytest.raises(UserError, match="not marked read-only"):
         await rerun_call(library, session, session.calls[1], target)
     await rerun_call(library, session, session.calls[1], target, allow_writes=True)

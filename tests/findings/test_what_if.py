@@ -81,7 +81,7 @@ def test_the_original_is_left_alone(workload):
     before = msgspec.msgpack.encode(session)
     for name in SETUPS:
         copy = what_if(store, session, name)
-        assert metrics_of(copy).calls.calls == 5
+        assert metrics_of(copy).stats.calls == 5
         assert not any(call.retry or call.retried_at for call in copy.calls)
     assert msgspec.msgpack.encode(session) == before
 
@@ -131,22 +131,6 @@ def test_a_snapshot_whose_files_are_gone_cannot_be_repriced(data):
     assert compared("saved.toml")["deferred"]["break_even_searches"] > 0
     path.unlink()
     assert "not retained" in run("compare", "saved.toml", "--what-if", "diffs", status=2).stderr
-
-
-def test_success_by_repeat_depth_shows_drift(data):
-    specs = []
-    for arm, fails_at in (("plain", None), ("diffing", 3)):
-        traffic = Traffic()
-        for depth in range(4):
-            traffic.call("read", {}, "Error: lost" if depth == fails_at else prose(50, depth))
-            traffic.call("other", {"page": depth})
-        specs.append(f"{arm}={traffic.save(data)}")
-    success = {
-        name: [row["first_attempt_success"] for row in arm["repeat_depths"]]
-        for name, arm in compared(*specs, "--what-if", "diffs").items()
-    }
-    assert success == {"plain": [1, 1, 1, 1], "diffing": [1, 1, 1, 0], "diffs": []}
-    assert "By repeat depth" in run("compare", *specs).stdout
 
 
 def test_trimmed_definitions():

@@ -268,7 +268,7 @@ def test_odd_metadata_loses_neither_a_call_nor_its_reply(tmp_path, meta):
 
 
 def test_a_reply_of_the_wrong_shape_ends_its_call(data, monkeypatch):
-    monkeypatch.setattr("mcpwatch.sessions.feed.is_live", lambda path: True)
+    monkeypatch.setattr("mcpwatch.recording.liveness.is_live", lambda path: True)
     session = report(Traffic().ask("tools/call", {"name": "query"}, "text").save(data, ended=False))
     assert (column(session, "outcome"), session["unreadable_lines"]) == (["unknown"], 1)
 

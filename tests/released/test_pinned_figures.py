@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from mcpwatch.metrics.session import metrics_of
 from mcpwatch.metrics.summary import summarize
-from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.sessions.store import SessionStore
 from tests.support.reports import column, report, reported, tokens
 from tests.support.traffic import Http, Traffic, prose, tool
@@ -72,11 +72,11 @@ def test_a_call_stops_counting_as_redone_when_its_retry_turns_out_to_be_of_the_s
     transcript = chat.answer("[]", id="first").write(folder / "chat-1.jsonl")
 
     store = SessionStore(folder)
-    loader = SessionLoader(store, store.find([folder])[0])
+    loader = store.loader(store.find([folder])[0])
 
     def figures():
         loader.catch_up()
-        facts = summarize(loader.metrics())
+        facts = summarize(metrics_of(loader.session)).as_json()
         return facts["retries"]["corrective"], facts["first_attempt_success"], facts["tokens"]["waste"]
 
     assert figures() == (1, 0.0, tokens('{"query":"late orders march"}') + tokens("[]"))

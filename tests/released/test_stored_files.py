@@ -130,17 +130,14 @@ def test_a_snapshot_without_its_recordings_loses_nothing_when_saved_again(stored
     assert len(new["runs"]) == count
     for row in new["runs"]:
         assert_has_the_calls(row)
+    for row in old["runs"]:
+        del row["repeat_depths"]  # a table that is no longer shown
     assert_keeps(old["runs"], new["runs"])
 
 
-def test_a_saved_comparison_keeps_its_arms_and_repeat_depths(tmp_path):
+def test_a_saved_comparison_with_repeat_depths_keeps_its_arms(tmp_path):
     arms = compared(shutil.copy(FIXTURES / "comparison.toml", tmp_path))
     assert [(name, arm["runs"]) for name, arm in arms.items()] == [("direct", 1), ("remote", 2)]
-    # In each run the first echo and the sum are new, and the sum fails. The second echo is a repeat.
-    assert [
-        (row["depth"], row["intents"], row["first_attempt_success"])
-        for row in arms["remote"]["repeat_depths"]
-    ] == [(0, 4, 0.5), (1, 2, 1.0)]
 
 
 def test_a_snapshot_is_a_baseline_for_check(stored):

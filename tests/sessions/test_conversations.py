@@ -8,8 +8,7 @@ import time
 import pytest
 
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import call_row, summarize
-from mcpwatch.sessions.loader import SessionLoader
+from mcpwatch.metrics.summary import summarize
 from mcpwatch.sessions.store import SessionStore
 from tests.sessions.test_sessions import START, TOOLS, both, claude_wire, listed
 from tests.support.records import eventually
@@ -48,15 +47,15 @@ def test_following_a_resumed_conversation_equals_a_fresh_read(data, home):
     whole = second.read_text().splitlines(keepends=True)
     second.write_text("".join(whole[:5]))
     store = SessionStore(data)
-    loader = SessionLoader(store, next(each for each in store.entries() if each.key == second.stem))
+    loader = store.loader(next(each for each in store.refs() if each.key.path == second))
     loader.catch_up()
     second.write_text("".join(whole))
     loader.look_for_files()
     loader.catch_up()
     loader.close()
     fresh = SessionStore(data).session(second.stem)
-    assert summarize(loader.metrics()) == summarize(metrics_of(fresh))
-    assert [call_row(call)["on_wire"] for call in loader.session.calls] == [True, True]
+    assert summarize(metrics_of(loader.session)).as_json() == summarize(metrics_of(fresh)).as_json()
+    assert [call.on_wire for call in loader.session.calls] == [True, True]
 
 
 def through_proxy(http, chat, client):
@@ -193,7 +192,7 @@ def test_labels_given_afterwards_are_not_cached(data):
     run("mark", path, "--arm", "marked")
     shutil.rmtree(data / "cache")
     store = SessionStore(data)
-    loader = SessionLoader(store, store.entries()[0])
+    loader = store.loader(store.refs()[0])
     loader.catch_up()
     loader.close()
     eventually(lambda: list(data.glob("cache/*.sessions")))
@@ -202,17 +201,19 @@ def test_labels_given_afterwards_are_not_cached(data):
 
 
 def test_a_transcript_that_turns_out_to_be_anothers_leaves_nothing_behind(data, home, monkeypatch):
-    monkeypatch.setattr("mcpwatch.sessions.feed.is_live", lambda path: True)
+    monkeypatch.setattr("mcpwatch.recording.liveness.is_live", lambda path: True)
     wire = claude_wire()
     wire.save(data, ended=False), ClaudeCodeChat(start=START).finish().save(home)
     store = SessionStore(data)
-    loader = SessionLoader(store, next(each for each in store.entries() if each.process))
+    loader = store.loader(next(each for each in store.refs() if each.recordings))
     loader.catch_up()
-    assert loader.metrics().usage
+    assert metrics_of(loader.session).usage
     wire.call("query", {}).save(data)
+    monkeypatch.setattr("mcpwatch.recording.liveness.is_live", lambda path: False)
+    loader.look_for_files()
     loader.catch_up()
     loader.close()
-    assert (loader.metrics().usage, loader.session.model) == (None, None)
+    assert (metrics_of(loader.session).usage, loader.session.model) == (None, None)
 
 
 def test_a_row_caught_half_written_is_not_left_unreadable(data, home):
@@ -222,7 +223,7 @@ def test_a_row_caught_half_written_is_not_left_unreadable(data, home):
     whole = path.read_bytes()
     path.write_bytes(whole[: finished + 20])
     store = SessionStore(data)
-    loader = SessionLoader(store, store.entries()[0])
+    loader = store.loader(store.refs()[0])
     loader.catch_up()
     assert loader.session.unreadable_lines == 1
     path.write_bytes(whole)

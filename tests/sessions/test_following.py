@@ -9,10 +9,11 @@ from unittest import mock
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.json import encode
 
+from mcpwatch.metrics.columns import call_facts
 from mcpwatch.metrics.session import MetricsCache, metrics_of
-from mcpwatch.metrics.summary import call_row, summarize
-from mcpwatch.sessions.loader import SessionLoader
+from mcpwatch.metrics.summary import summarize
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.tui.playhead import Playhead, timestamps_of
 from tests.support.traffic import Traffic, tool
@@ -34,8 +35,7 @@ steps = st.lists(
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """Blocks of a few calls, so that short sessions cross their edges."""
-    for module in ("sessions.builder", "metrics.session"):
-        monkeypatch.setattr(f"mcpwatch.{module}.BLOCK", 3)
+    monkeypatch.setattr("mcpwatch.metrics.session.BLOCK", 3)
 
 
 def play(script, chat=None):
@@ -66,7 +66,7 @@ def play(script, chat=None):
 
 
 def story(metrics):
-    facts = summarize(metrics)
+    facts = summarize(metrics).as_json()
     keys = (
         "menu",
         "call_count",
@@ -92,20 +92,27 @@ def test_following_files_as_they_grow_equals_a_fresh_read(tmp_path, script, chan
         first, _, unwritten[path] = path.read_bytes().partition(b"\n")
         path.write_bytes(first + b"\n")
     store = SessionStore(folder)
-    with mock.patch("mcpwatch.sessions.feed.is_live", lambda path: bool(unwritten[Path(path)])):
-        loader = SessionLoader(store, store.find([folder])[0])
+    with mock.patch("mcpwatch.recording.liveness.is_live", lambda path: bool(unwritten[Path(path)])):
+        loader = store.loader(store.find([folder])[0])
+        cache, snapshots = MetricsCache(), []
         while growing := [path for path in paths if unwritten[path]]:
             path, size = chance.choice(growing), chance.randint(1, 900)
             with path.open("ab") as file:
                 file.write(unwritten[path][:size])
             unwritten[path] = unwritten[path][size:]
+            store.catalog.refresh()
+            loader.look_for_files()
             loader.advance(1)
-            story(loader.metrics())
+            snapshots.append((loader.session, encode(loader.session.calls)))
+            story(cache.at(loader.session))
         loader.catch_up()
     loader.close()
     fresh = SessionStore(folder / "other").sessions([folder])[0]
-    assert story(loader.metrics()) == story(metrics_of(fresh))
-    assert [*map(call_row, loader.session.calls)] == [*map(call_row, fresh.calls)]
+    assert story(cache.at(loader.session)) == story(metrics_of(fresh))
+    assert [*call_facts(loader.session.calls, cache.at(loader.session))] == [
+        *call_facts(fresh.calls, metrics_of(fresh))
+    ]
+    assert [encode(session.calls) for session, _ in snapshots] == [calls for _, calls in snapshots]
 
 
 @given(steps, st.lists(st.floats(0, 1), min_size=1, max_size=4))
@@ -114,17 +121,17 @@ def test_seeking_equals_playing_and_equals_a_recording_that_stops_there(tmp_path
     servers = play(script)
     [traffic.save(folder) for traffic in servers]
     session = SessionStore(folder).session()
-    seeker, seeking = Playhead(), MetricsCache(session)
+    seeker, seeking = Playhead(), MetricsCache()
     seeker.set_stops(timestamps_of(session), stay_at_end=False)
     for share in shares:
         seeker.seek(share)
         timestamp = seeker.position
-        player, playing = Playhead(), MetricsCache(session)
+        player, playing = Playhead(), MetricsCache()
         player.set_stops(seeker.stops, stay_at_end=False)
         while player.position < timestamp:
             player.step(1)
-            story(playing.at(player.position))
-        assert story(seeking.at(timestamp)) == story(playing.at(player.position))
+            story(playing.at(session, player.position))
+        assert story(seeking.at(session, timestamp)) == story(playing.at(session, player.position))
 
         past = tmp_path / str(next(folders))
         for traffic in servers:
@@ -134,4 +141,4 @@ def test_seeking_equals_playing_and_equals_a_recording_that_stops_there(tmp_path
                 (past / "recordings").mkdir(parents=True, exist_ok=True)
                 (past / f"recordings/{traffic.server}.mcpwatch").write_text("\n".join([header, *kept, ""]))
         if timestamp < session.ended:
-            assert story(seeking.at(timestamp)) == story(metrics_of(SessionStore(past).session()))
+            assert story(seeking.at(session, timestamp)) == story(metrics_of(SessionStore(past).session()))

@@ -93,7 +93,7 @@ def test_prune_spares_a_live_recording(mcpwatch, data):
     ) as tee:
         tee.stdout.readline()
         (recording,) = (data / "recordings").iterdir()
-        assert "Keeping 1 live recording" in mcpwatch("prune", "--older-than", "0s", "--yes").stdout
+        assert "Keeping 1 old recording" in mcpwatch("prune", "--older-than", "0s", "--yes").stdout
         assert recording.exists()
         tee.communicate(b"\n")
     mcpwatch("prune", "--older-than", "0s", "--yes")

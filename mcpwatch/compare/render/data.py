@@ -7,8 +7,8 @@ from typing import Any
 
 from mcpwatch.compare.comparison import ArmResult, Comparison
 from mcpwatch.compare.render.notes import limits_of, warnings_of
-from mcpwatch.compare.runs import Run
 from mcpwatch.compare.verdicts import THRESHOLDS
+from mcpwatch.metrics.summary import SessionSummary
 from mcpwatch.report.snapshot import portable, snapshot_text
 
 FORMAT_VERSION = 1
@@ -57,18 +57,10 @@ def _arm(arm: ArmResult) -> dict[str, Any]:
             for task, totals in arm.tasks.items()
         ],
         "tools": [{"tool": name, **asdict(tool)} for name, tool in sorted(arm.tools.items()) if tool.calls],
-        "repeat_depths": [
-            {
-                "depth": row.depth,
-                "intents": row.intents,
-                "first_attempt_success": row.first_time / row.intents,
-            }
-            for row in arm.repeat_depths
-        ],
     }
 
 
-def _run(arm: ArmResult, run: Run, left_out: str | None, comparison: Comparison) -> dict[str, Any]:
+def _run(arm: ArmResult, run: SessionSummary, left_out: str | None, comparison: Comparison) -> dict[str, Any]:
     return {
         "arm": arm.name,
         "task": run.task,

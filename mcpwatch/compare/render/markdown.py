@@ -27,7 +27,7 @@ def comparison_markdown(view: View) -> str:
         escaped(view.basis),
         *_list("Warnings", view.warnings),
     ]
-    for sheet in (view.tasks, view.tools, view.repeats, view.failures):
+    for sheet in (view.tasks, view.tools, view.failures):
         if sheet.rows:
             blocks += [f"## {sheet.title}", _table(sheet)]
     blocks += _list("Limits", view.limits)

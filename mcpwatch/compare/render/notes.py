@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from mcpwatch.compare.comparison import ArmResult, Comparison
-from mcpwatch.compare.runs import Run
 from mcpwatch.compare.verdicts import THRESHOLDS
+from mcpwatch.metrics.summary import SessionSummary
 from mcpwatch.text import counted, one_line
 
 
@@ -28,7 +28,7 @@ def warnings_of(comparison: Comparison) -> list[str]:
 
 
 def _unlike(arms: list[ArmResult]) -> Iterator[str]:
-    facts: dict[str, Callable[[Run], str | None]] = {
+    facts: dict[str, Callable[[SessionSummary], str | None]] = {
         "client": lambda run: run.client,
         "client version": lambda run: run.client_version,
         "model": lambda run: run.model,

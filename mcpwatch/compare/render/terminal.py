@@ -39,8 +39,6 @@ def comparison_tables(view: View, width: int) -> Iterator[RenderableType]:
         yield from _tables(view.tools._replace(rows=view.tools.rows[:TOOLS_SHOWN]), width)
     if len(view.tools.rows) > TOOLS_SHOWN:
         yield Text(f"and {len(view.tools.rows) - TOOLS_SHOWN:,} more; --json has them all", "dim")
-    if view.repeats.rows:
-        yield from _tables(view.repeats, width)
     if len(view.plot.points) > 1:
         yield from ("", Text(f"{view.plot.title}: {view.plot.cost_title}", "bold"))
         yield _plot(view.plot, min(PLOT_WIDTH, width - 8))

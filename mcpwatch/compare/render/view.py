@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from mcpwatch.compare.comparison import ArmResult, Comparison
 from mcpwatch.compare.render.notes import limits_of, warnings_of
-from mcpwatch.compare.repeats import DEEPEST, Depth
-from mcpwatch.compare.runs import Run
 from mcpwatch.compare.totals import Totals, change, ratio
 from mcpwatch.compare.verdicts import p_words
+from mcpwatch.metrics.summary import SessionSummary
 from mcpwatch.report.snapshot import portable
 from mcpwatch.text import UNKNOWN, duration, money, number, one_line, percent, signed
 
@@ -63,7 +62,6 @@ class View:
     warnings: list[str]
     tasks: Sheet
     tools: Sheet
-    repeats: Sheet  # has no rows unless some call was repeated
     plot: Plot
     runs: Sheet  # traces the figures to their files
     failures: Sheet
@@ -85,7 +83,6 @@ def view_of(comparison: Comparison) -> View:
         warnings=warnings_of(comparison),
         tasks=_tasks(comparison),
         tools=_tools(comparison),
-        repeats=_repeats(comparison),
         plot=_plot(comparison),
         runs=_runs("Runs", every_run, comparison),
         failures=_runs("Failed or left out", failures, comparison),
@@ -235,30 +232,6 @@ def _tools(comparison: Comparison) -> Sheet:
     )
 
 
-def _repeats(comparison: Comparison) -> Sheet:
-    arms = [arm for arm in comparison.arms if not arm.is_counterfactual]
-    by_depth = [{row.depth: row for row in arm.repeat_depths} for arm in arms]
-    depths = sorted({depth for rows in by_depth for depth in rows})
-
-    def cells(row: Depth | None) -> list[str]:
-        return [percent(row.first_time / row.intents), number(row.intents)] if row else [UNKNOWN, "0"]
-
-    return Sheet(
-        "By repeat depth: first-attempt success after so many identical calls",
-        ["Repeat", *(f"{one_line(arm.name)}\n{part}" for arm in arms for part in ("first", "intents"))],
-        [
-            Row(
-                [
-                    f"{depth}{'+' * (depth == DEEPEST)}",
-                    *(cell for rows in by_depth for cell in cells(rows.get(depth))),
-                ]
-            )
-            for depth in depths
-            if any(depths)
-        ],
-    )
-
-
 def _plot(comparison: Comparison) -> Plot:
     arms = [arm for arm in comparison.arms if arm.totals.completion_rate is not None]
     in_money = bool(arms) and all(arm.totals.cost_per_run is not None for arm in arms)
@@ -275,7 +248,9 @@ def _plot(comparison: Comparison) -> Plot:
     return Plot("Cost against completion", f"{unit} per run", write, points)
 
 
-def _runs(title: str, runs: list[tuple[ArmResult, Run, str | None]], comparison: Comparison) -> Sheet:
+def _runs(
+    title: str, runs: list[tuple[ArmResult, SessionSummary, str | None]], comparison: Comparison
+) -> Sheet:
     rows = []
     for arm, run, cause in runs:
         cells = [

@@ -1,5 +1,6 @@
 """Arms side by side, on one transport."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
@@ -12,9 +13,9 @@ from mcpwatch.charts import line_chart
 from mcpwatch.compare.alignment import differs
 from mcpwatch.compare.arms import session_of
 from mcpwatch.compare.render.view import NO_TASK
-from mcpwatch.compare.runs import Arm, Run, by_task, run_of
-from mcpwatch.metrics.call_stats import call_tokens
-from mcpwatch.metrics.session import Metrics, metrics_of
+from mcpwatch.compare.runs import Arm, by_task
+from mcpwatch.metrics.session import Metrics, MetricsCache, metrics_of
+from mcpwatch.metrics.summary import SessionSummary, summarize
 from mcpwatch.model import Call, State
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.text import number
@@ -35,7 +36,7 @@ from mcpwatch.tui.widgets.rows import Column, Rows
 MAX_COLUMNS = 4
 
 
-def tasks_of(arms: Sequence[Arm]) -> dict[str, list[list[Run]]]:
+def tasks_of(arms: Sequence[Arm]) -> dict[str, list[list[SessionSummary]]]:
     """Each task's runs, per arm. Arms with no task in common are set side by side as they are."""
     split = [by_task(arm.runs) for arm in arms]
     shared = [task for task in split[0] if any(task in other for other in split[1:])]
@@ -69,10 +70,13 @@ class ArmsScreen(PlaybackScreen):
         self._task_name = task if task in self._tasks else next(iter(self._tasks))
         self._run = self._slid = 0
         self._by_time = False
-        self._lanes: list[tuple[int, Run, SessionLoader]] = []  # with the arm's place among all the arms
+        self._lanes: list[
+            tuple[int, SessionSummary, SessionLoader]
+        ] = []  # with the arm's place among all the arms
+        self._caches: dict[int, MetricsCache] = defaultdict(MetricsCache)  # by lane
         self._absent: list[str] = []
         self._sides = Sides([], by_time=False)
-        self._figures: list[Metrics] = []
+        self._metrics: list[Metrics] = []
         self._differences: list[float] | None = None
         self._drawn_position: object = None
         self._header = Canvas(id="header", background="surface")
@@ -113,7 +117,7 @@ class ArmsScreen(PlaybackScreen):
         for index, (arm, runs) in enumerate(zip(self._arms, self._tasks[self._task_name], strict=True)):
             run = runs[min(self._run, len(runs) - 1)] if runs else None
             if run and (session := session_of(store, run)):
-                self._lanes.append((index, run, SessionLoader.of(store, session)))
+                self._lanes.append((index, run, store.follow(session)))
             else:
                 self._absent.append(f"{arm.name}: {'not retained' if run else 'no run'}")
         self._restart()
@@ -135,10 +139,10 @@ class ArmsScreen(PlaybackScreen):
     def draw(self) -> None:
         self.update_stops()
         position, sides, columns = self.playhead.position, self._sides, self._columns
-        at_each = (
-            loader.metrics(sides.timestamp(side, position)) for side, loader in enumerate(self.loaders)
-        )
-        self._figures = [metrics for metrics in at_each if metrics]
+        self._metrics = [
+            self._caches[side].at(session, sides.timestamp(side, position))
+            for side, session in enumerate(sides.sessions)
+        ]
         for place, card in enumerate(self._cards):
             card.display = place < len(columns)
             if card.display:
@@ -163,7 +167,7 @@ class ArmsScreen(PlaybackScreen):
         card.set_titles(
             f"{arm_mark(index)[0]} {self._arms[index].name}", " · ".join(filter(None, (run_name, note)))
         )
-        card.show(partial(card_lines, self._figures, side))
+        card.show(partial(card_lines, self._metrics, side))
 
     def _header_line(self, width: int) -> Line:
         facts: Line = [(" mcpwatch ", "bold primary"), (" ↺ side by side", "bold accent")]
@@ -177,12 +181,12 @@ class ArmsScreen(PlaybackScreen):
         return spread(facts, (f"{self._arms[0].runs[0].tokenizer} ", "muted"), width)
 
     def _draw_chart(self) -> None:
-        basis, menus = menu_basis(self._figures)
+        basis, menus = menu_basis(self._metrics)
         has_menus = None not in menus
         self._chart.set_titles(f"Cumulative tokens: {f'menu {basis}, then ' if has_menus else ''}calls", "")
         sides, position, end = self._sides, self.playhead.position, self.playhead.stops[-1]
         starts = [(menu or 0) * has_menus for menu in menus]
-        totals = [metrics.calls.tokens for metrics in self._figures]
+        totals = [metrics.stats.tokens for metrics in self._metrics]
 
         def value_at(side: int, share: float) -> float | None:
             # A running call's result is not known yet, so the line never passes the figure on the card.
@@ -214,17 +218,18 @@ class ArmsScreen(PlaybackScreen):
         edge *= side > 0
         if call is None:
             return edge
-        timestamp = max(self._figures[side].timestamp, call.started)
+        timestamp = max(self._metrics[side].timestamp, call.started)
+        call = call.as_of(timestamp)
         words, style = status_of(call, timestamp)
         status = f" {words:<11}" if width >= 50 else f" {words[0]}"
-        right: Line = [(number(call_tokens(call, timestamp)), ""), (status, style)]
+        right: Line = [(number(call.tokens), ""), (status, style)]
         return spread([*edge, *call_name(call, width - 24)], right, width)
 
     @property
     def _named(self) -> list[tuple[str, Metrics]]:
         return [
             (self._arms[index].name, metrics)
-            for (index, _, _), metrics in zip(self._lanes, self._figures, strict=True)
+            for (index, _, _), metrics in zip(self._lanes, self._metrics, strict=True)
         ]
 
     def on_rows_opened(self) -> None:
@@ -290,10 +295,10 @@ class ArmsScreen(PlaybackScreen):
         if isinstance(self.app.screen_stack[-2], CompareScreen):
             self.action_back()
             return
-        followed = {id(run): loader.session for _, run, loader in self._lanes if loader.entry}
+        followed = {id(run): loader.session for _, run, loader in self._lanes if loader.files}
 
-        def current(run: Run) -> Run:
+        def current(run: SessionSummary) -> SessionSummary:
             session = followed.get(id(run))
-            return run_of(metrics_of(session)) if session else run
+            return summarize(metrics_of(session)) if session else run
 
         self.app.push_screen(CompareScreen([Arm(arm.name, [*map(current, arm.runs)]) for arm in self._arms]))

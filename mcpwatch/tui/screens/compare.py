@@ -12,8 +12,8 @@ from mcpwatch.charts import scatter
 from mcpwatch.compare.arms import session_of
 from mcpwatch.compare.comparison import compare
 from mcpwatch.compare.render.view import Sheet, view_of
-from mcpwatch.compare.runs import Arm, Run
-from mcpwatch.sessions.loader import SessionLoader
+from mcpwatch.compare.runs import Arm
+from mcpwatch.metrics.summary import SessionSummary
 from mcpwatch.tui.base import BackScreen, app_of
 from mcpwatch.tui.dialogs import save_runs
 from mcpwatch.tui.drawing import Cell, Line, arm_mark, plain_title, spread
@@ -25,8 +25,8 @@ from mcpwatch.tui.widgets.page import Block, Page, Prose
 from mcpwatch.tui.widgets.rows import Column, Rows
 from mcpwatch.tui.widgets.tabs import Tabs
 
-TABS = ("Arms", "Tasks", "Tools", "Runs", "Repeats", "Plot")
-ARMS, TASKS, TOOLS, RUNS, REPEATS, PLOT = range(len(TABS))
+TABS = ("Arms", "Tasks", "Tools", "Runs", "Plot")
+ARMS, TASKS, TOOLS, RUNS, PLOT = range(len(TABS))
 WIDEST_NAME = 16
 SOURCE = 4  # a column of the table of runs
 VERDICT_STYLES = {"saving": "success", "costlier": "error", "regression": "error", "mixed": "warning"}
@@ -48,7 +48,7 @@ class CompareScreen(BackScreen):
         comparison = compare(arms)
         self._view = view = view_of(comparison)
         self._runs = [run for arm in comparison.arms for run, _ in arm.every_run]
-        self._sheets = (view.arms, view.tasks, view.tools, view.runs, view.repeats)
+        self._sheets = (view.arms, view.tasks, view.tools, view.runs)
         self._marks = {name: arm_mark(index) for index, name in enumerate(view.arms.columns[1:])}
         self._tab = ARMS
         self._header = Canvas(id="header", background="surface")
@@ -118,7 +118,7 @@ class CompareScreen(BackScreen):
             for place, (title, width) in enumerate(zip(titles, widths, strict=True))
         ]
         self._rows.border_title = plain_title(sheet.title)
-        self._rows.empty = "No call was repeated." if index == REPEATS else "Nothing to show."
+        self._rows.empty = "Nothing to show."
         self._rows.show(len(sheet.rows), 0)
 
     def on_tabs_chosen(self, event: Tabs.Chosen) -> None:
@@ -149,10 +149,10 @@ class CompareScreen(BackScreen):
                 task = next((run.task or "" for run in self._runs if _uses(run, row.key)), None)
             self.app.push_screen(ArmsScreen(self._arms, task))
 
-    def _replay_run(self, run: Run) -> None:
+    def _replay_run(self, run: SessionSummary) -> None:
         app = app_of(self)
         if session := session_of(app.store, run):
-            app.push_screen(ReplayScreen(SessionLoader.of(app.store, session)))
+            app.push_screen(ReplayScreen(app.store.follow(session)))
         else:
             app.notify_info(f"{run.id} is not retained: only its figures were kept.")
 
@@ -160,5 +160,5 @@ class CompareScreen(BackScreen):
         save_runs(app_of(self), [run for arm in self._arms for run in arm.runs])
 
 
-def _uses(run: Run, name: str) -> bool:
+def _uses(run: SessionSummary, name: str) -> bool:
     return any(row.calls and name in (row.tool, f"{row.server}.{row.tool}") for row in run.tools)

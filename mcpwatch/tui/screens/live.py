@@ -8,12 +8,11 @@ from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
 from mcpwatch.model import State
-from mcpwatch.sessions.loader import SessionLoader
-from mcpwatch.sessions.store import SessionRef
+from mcpwatch.sessions.discovery import SessionRef, keys_of
 from mcpwatch.sessions.watcher import SessionWatcher
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.drawing import Cell, Span
-from mcpwatch.tui.screens.pump import SLOWEST_REDRAW
+from mcpwatch.tui.screens.loading import SLOWEST_REDRAW
 from mcpwatch.tui.screens.session import SessionScreen
 from mcpwatch.tui.widgets.canvas import Canvas
 
@@ -49,7 +48,7 @@ class LiveScreen(SessionScreen):
         self._watcher = watcher
         self._is_demo = is_demo
         self._is_pinned = False  # the user chose this session
-        self._candidates = list(watcher.entries)
+        self._candidates = list(watcher.refs)
         self._arm_loader = Background(self)
         self._open_next()
 
@@ -68,7 +67,7 @@ class LiveScreen(SessionScreen):
             ("a", "bold primary"),
             (" shows its arms side by side.", "accent"),
         ]
-        return [demo] * self._is_demo + super().notes()
+        return [demo, *super().notes()] if self._is_demo else super().notes()
 
     @property
     def _is_active(self) -> bool:
@@ -77,24 +76,28 @@ class LiveScreen(SessionScreen):
 
     def _open_next(self) -> None:
         if self._candidates:
-            self.follow(SessionLoader(self._watcher.store, self._candidates.pop(0)))
+            self._open(self._candidates.pop(0))
+
+    def _open(self, ref: SessionRef) -> None:
+        self.ref = ref
+        self.follow(self._watcher.store.loader(ref))
 
     def tick(self, seconds: float, changed: bool) -> None:
         self._watcher.store = app_of(self).store
-        if self.loader and self.loader.is_exhausted:
+        if self.loader and not (self.loader.sessions or self.loader.is_busy):
             self._open_next()
-        new = self._watcher.look(is_eager=self._is_active)
+        new = self._watcher.poll(is_eager=self._is_active)
         if new is not None and self.loader:
             self.loader.look_for_files()
         if new:
             self._offer(new)
-        if self.metrics and self.metrics.calls.running and self.seconds_since_drawn() > SLOWEST_REDRAW:
+        if self.metrics and self.metrics.stats.running and self.seconds_since_drawn() > SLOWEST_REDRAW:
             self.is_stale = True
 
     def _offer(self, new: list[SessionRef]) -> None:
         session = self.loader.session if self.loader else None
         has_recording = bool(session and session.has_recording)
-        new = [entry for entry in new if self._is_another_session(entry)]
+        new = [ref for ref in new if self._is_another_session(ref)]
         if not new:
             return
         if self._is_pinned or (self._is_active and has_recording and session and session.state is State.LIVE):
@@ -102,32 +105,30 @@ class LiveScreen(SessionScreen):
             app_of(self).notify_info("Another session has started. Press p to open it.")
         else:
             # A process is the better one to follow: it goes on through /clear.
-            self._candidates = sorted(new, key=lambda entry: entry.process is None) + self._candidates
+            self._candidates = sorted(new, key=lambda ref: not ref.recordings) + self._candidates
             self._open_next()
 
-    def _is_another_session(self, entry: SessionRef) -> bool:
+    def _is_another_session(self, ref: SessionRef) -> bool:
         """A transcript of the agent on screen is not one, and nor is a rerun."""
-        if self.loader is None:
-            return True
-        if entry.process:
-            return "counterfactual" not in entry.process.recordings[0].header.labels
-        return not self.loader.may_own(entry)
+        if self.loader and self.loader.files and ref.key in keys_of(self.loader.files):
+            return False
+        return not (self.loader and ref.recordings and "counterfactual" in ref.recordings[0].header.labels)
 
     def action_pick(self) -> None:
         from mcpwatch.tui.screens.picker import PickerScreen
 
-        def open_entry(entry: SessionRef | None) -> None:
-            if entry:
-                self._is_pinned = entry.key != self._watcher.entries[0].key
-                self.follow(SessionLoader(self._watcher.store, entry))
+        def open_chosen(ref: SessionRef | None) -> None:
+            if ref:
+                self._is_pinned = ref.key != self._watcher.refs[0].key
+                self._open(ref)
 
-        self.app.push_screen(PickerScreen(self._watcher.fresh_entries()), open_entry)
+        self.app.push_screen(PickerScreen(self._watcher.list_again()), open_chosen)
 
     def action_replay(self) -> None:
         from mcpwatch.tui.screens.replay import ReplayScreen
 
         if self.metrics:
-            self.app.push_screen(ReplayScreen(SessionLoader.of(app_of(self).store, self.metrics.session)))
+            self.app.push_screen(ReplayScreen(app_of(self).store.follow(self.metrics.session)))
 
     def action_arms(self) -> None:
         from mcpwatch.compare.arms import load_arms

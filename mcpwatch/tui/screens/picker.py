@@ -11,7 +11,7 @@ from textual.binding import Binding, BindingType
 from mcpwatch.metrics.session import Metrics, metrics_of
 from mcpwatch.model import Session, State
 from mcpwatch.report.notes import labels_of, project_of
-from mcpwatch.sessions.store import SessionRef
+from mcpwatch.sessions.discovery import SessionRef
 from mcpwatch.text import date_and_time, number, percent
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.drawing import Cell, arm_mark
@@ -21,7 +21,7 @@ from mcpwatch.tui.widgets.rows import Column, Rows
 COLUMNS = (
     Column(" ", 1),
     Column("last active", 11),
-    Column("session", 22, needs=110),
+    Column("session", 22, min_table_width=110),
     Column("what"),
     Column("calls", 6, right=True),
     Column("tokens", 9, right=True),
@@ -31,7 +31,7 @@ COLUMNS = (
 
 @dataclass(eq=False)
 class _Choice:
-    entry: SessionRef
+    ref: SessionRef
     metrics: Metrics | None = None
 
 
@@ -42,9 +42,9 @@ class PickerScreen(Dialog[SessionRef]):
         Binding("c", "arms(True)", "Compare"),
     ]
 
-    def __init__(self, entries: Sequence[SessionRef]) -> None:
+    def __init__(self, refs: Sequence[SessionRef]) -> None:
         super().__init__()
-        self._choices = [_Choice(entry) for entry in entries]
+        self._choices = [_Choice(ref) for ref in refs]
         self._marked: list[_Choice] = []
         self._rows = Rows(COLUMNS, self._cells)
         self._loader = Background(self)
@@ -73,16 +73,23 @@ class PickerScreen(Dialog[SessionRef]):
         choice = next((each for each in (*self._marked, *in_view) if each.metrics is None), None)
         if choice and self._loading is None:
             self._loading = choice
-            self._loader.run(lambda: [*map(metrics_of, self._store.load(choice.entry))], self._on_loaded)
+            self._loader.run(
+                lambda: [*map(metrics_of, self._store.loader(choice.ref).load())], self._on_loaded
+            )
 
     def _on_loaded(self, found: list[Metrics]) -> None:
         choice, self._loading = self._loading, None
         if choice in self._choices and choice:
-            # A transcript that belongs to recordings is listed under them.
-            found = [each for each in found if choice.entry.process or not each.session.has_recording]
+            # Several refs may lead to one session, such as a transcript and its recordings.
+            listed = {
+                (*each.metrics.session.sources, each.metrics.session.id)
+                for each in self._choices
+                if each.metrics
+            }
+            found = [each for each in found if (*each.session.sources, each.session.id) not in listed]
             found.sort(key=lambda each: -each.session.ended)
             place = self._choices.index(choice)
-            rest = [_Choice(choice.entry, metrics) for metrics in found[1:]]
+            rest = [_Choice(choice.ref, metrics) for metrics in found[1:]]
             choice.metrics = found[0] if found else None
             self._choices[place : place + 1] = [choice, *rest] if found else []
             self._marked = [each for each in self._marked if each in self._choices]
@@ -92,8 +99,8 @@ class PickerScreen(Dialog[SessionRef]):
         choice = self._choices[row]
         mark = arm_mark(self._marked.index(choice)) if choice in self._marked else ""
         if choice.metrics is None:
-            return mark, date_and_time(choice.entry.active)[5:], "", ("reading…", "muted"), "", "", ""
-        session, calls = choice.metrics.session, choice.metrics.calls
+            return mark, date_and_time(choice.ref.active)[5:], "", ("reading…", "muted"), "", "", ""
+        session, calls = choice.metrics.session, choice.metrics.stats
         servers = ", ".join(server.name for server in session.servers) or "transcript"
         state = {State.LIVE: ("● live ", "success"), State.INCOMPLETE: ("! ", "warning")}.get(
             session.state, ("", "")
@@ -112,9 +119,10 @@ class PickerScreen(Dialog[SessionRef]):
     def action_mark(self) -> None:
         if self._choices:
             choice = self._choices[self._rows.cursor]
-            self._marked = [each for each in self._marked if each is not choice] + [choice] * (
-                choice not in self._marked
-            )
+            if choice in self._marked:
+                self._marked.remove(choice)
+            else:
+                self._marked.append(choice)
             self._rows.action_move(1)
             self._update()
 
@@ -123,8 +131,8 @@ class PickerScreen(Dialog[SessionRef]):
             self.action_arms(False)
             return
         choice = self._choices[self._rows.cursor]
-        session = choice.metrics.session if choice.metrics and choice.entry.process else None
-        self.action_close(replace(choice.entry, session_id=session.id) if session else choice.entry)
+        session = choice.metrics.session if choice.metrics and choice.ref.recordings else None
+        self.action_close(replace(choice.ref, session_id=session.id) if session else choice.ref)
 
     def action_arms(self, as_table: bool) -> None:
         from mcpwatch.compare.arms import arms_of

@@ -7,11 +7,11 @@ from textual.binding import Binding, BindingType
 
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.playhead import Playhead
-from mcpwatch.tui.screens.pump import PumpScreen
+from mcpwatch.tui.screens.loading import LoadingScreen
 from mcpwatch.tui.widgets.playback_bar import PlaybackBar
 
 
-class PlaybackScreen(PumpScreen):
+class PlaybackScreen(LoadingScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "play", "Play", tooltip="Play or pause"),
         Binding("right", "step(1)", "Step", key_display="←→", tooltip="Step forward or back"),

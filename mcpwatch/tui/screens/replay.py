@@ -6,7 +6,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
-from mcpwatch.metrics.call_stats import END
+from mcpwatch.model import END
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.text import clock
 from mcpwatch.tui.drawing import Span

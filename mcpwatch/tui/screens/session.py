@@ -9,16 +9,16 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.widget import Widget
 
-from mcpwatch.metrics.call_stats import END
-from mcpwatch.metrics.session import Metrics
-from mcpwatch.model import BLOCK
+from mcpwatch.metrics.session import BLOCK, Metrics, MetricsCache
+from mcpwatch.model import END
 from mcpwatch.report.notes import cautions, labels_of, project_of, tokenizer_of
-from mcpwatch.sessions.loader import SessionLoader, is_retained
+from mcpwatch.sessions.discovery import SessionRef
+from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.text import counted, duration
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.dialogs import mark_dialog, save_snapshot
 from mcpwatch.tui.drawing import Cell, Line, Span, first_that_fits, gauge, spread, width_of
-from mcpwatch.tui.screens.pump import PumpScreen
+from mcpwatch.tui.screens.loading import LoadingScreen
 from mcpwatch.tui.views.calls import CallsView
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.canvas import Canvas
@@ -31,7 +31,7 @@ MAX_NOTES = 3
 PREPARING_SECONDS = 5
 
 
-class SessionScreen(PumpScreen):
+class SessionScreen(LoadingScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         *(
             Binding(str(index + 1), f"view({index})", title, show=False, tooltip=f"Show the {title} view")
@@ -46,7 +46,12 @@ class SessionScreen(PumpScreen):
     def __init__(self, loader: SessionLoader | None) -> None:
         super().__init__()
         self.loader = loader
+        self.ref: SessionRef | None = (
+            None  # what the loader was opened on, if it may move on to a later session
+        )
         self.metrics: Metrics | None = None
+        self._cache = MetricsCache()
+        self._on_screen: object = None  # which session the views were made for
         self._views: dict[int, View] = {}
         self._chosen = 0
         self._header = Canvas(id="header", background="surface")
@@ -71,6 +76,8 @@ class SessionScreen(PumpScreen):
 
     def notes(self) -> list[Cell]:
         found = cautions(self.metrics.session, self.timestamp) if self.metrics else []
+        for path in self.loader.deleted if self.loader else ():
+            found.insert(0, f"{path.name} was deleted while being recorded. Press s to save its figures.")
         return [(f" ! {note}", "warning") for note in found[:MAX_NOTES]]
 
     def compose(self) -> ComposeResult:
@@ -85,10 +92,12 @@ class SessionScreen(PumpScreen):
         self.loader, self.is_stale = loader, True
 
     def draw(self) -> None:
-        metrics = self.loader.metrics(self.timestamp) if self.loader else None
+        session = self.loader.session if self.loader else None
+        metrics = self._cache.at(session, self.timestamp) if session else None
         if (metrics is None and self.metrics) or not self._holder.is_attached:
             return
-        if metrics and (self.metrics is None or metrics.session is not self.metrics.session):
+        if session and self.loader and (self.loader, self.loader.generation, session.id) != self._on_screen:
+            self._on_screen = (self.loader, self.loader.generation, session.id)
             self._holder.remove_children()
             self._views.clear()
             self.refresh_bindings()
@@ -114,14 +123,15 @@ class SessionScreen(PumpScreen):
             self._holder.mount(view)
         return self._views[index]
 
-    def is_out_of_step(self) -> bool:
-        return self.metrics is not None and len(self.metrics.session.calls) < self.metrics.sent
-
-    def at_leisure(self) -> None:
+    def when_idle(self) -> None:
         """Get the other views ready ahead of their keys."""
         if self.metrics and len(self._views) < len(VIEWS) and self._holder.is_attached:
             self._view(next(index for index in range(len(VIEWS)) if index not in self._views), self.metrics)
-        elif self.metrics and self.metrics.sent > BLOCK and self.seconds_since_drawn() < PREPARING_SECONDS:
+        elif (
+            self.metrics
+            and len(self.metrics.calls) > BLOCK
+            and self.seconds_since_drawn() < PREPARING_SECONDS
+        ):
             self.metrics.prepare_one_tool()
 
     def _header_line(self, width: int) -> Line:
@@ -131,7 +141,7 @@ class SessionScreen(PumpScreen):
             return name
         session = self.metrics.session
         progress = self.loader.progress if self.loader else None
-        right: Line = [("secrets shown  ", "bold error")] * app.reveals_secrets
+        right: Line = [("secrets shown  ", "bold error")] if app.reveals_secrets else []
         if progress is not None:
             right += [("reading ", "muted"), *gauge(progress, 10), (f" {progress:.0%}  ", "muted")]
         right += first_that_fits(
@@ -190,13 +200,18 @@ class SessionScreen(PumpScreen):
             save_snapshot(app_of(self), [(None, self.metrics)])
 
     def action_mark(self) -> None:
+        def show_labels(_: object) -> None:
+            if self.loader:
+                self.loader.reload_labels()
+            self.draw_now()
+
         if self.metrics:
-            self.app.push_screen(mark_dialog(app_of(self), self.metrics.session), lambda _: self.draw_now())
+            self.app.push_screen(mark_dialog(app_of(self), self.metrics.session), show_labels)
 
     def action_tokenizer(self) -> None:
         app = app_of(self)
-        if self.metrics and not is_retained(self.metrics.session):
+        if self.metrics and not self.metrics.session.is_retained:
             app.notify_info("This session's files are gone, so it cannot be counted again.")
-        elif self.loader:
+        elif self.metrics:
             app.use_next_tokenizer()
-            self.follow(self.loader.recounted(app.store))
+            self.follow(app.store.loader(self.ref or app.store.ref_of(self.metrics.session)))

@@ -8,51 +8,57 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
-from mcpwatch.metrics.call_stats import END, standing, was_retried
+from mcpwatch.metrics.columns import CALL_COLUMNS
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.model import Call, Outcome
+from mcpwatch.model import END, Call, Outcome
 from mcpwatch.sessions.search import TextSearch
 from mcpwatch.text import UNKNOWN, clock, duration, number
 from mcpwatch.tui.base import Background, app_of
-from mcpwatch.tui.call_order import SORT_KEYS, CallOrder
+from mcpwatch.tui.call_order import CallOrder, SortKey
 from mcpwatch.tui.detail import call_as_text, describe_call
 from mcpwatch.tui.drawing import OUTCOMES, Cell, Span, bar, call_name
 from mcpwatch.tui.filters import Filter, FilterError, Test, parse_filter
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import SortedView
-from mcpwatch.tui.widgets.rows import Column
+from mcpwatch.tui.widgets.rows import Column, figure_columns
 
 BAR = 8
+FIGURES = [column for column in CALL_COLUMNS if column.title]
+SORT_KEYS: dict[str, SortKey] = {
+    **{column.title: column.value for column in sorted(FIGURES, key=lambda column: column.min_table_width)},
+    "tool": lambda call, _: call.name,
+    "status": lambda call, _: call.outcome,
+}
 
 
 def status_of(call: Call, timestamp: float) -> Span:
-    outcome, _ = standing(call, timestamp)
-    if outcome is Outcome.OK and was_retried(call, timestamp):
+    outcome = call.outcome
+    if outcome is Outcome.OK and call.retried_at is not None:
         return "↻ redone", "warning"
     if outcome is Outcome.PENDING and call.progress and timestamp == END:
         return f"… {call.progress}", "primary"
     return ("✓ retry", "success") if outcome is Outcome.OK and call.retry else OUTCOMES[outcome]
 
 
-def result_size(call: Call, timestamp: float) -> Cell:
-    _, result = standing(call, timestamp)
+def result_size(call: Call) -> Cell:
+    result = call.result
     if result is None or (result.tokens is None and result.offset >= 0):
         return "…", "muted"
     return ("~" if result.estimated else "") + number(result.tokens)
 
 
 class CallsView(SortedView):
+    """The list of calls, with its filter."""
+
     TITLE = "Calls"
     SORTS = tuple(SORT_KEYS)
     COLUMNS = (
         Column("#", 5, right=True),
-        Column("time", 8, needs=70),
+        Column("time", 8, min_table_width=70),
         Column("tool", share=4),
-        Column("arguments", needs=108, share=5),
-        Column("args", 6, right=True, needs=60),
-        Column("result", 9, right=True),
-        Column(" ", BAR, needs=84),
-        Column("took", 7, right=True, needs=52),
+        Column("arguments", min_table_width=108, share=5),
+        Column(" ", BAR, min_table_width=84),
+        *figure_columns(FIGURES),
         Column("status", 11),
     )
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -88,9 +94,9 @@ class CallsView(SortedView):
         selected = self._numbers[rows.cursor] if rows.cursor < len(self._numbers) else None
         self._search()
         numbers = self._numbers = self._order.of(metrics)
-        number_column = Column("#", len(str(metrics.sent)) + 1, right=True)
+        number_column = Column("#", len(str(len(metrics.calls))) + 1, right=True)
         rows.columns = (number_column, *self.COLUMNS[1:])
-        self._largest = metrics.calls.largest or 1
+        self._largest = metrics.stats.largest or 1
         if self.follows and not self.sort:
             rows.show(len(numbers), len(numbers) - 1)
         elif (
@@ -104,71 +110,62 @@ class CallsView(SortedView):
             rows.show(len(numbers))
         searching = any(text not in self._found for text, _ in self._filter.texts)
         rows.empty = (
-            "Searching…" if searching else "No call matches." if metrics.sent else "No tool calls yet."
+            "Searching…" if searching else "No call matches." if metrics.calls else "No tool calls yet."
         )
-        new = metrics.sent - self._paused_at
+        new = len(metrics.calls) - self._paused_at
         state = [
-            f"{len(numbers):,} of {metrics.sent:,}" if self._input.value and not searching else "",
+            f"{len(numbers):,} of {len(metrics.calls):,}" if self._input.value and not searching else "",
             "following" if self.follows else f"paused, {new:,} new" if new > 0 else "paused",
         ]
         self.set_subtitle(self._problem or " · ".join(filter(None, state)))
 
     def cells(self, row: int) -> Sequence[Cell]:
-        metrics = self.metrics
-        call, timestamp = self._call(row), metrics.timestamp
-        _, result = standing(call, timestamp)
-        timed = metrics.session.timed
-        took: Cell = duration(call.latency) if result and result.offset >= 0 else (UNKNOWN, "muted")
+        metrics, call = self.metrics, self._call(row)
+        result, timed = call.result, metrics.session.timed
+        figures: dict[str, Cell] = {column.title: column.text(call, metrics) for column in FIGURES}
+        figures["result"] = result_size(call)
+        if call.argument_tokens is None:
+            figures["args"] = "…"
         if result is None and timed:
-            took = (duration(max(0.0, min(timestamp, time.time()) - call.started)), "primary")
+            figures["took"] = (
+                duration(max(0.0, min(metrics.timestamp, time.time()) - call.started)),
+                "primary",
+            )
         return (
             (str(call.n), "muted"),
             (clock(call.started) if timed else UNKNOWN, "muted"),
             call_name(call, self.rows.width_of("tool")),
             (self._arguments(call) if self.rows.width_of("arguments") else "", "muted"),
-            "…" if call.argument_tokens is None else number(call.argument_tokens),
-            result_size(call, timestamp),
             (bar((result.tokens or 0) / self._largest, BAR) if result else "", "primary"),
-            took,
-            status_of(call, timestamp),
+            *figures.values(),
+            status_of(call, metrics.timestamp),
         )
 
     def _call(self, row: int) -> Call:
-        calls = self.metrics.session.calls
-        return calls[min(self._numbers[row], len(calls) - 1)]
+        return self.metrics.calls[self._numbers[row]]
 
     def _arguments(self, call: Call) -> str:
         return app_of(self).masked(self.payloads.short_arguments(call))[1:].removesuffix("}")
 
     def subject(self, row: int) -> Subject:
-        call, timestamp, session = self._call(row), self.metrics.timestamp, self.metrics.session
-        outcome, result = standing(call, timestamp)
-        mask = app_of(self).masked
+        call, session, mask = self._call(row), self.metrics.session, app_of(self).masked
         return Subject(
             f"#{call.n} {call.name}",
-            lambda limit: describe_call(session, self.payloads, call, timestamp, mask, limit),
-            (
-                outcome,
-                id(result),
-                result and result.tokens,
-                call.argument_tokens,
-                call.retry,
-                was_retried(call, timestamp),
-            ),
-            lambda: call_as_text(self.payloads, call, timestamp),
+            lambda limit: describe_call(session, self.payloads, call, mask, limit),
+            call,
+            lambda: call_as_text(self.payloads, call),
         )
 
     def _search(self) -> None:
-        wanted = (self._filter.texts, list(self.metrics.session.stamps))
-        if not self._filter.texts or wanted == self._searched:
+        session, texts = self.metrics.session, self._filter.texts
+        if not texts or (texts, id(session)) == self._searched:
             return
-        self._searched = wanted
-        session = self.metrics.session
+        self._searched = (texts, id(session))
         searches = self._searches = {
-            text: self._searches.get(text) or TextSearch(session, text) for text, _ in self._filter.texts
+            text: self._searches.get(text) or TextSearch(session, text) for text, _ in texts
         }
         self._searcher.run(
-            lambda: {text: search.matches() for text, search in searches.items()}, self._on_found
+            lambda: {text: search.matches(session) for text, search in searches.items()}, self._on_found
         )
 
     def _on_found(self, found: dict[str, set[int]]) -> None:
@@ -179,7 +176,7 @@ class CallsView(SortedView):
         tests = [*self._filter.tests]
         for text, wanted in self._filter.texts:
             tests.append(_text_test(self._found.get(text), wanted))
-        self._order = CallOrder(tests, self.sort, self.descending)
+        self._order = CallOrder(tests, SORT_KEYS.get(self.sort or ""), self.descending)
         self.show(self.metrics)
 
     def filter_by(self, text: str) -> None:
@@ -215,7 +212,7 @@ class CallsView(SortedView):
             self.action_follow()
 
     def action_follow(self) -> None:
-        self.follows, self._paused_at = not self.follows, self.metrics.sent
+        self.follows, self._paused_at = not self.follows, len(self.metrics.calls)
         self.show(self.metrics)
 
     def action_rerun(self) -> None:

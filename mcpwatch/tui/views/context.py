@@ -6,7 +6,6 @@ from typing import NamedTuple
 from textual.app import ComposeResult
 
 from mcpwatch.charts import column_chart
-from mcpwatch.metrics.call_stats import call_tokens
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.metrics.summary import OTHER_KINDS
 from mcpwatch.model import Call, Request
@@ -28,15 +27,18 @@ class _Step(NamedTuple):
 
 
 def _steps(metrics: Metrics) -> list[_Step]:
-    session = metrics.session
     by_turn: dict[str | None, list[Call]] = {}
-    for call in (*session.calls[: metrics.sent], *session.others):
+    for call in (*metrics.calls, *metrics.others):
         by_turn.setdefault(call.turn, []).append(call)
     steps: list[_Step] = []
     for request in metrics.requests:
         if not request.agent:
             before = steps[-1].request if steps else None
-            calls = sorted(by_turn.get(before.id, []), key=call_tokens, reverse=True) if before else []
+            calls = (
+                sorted(by_turn.get(before.id, []), key=lambda call: call.tokens, reverse=True)
+                if before
+                else []
+            )
             steps.append(
                 _Step(request, request.usage.context - before.usage.context if before else None, calls)
             )
@@ -51,7 +53,7 @@ class ContextView(View):
     TITLE = "Model requests"
     COLUMNS = (
         Column("#", 4, right=True),
-        Column("time", 8, needs=70),
+        Column("time", 8, min_table_width=70),
         Column("context", 9, right=True),
         Column("jump", 8, right=True),
         Column("after"),
@@ -91,7 +93,7 @@ class ContextView(View):
         after: Line = []
         for call in calls[:8]:
             after += [(call.name, "primary" if call.kind == "tool" else "muted")]
-            after += [(f" {short_number(call_tokens(call))}  ", "muted")]
+            after += [(f" {short_number(call.tokens)}  ", "muted")]
         return (
             (str(row + 1), "muted"),
             (clock(request.time) if self.metrics.session.timed else UNKNOWN, "muted"),
@@ -105,7 +107,7 @@ class ContextView(View):
 
     def subject_of_nothing(self) -> Subject:
         metrics = self.metrics
-        usage, calls = metrics.usage, metrics.calls
+        usage, calls = metrics.usage, metrics.stats
         blocks: list[Block] = [
             *(
                 _fact(name.replace("_", " "), number(getattr(usage, name, None)))
@@ -115,7 +117,7 @@ class ContextView(View):
             *heading("Calls", metrics.session.tokenizer),
             _fact("MCP tools", number(calls.tokens), counted(calls.calls, "call")),
         ]
-        for kind in OTHER_KINDS.values():
+        for kind in OTHER_KINDS:
             other = metrics.other(kind)
             blocks.append(
                 _fact(

@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from msgspec.structs import replace
-
 from mcpwatch.findings.collect import findings_of, predecessors
 from mcpwatch.findings.finding import Finding
 from mcpwatch.findings.render import stake
-from mcpwatch.metrics.call_stats import END
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.model import Session, State
+from mcpwatch.model import END, Session
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.text import counted, number
 from mcpwatch.tui.base import Background, app_of
@@ -24,17 +21,9 @@ from mcpwatch.tui.widgets.rows import Column
 NOTHING = "Nothing to change so far. Some findings need more calls or sessions."
 
 
-def _as_it_stands(session: Session) -> Session:
-    """A copy for another thread to read while a live session goes on changing."""
-    if session.state is not State.LIVE:
-        return session
-    calls, others = [*map(replace, session.calls)], [*map(replace, session.others)]
-    return replace(session, calls=calls, others=others, stamps=[*session.stamps])
-
-
 class FindingsView(View):
     TITLE = "Findings"
-    COLUMNS = (Column("tokens", 9, right=True), Column("kind", 17, needs=90), Column("finding"))
+    COLUMNS = (Column("tokens", 9, right=True), Column("kind", 17, min_table_width=90), Column("finding"))
 
     def __init__(self, metrics: Metrics) -> None:
         super().__init__(metrics)
@@ -52,17 +41,11 @@ class FindingsView(View):
                 "Findings are about the whole session. Press > to go to its end.",
             )
         else:
-            basis = (
-                session.ended,
-                session.state,
-                session.stamps[-1:],
-                metrics.calls.uncounted,
-                metrics.menu.tokens,
-            )
+            basis = (session.ended, session.state, metrics.stats, metrics.menu.tokens)
             if basis != self._basis:
                 self._basis = basis
                 store = app_of(self).store.with_tokenizer(session.tokenizer)
-                self._finder.run(partial(self._find, store, _as_it_stands(session)), self._on_found)
+                self._finder.run(partial(self._find, store, session), self._on_found)
             self._findings = self._found or ()
             self.rows.empty = "Looking…" if self._found is None else NOTHING
         self.rows.show(len(self._findings))

@@ -21,6 +21,8 @@ from mcpwatch.tui.widgets.rows import Column, Rows
 
 
 class View(Vertical):
+    """One tab under the panes. It draws from a snapshot, which `show` replaces."""
+
     TITLE: ClassVar[str]
     COLUMNS: ClassVar[Sequence[Column]]
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -55,7 +57,7 @@ class View(Vertical):
             self.rows.focus()
 
     def show(self, metrics: Metrics) -> None:
-        self.metrics = metrics
+        self.metrics, self.payloads.session = metrics, metrics.session
         if self.rows.is_attached:
             self.fill()
             self.describe_selection()
@@ -65,7 +67,7 @@ class View(Vertical):
             self._subtitle, self.rows.border_subtitle = text, plain_title(text)
 
     def fill(self) -> None:
-        """Bring the rows up to date with `figures`."""
+        """Bring the rows up to date with `metrics`."""
         raise NotImplementedError
 
     def cells(self, row: int) -> Sequence[Cell]:
@@ -106,6 +108,8 @@ class View(Vertical):
 
 
 class SortedView(View):
+    """A view whose rows can be sorted by a column."""
+
     SORTS: ClassVar[Sequence[str]]  # column titles
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("o", "next_sort", "Sort", tooltip="Sort by the next column"),

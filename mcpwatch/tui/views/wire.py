@@ -46,7 +46,7 @@ class WireView(View):
 
     def __init__(self, metrics: Metrics) -> None:
         super().__init__(metrics)
-        self._index = WireIndex(metrics.session)
+        self._index = WireIndex()
         self._indexer = Background(self, rest=1.0)
         self._indexed: object = None
         self._side_only = False
@@ -59,9 +59,9 @@ class WireView(View):
             if session.has_recording
             else "A transcript has no wire. `mcpwatch wrap` records it."
         )
-        if (basis := (session.ended, len(session.used), session.stamps[-1:])) != self._indexed:
-            self._indexed = basis
-            self._indexer.run(self._index.extend, lambda _: self.show(self.metrics))
+        if session is not self._indexed:
+            self._indexed = session
+            self._indexer.run(lambda: self._index.extend(session), lambda _: self.show(self.metrics))
         count = bisect_right(self._index.times, self.metrics.timestamp)
         if self._side_only:
             count = bisect_right(self._index.side_lines, count - 1)

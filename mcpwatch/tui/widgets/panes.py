@@ -4,7 +4,7 @@ from functools import partial
 
 from textual.containers import Horizontal
 
-from mcpwatch.metrics.call_stats import call_tokens, first_attempt_mark, percentile, standing
+from mcpwatch.metrics.call_stats import percentile
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.model import Outcome
 from mcpwatch.text import UNKNOWN, counted, number, percent, short_number
@@ -79,9 +79,9 @@ def menu_lines(metrics: Metrics, window: int | None, width: int, _height: int) -
 
 
 def token_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
-    calls, timestamp = metrics.calls, metrics.timestamp
-    recent = metrics.session.calls[max(0, metrics.sent - width) : metrics.sent]
-    finished = [call for call in recent if standing(call, timestamp)[0] is not Outcome.PENDING]
+    calls = metrics.stats
+    recent = metrics.calls[-width:]
+    finished = [call for call in recent if call.outcome is not Outcome.PENDING]
     total = counted(calls.calls, "call")
     headline = _figure(width, calls.tokens, f"in {total}", total, "tokens", counting=calls.uncounted > 0)
     if calls.uncounted > calls.calls:  # most texts are still to be counted
@@ -92,7 +92,7 @@ def token_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
     middle, high = (short_number(percentile(calls.sizes, share)) for share in (0.5, 0.95))
     return [
         headline,
-        (sparkline([call_tokens(call, timestamp) for call in finished]), "primary"),
+        (sparkline([call.tokens for call in finished]), "primary"),
         first_that_fits(
             width,
             f"args {arguments}  results {results}{estimated}",
@@ -108,7 +108,7 @@ def token_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
 def retry_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
     if metrics.session.is_counterfactual:
         return NO_AGENT
-    calls = metrics.calls
+    calls = metrics.stats
     counts = {"failed": calls.failed, "resent": calls.resends, "never sent": calls.off_wire}
     asides = [f"{count:,} {what}" for what, count in counts.items() if count]
     return [
@@ -122,10 +122,10 @@ def retry_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
 def first_attempt_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
     if metrics.session.is_counterfactual:
         return NO_AGENT
-    calls = metrics.calls
+    calls = metrics.stats
     share = (percent(calls.first_attempt_success), "bold")
-    recent = metrics.session.calls[max(0, metrics.sent - 4 * width) : metrics.sent]
-    marks = [mark for call in recent if (mark := first_attempt_mark(call, metrics.timestamp)) is not None]
+    recent = metrics.calls[-4 * width :]
+    marks = [mark for call in recent if (mark := call.first_attempt_ok) is not None]
     lines: list[Cell] = [
         first_that_fits(
             width,

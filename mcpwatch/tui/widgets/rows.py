@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
@@ -11,17 +11,24 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from mcpwatch.metrics import columns as metrics_columns
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.drawing import Cell, Line, fit, strip
 
 
 @dataclass(frozen=True)
 class Column:
+    """How wide a column is drawn."""
+
     title: str
     width: int = 0  # 0 takes a share of the room that is left
     right: bool = False
-    needs: int = 0  # shown only in a list at least this wide
+    min_table_width: int = 0  # a narrower list leaves it out
     share: int = 1
+
+
+def figure_columns(columns: Sequence[metrics_columns.Column[Any]]) -> list[Column]:
+    return [Column(each.title, each.width, True, each.min_table_width) for each in columns if each.title]
 
 
 class Rows(ScrollView, can_focus=True, inherit_bindings=False):
@@ -88,7 +95,9 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
     def _layout_columns(self) -> list[tuple[Column, int, int]]:
         """Each visible column with its width and its place among all the columns."""
         width = self.scrollable_content_region.width
-        shown = [(column, index) for index, column in enumerate(self.columns) if column.needs <= width]
+        shown = [
+            (column, index) for index, column in enumerate(self.columns) if column.min_table_width <= width
+        ]
         spare = width - 1 - sum(column.width + 1 for column, _ in shown)
         shares = sum(column.share for column, _ in shown if not column.width)
         return [

@@ -15,7 +15,9 @@ SOONEST_REDRAW = 0.03
 SLOWEST_REDRAW = 0.25  # while loading, and for clocks that tick
 
 
-class PumpScreen(BackScreen):
+class LoadingScreen(BackScreen):
+    """Advances its loaders between keys, and draws when one of them has a new snapshot."""
+
     def __init__(self) -> None:
         super().__init__()
         self.is_stale = True
@@ -29,18 +31,14 @@ class PumpScreen(BackScreen):
     def tick(self, seconds: float, changed: bool) -> None:
         """Called between slices, with the time since the last call. It may set `is_stale`."""
 
-    def is_out_of_step(self) -> bool:
-        """Whether what was drawn points at calls that are gone, as when a late transcript splits a session."""
-        return False
-
-    def at_leisure(self) -> None:
+    def when_idle(self) -> None:
         """Called when there is nothing to read or draw, and no key was pressed lately."""
 
     def draw(self) -> None:
         raise NotImplementedError
 
     def on_mount(self) -> None:
-        self.run_worker(self._pump)  # type: ignore[arg-type]
+        self.run_worker(self._run_loaders)  # type: ignore[arg-type]
         self.watch(self.app, "reveals_secrets", self.draw_now, init=False)
 
     def on_screen_resume(self) -> None:
@@ -60,7 +58,7 @@ class PumpScreen(BackScreen):
     def seconds_since_drawn(self) -> float:
         return time.monotonic() - self._drawn_at
 
-    async def _pump(self) -> None:
+    async def _run_loaders(self) -> None:
         app, last = app_of(self), time.monotonic()
         while True:
             changed = False
@@ -68,8 +66,6 @@ class PumpScreen(BackScreen):
                 if time.monotonic() - app.last_key_time > KEY_GRACE or not self._is_loading:
                     changed = any([loader.advance(SLICE) for loader in self.loaders])  # noqa: C419
                 self.is_stale |= changed
-                if changed and self.is_out_of_step():
-                    self.draw_now()
                 now = time.monotonic()
                 self.tick(now - last, changed)
                 last = now
@@ -87,7 +83,7 @@ class PumpScreen(BackScreen):
                 not is_busy
                 and min(self.seconds_since_drawn(), time.monotonic() - app.last_key_time) > SLOWEST_REDRAW
             ):
-                self.at_leisure()
+                self.when_idle()
             await asyncio.sleep(
                 BUSY_PAUSE
                 if is_busy

@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpwatch.sessions.timeline import Timeline
+from mcpwatch.sessions.intervals import IntervalIndex
 
 timestamps = st.integers(0, 300)
 
@@ -13,7 +13,9 @@ timestamps = st.integers(0, 300)
     timestamps,
     timestamps | st.just(math.inf),
 )
-def test_a_timeline_finds_what_a_full_search_would(periods, start, end):
-    timeline = Timeline((*period, index) for index, period in enumerate(periods))
+def test_the_index_finds_what_a_full_search_would(periods, start, end):
+    spans = IntervalIndex()
+    for index, period in enumerate(periods):
+        spans.add(*period, index)
     expected = [index for index, (began, ended) in enumerate(periods) if began <= end and ended >= start]
-    assert timeline.during(start, end) == expected
+    assert sorted(spans.overlapping(start, end)) == expected

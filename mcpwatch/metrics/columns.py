@@ -1,0 +1,91 @@
+"""The columns of calls and of tools. JSON, CSV, the report's tables, the screens, sorting and filters read these."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, Generic, TypeVar
+
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.metrics.summary import ToolSummary, milliseconds
+from mcpwatch.model import Call
+from mcpwatch.text import duration, number, percent
+
+Row = TypeVar("Row")
+
+
+def _from_milliseconds(value: float | None) -> str:
+    return duration(None if value is None else value / 1000)
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    """One fact about a row, and where it appears. A value of None is unknown."""
+
+    value: Callable[[Row, Metrics], Any]
+    key: str = ""  # its name in JSON and CSV
+    title: str = ""  # its heading in tables and on screens, which can be sorted by it
+    format: Callable[[Any], str] = number
+    width: int = 0  # 0 for text, which takes the room that is left
+    min_table_width: int = 0  # a narrower table leaves it out
+    filter: str = ""  # its name in a filter such as tokens:>1000
+    help: str = ""  # what the filter means
+
+    def text(self, row: Row, metrics: Metrics) -> str:
+        return self.format(self.value(row, metrics))
+
+
+def _retry_kind(call: Call, _: Metrics) -> str | None:
+    if call.retry is None:
+        return None
+    return "infrastructure" if call.retry.infrastructure else "corrective"
+
+
+def _latency(call: Call, _: Metrics) -> float | None:
+    return milliseconds(call.latency) if call.server_result and call.server_result.offset >= 0 else None
+
+
+# In the order of the CSV export. Screens draw the ones with a title.
+CALL_COLUMNS: Sequence[Column[Call]] = (
+    Column(lambda call, _: call.n, "n"),
+    Column(lambda call, _: call.server, "server"),
+    Column(lambda call, _: call.tool, "tool"),
+    Column(lambda call, _: call.outcome, "outcome"),
+    Column(
+        lambda call, m: None if m.session.labels.counterfactual else call.first_attempt_ok, "first_attempt_ok"
+    ),
+    Column(lambda call, _: call.retry and call.retry.of, "retry_of"),
+    Column(_retry_kind, "retry_kind"),
+    Column(lambda call, _: call.retry and call.retry.reason, "retry_reason"),
+    Column(lambda call, _: call.argument_tokens, "argument_tokens", "args", width=6, min_table_width=60),
+    Column(lambda call, _: (result := call.result) and result.tokens, "result_tokens", "result", width=9),
+    Column(lambda call, _: call.server_result and call.server_result.tokens, "sent_tokens"),
+    Column(lambda call, _: bool((result := call.result) and result.estimated), "estimated"),
+    Column(_latency, "latency_ms", "took", _from_milliseconds, 7, 52, filter="ms", help="latency"),
+    Column(lambda call, _: call.on_wire, "on_wire"),
+    Column(lambda call, _: call.tokens, filter="tokens", help="arguments and result together"),
+)
+
+# JSON has every field of `ToolSummary`, so these need no key.
+TOOL_COLUMNS: Sequence[Column[ToolSummary]] = (
+    Column(lambda tool, _: tool.calls, title="calls", width=6),
+    Column(lambda tool, _: tool.first_attempt_success, title="first try", format=percent, width=10),
+    Column(lambda tool, _: tool.retries.corrective, title="retries", width=8, min_table_width=54),
+    Column(lambda tool, _: tool.retries.infrastructure, title="infra", width=6, min_table_width=94),
+    Column(lambda tool, _: tool.argument_tokens + tool.result_tokens, title="tokens", width=9),
+    Column(lambda tool, _: tool.p50_ms, title="p50", format=_from_milliseconds, width=6, min_table_width=80),
+    Column(lambda tool, _: tool.p95_ms, title="p95", format=_from_milliseconds, width=6, min_table_width=73),
+    Column(lambda tool, _: tool.definition_tokens, title="definition", width=11, min_table_width=66),
+)
+
+CALL_KEYS = [column.key for column in CALL_COLUMNS if column.key]
+
+
+def call_values(calls: Sequence[Call], metrics: Metrics) -> Iterator[tuple[Any, ...]]:
+    """For each call, its values under `CALL_KEYS`."""
+    return zip(
+        *(map(column.value, calls, repeat(metrics)) for column in CALL_COLUMNS if column.key), strict=True
+    )
+
+
+def call_facts(calls: Sequence[Call], metrics: Metrics) -> Iterator[dict[str, Any]]:
+    return (dict(zip(CALL_KEYS, values, strict=True)) for values in call_values(calls, metrics))
