@@ -1,21 +1,21 @@
 """The questions that mcpwatch asks about a client, with the answers for one that it does not know."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from mcpwatch.clients.content import describe_block, show_content
-from mcpwatch.clients.events import Event, MenuShown, Metadata, ModelContent
-from mcpwatch.clients.fields import definition
-from mcpwatch.clients.json_lines import JsonLinesSource, last_time
+from mcpwatch.clients.events import MenuShown, Metadata, ModelContent
+from mcpwatch.clients.fields import definition, listed_name
+from mcpwatch.clients.rows import RowReader, file_stamp, is_compressed, last_time
+from mcpwatch.clients.settings import SettingsScope
+from mcpwatch.clients.sources import JsonLinesSource, WholeFileSource, compressed_lines
 from mcpwatch.clients.transcript import EventSource, Transcript, TranscriptKey
+from mcpwatch.errors import BadRecord
 from mcpwatch.jsontext import Json
 
-
-class TranscriptReader(Protocol):
-    def read(self, row: Json) -> Iterable[Event]:
-        """The events in the next row of one file. Unknown rows have none."""
+HEAD_ROWS = 30  # how many rows it may take to tell what a file is
+SLACK_SECONDS = 60  # a row may be written some time after the moment that it names
 
 
 class WireKeys(NamedTuple):
@@ -26,9 +26,15 @@ class WireKeys(NamedTuple):
     conversation: str | None = None
 
 
+NO_KEYS = WireKeys()
+
+
 class Client:
+    """An agent client: what it puts on the wire, what it shows the model, and where its transcripts are."""
+
     name = "unknown"
     wire_name: str | None = None  # what it calls itself in `clientInfo`
+    usual_model: str | None = None  # whose rule counts images, when no transcript names the model
 
     def wire_keys(self, meta: Json) -> WireKeys:
         return NO_KEYS
@@ -39,6 +45,14 @@ class Client:
 
     def show_result(self, result: Json, tool: Json | None = None) -> ModelContent:
         """A `tools/call` result as this client would pass it to the model. `tool` is the listed one."""
+        try:
+            shown = self._show_result(result, tool)
+        except RecursionError as error:
+            raise BadRecord("nested too deeply") from error
+        shown.model = self.usual_model
+        return shown
+
+    def _show_result(self, result: Json, tool: Json | None) -> ModelContent:
         return show_content(result, describe_block)
 
     def show_menu(self, menus: dict[str, list[Json]], used: set[tuple[str, str]]) -> MenuShown | None:
@@ -48,70 +62,72 @@ class Client:
         """
         return None
 
+    def _whole_menu(self, menus: dict[str, list[Json]]) -> MenuShown:
+        tools = ((server, tool) for server, listed in menus.items() for tool in listed)
+        return MenuShown(
+            None,
+            {
+                (server, self.tool_name(listed_name(tool))): self.show_definition(server, tool)
+                for server, tool in tools
+            },
+        )
+
     def show_definition(self, server: str, tool: Json) -> Json:
         """One listed tool as this client loads it."""
-        return definition(tool["name"], tool.get("description"), tool.get("inputSchema"))
+        return definition(listed_name(tool), tool.get("description"), tool.get("inputSchema"))
+
+    def tool_filter(self, server: str, scope: SettingsScope) -> Callable[[str], bool]:
+        """Tells, by a tool's listed name, whether this client's settings let the model see it."""
+        return lambda tool: True
 
     def saved(self) -> Iterator[tuple[TranscriptKey, float]]:
         """Every main transcript that this client has saved for this user, with its modification time."""
-        for path in self.transcripts():
-            with contextlib.suppress(OSError):
-                yield TranscriptKey(path), path.stat().st_mtime
+        for path in self._saved_files():
+            if stamp := file_stamp(path):
+                yield TranscriptKey(path), stamp[1] / 1e9
 
-    def describe(self, path: Path) -> Transcript:
-        """What the first records of one of this client's files say about it."""
-        source = JsonLinesSource(path, self.reader())
-        events = [event for _, event in source.read()]
-        source.close()
-        facts = [event for event in events if isinstance(event, Metadata)]
-        agents = [event.agent for event in events if hasattr(event, "agent")]
-        return Transcript(
-            TranscriptKey(path),
-            self.name,
-            next((fact.conversation for fact in facts if fact.conversation), self.conversation_by_path(path)),
-            next((fact.cwd for fact in facts if fact.cwd), None),
-            next((fact.model for fact in facts if fact.model), None),
-            next((event.time for event in events if event.time), None),
-            is_subagent=bool(agents) and all(agents),
-        )
-
-    def subagents(self, transcript: Transcript) -> list[Transcript]:
-        """The transcripts of a conversation's subagents, and of theirs."""
-        return [self.describe(path) for path in self.companions(transcript.key.path)]
-
-    def open(self, transcript: Transcript) -> EventSource:
-        """The events that this conversation made. History that it copied from another is left out."""
-        return JsonLinesSource(transcript.key.path, self.reader())
-
-    def stamp(self, transcript: Transcript) -> object:
-        """A cheap value that changes when the transcript does. None once it is gone."""
-        try:
-            status = transcript.key.path.stat()
-        except OSError:
-            return None
-        return status.st_size, status.st_mtime_ns
-
-    def last_active(self, transcript: Transcript) -> float:
-        """The time of its last record. A copy gives every file the same time, so the records decide."""
-        return last_time(transcript.key.path)
-
-    def transcripts(self) -> Iterator[Path]:
-        """The main transcript of every conversation that this client has saved for this user."""
+    def _saved_files(self) -> Iterator[Path]:
         return iter(())
-
-    def companions(self, transcript: Path) -> list[Path]:
-        """The transcripts of a conversation's subagents."""
-        return []
-
-    def conversation_by_path(self, transcript: Path) -> str:
-        """The conversation of a transcript whose rows name none."""
-        return transcript.stem
 
     def is_transcript(self, first_rows: list[Json]) -> bool:
         return False
 
-    def reader(self) -> TranscriptReader:
+    def describe(self, path: Path, first_rows: list[bytes]) -> Transcript:
+        """What the first rows of one of this client's files say about it."""
+        reader = self.reader(None)
+        conversation = cwd = started = None
+        for row in first_rows:
+            for event in reader.read(row):
+                started = started or event.time
+                if isinstance(event, Metadata):
+                    conversation, cwd = conversation or event.conversation, cwd or event.cwd
+            if conversation and cwd and started and reader.model:
+                break
+        model = None if reader.is_subagent else reader.model
+        key = TranscriptKey(path)
+        return Transcript(key, self.name, conversation or path.stem, cwd, model, started, reader.is_subagent)
+
+    def subagents(self, transcript: Transcript) -> list[Transcript]:
+        """The transcripts of a conversation's subagents, and of theirs."""
+        return []
+
+    def open(self, transcript: Transcript) -> EventSource:
+        """The events that this conversation made. History that it copied from another is left out."""
+        path, reader = transcript.key.path, self.reader(transcript)
+        if is_compressed(path):
+            return WholeFileSource(path, reader, compressed_lines)
+        return JsonLinesSource(path, reader)
+
+    def reader(self, transcript: Transcript | None) -> RowReader:
+        """Without a transcript it looks at no other file, and so cannot tell what was copied."""
         raise NotImplementedError
 
+    def stamp(self, transcript: Transcript) -> object:
+        """A cheap value that changes when the transcript does. None once it is gone."""
+        return file_stamp(transcript.key.path)
 
-NO_KEYS = WireKeys()
+    def last_active(self, transcript: Transcript) -> float:
+        """The time of its last record. A copy gives every file the same time, so the records decide."""
+        stamp = file_stamp(transcript.key.path)
+        changed = stamp[1] / 1e9 if stamp else 0.0
+        return min(changed, (last_time(transcript.key.path, stamp) or changed) + SLACK_SECONDS)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mcpwatch.clients.events import ModelContent
-from mcpwatch.clients.fields import string
+from mcpwatch.clients.fields import as_text
 from mcpwatch.jsontext import Json, compact
 
 # A block's text, and its image in base64.
@@ -18,8 +18,8 @@ def describe_block(block: Json) -> Described:
     source = resource if isinstance(resource, dict) else block
     if isinstance(text := source.get("text"), str):
         return text, None
-    mime_type = string(source.get("mimeType")) or ""
-    data = string(source.get("data")) or string(source.get("blob"))
+    mime_type = as_text(source.get("mimeType")) or ""
+    data = as_text(source.get("data")) or as_text(source.get("blob"))
     if data and (kind == "image" or mime_type.startswith("image/")):
         return None, data
     if data:
@@ -27,11 +27,16 @@ def describe_block(block: Json) -> Described:
     return compact(block), None
 
 
+def describe_unless_link(block: Json) -> Described:
+    return (None, None) if block.get("type") == "resource_link" else describe_block(block)
+
+
 def show_content(
     result: Json,
     describe: Callable[[Json], Described],
     prefer_structured: bool = False,
     fall_back: bool = True,
+    separator: str = "\n",
 ) -> ModelContent:
     """The text blocks or `structuredContent`, never both. Other blocks are shown in either case.
 
@@ -41,15 +46,15 @@ def show_content(
     structured = result.get("structuredContent")
     blocks = content if isinstance(content, list) else [] if content is None else [content]
     if structured is None:
-        return _show_blocks(blocks, describe)
+        return _show_blocks(blocks, describe, separator)
     texts = [block["text"] for block in blocks if _is_text(block)]
     if prefer_structured or (fall_back and not any(texts)):
-        shown = _show_blocks([block for block in blocks if not _is_text(block)], describe)
+        shown = _show_blocks([block for block in blocks if not _is_text(block)], describe, separator)
         shown.text = "\n".join(filter(None, (shown.text, compact(structured))))
-        shown.spare_size = sum(map(_size, texts))
+        shown.spare_size = sum(map(byte_size, texts))
     else:
-        shown = _show_blocks(blocks, describe)
-        shown.spare_size = _size(compact(structured))
+        shown = _show_blocks(blocks, describe, separator)
+        shown.spare_size = byte_size(compact(structured))
     return shown
 
 
@@ -62,20 +67,20 @@ def cut_middle(shown: ModelContent, head: int, tail: int) -> ModelContent:
     return shown
 
 
-def _show_blocks(blocks: list[Any], describe: Callable[[Json], Described]) -> ModelContent:
+def _show_blocks(blocks: list[Any], describe: Callable[[Json], Described], separator: str) -> ModelContent:
     texts, images = [], []
     for block in blocks:
-        text, image = describe(block) if isinstance(block, dict) else (string(block), None)
+        text, image = describe(block) if isinstance(block, dict) else (as_text(block), None)
         if text is not None:
             texts.append(text)
         if image is not None:
             images.append(image)
-    return ModelContent("\n".join(texts), images)
+    return ModelContent(separator.join(texts), images)
 
 
 def _is_text(block: Any) -> bool:
     return isinstance(block, dict) and isinstance(block.get("text"), str)
 
 
-def _size(text: str) -> int:
+def byte_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from mcpwatch.jsontext import Json
 from mcpwatch.model import Amount, Tokens, Usage
+from mcpwatch.tokens.images import image_tokens
 
 ToolKind = Literal["tool", "resource", "builtin", "search"]
 
@@ -22,12 +23,17 @@ class ModelContent:
     withheld: bool = False  # the client sent a notice or a preview instead
     cut: bool = False  # the client dropped part of the text
     spare_size: int = 0  # bytes of the form, text or structured, that was left out
-    bare: str | None = None  # the tool's own words, where the client wrapped them or a script rewrote them
+    unwrapped: str | None = None  # the tool's own text, where the client wrapped it or a script rewrote it
+    model: str | None = None  # whose rule counts the images
 
     @property
-    def said(self) -> str:
+    def tool_text(self) -> str:
         """The text to judge a result by. `text` is the one to count."""
-        return self.text if self.bare is None else self.bare
+        return self.text if self.unwrapped is None else self.unwrapped
+
+    @property
+    def image_tokens(self) -> int:
+        return sum(image_tokens(image, self.model) for image in self.images)
 
 
 @dataclass(slots=True)
@@ -93,9 +99,7 @@ class MenuShown:
     deferred: list[tuple[str, str]] = field(default_factory=list)  # tools that a search has to load
     texts: dict[str, str] = field(default_factory=dict)  # by server: name lists, or anything else shown
     deferral: bool = False  # whether the client is deferring tools at all
-    all_loaded: bool = (
-        False  # every listed tool is loaded, though unnamed here, except for servers in `texts`
-    )
+    all_loaded: bool = False  # every listed tool is loaded, except those of the servers in `texts`
     estimated: bool = False  # inferred from how the tools were used, or from names alone
 
 
@@ -130,7 +134,7 @@ class AgentText:
 
 @dataclass(slots=True)
 class Compacted:
-    """The client replaced this agent's conversation so far with a summary."""
+    """The client cleared this agent's conversation so far, or replaced it with a summary."""
 
     time: float | None
     agent: str

@@ -1,30 +1,54 @@
-"""Small readings that several clients share."""
+"""Values and names that several clients write in the same way."""
 
-import json
 import os
-from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
+from mcpwatch.errors import BadRecord
 from mcpwatch.jsontext import Json
+from mcpwatch.model import Usage
+from mcpwatch.recording.reader import LATEST_TIME
 
 MCP_PREFIX = "mcp__"
 
-Fact = TypeVar("Fact")
+
+def as_text(value: Any) -> str:
+    """The value if it is a string, else an empty one. A peer may send anything."""
+    return value if isinstance(value, str) else ""
 
 
-def string(value: Any) -> str | None:
-    """The value if it is text. A peer may send anything."""
-    return value if isinstance(value, str) and value else None
-
-
-def table(value: Any) -> Json:
+def as_object(value: Any, *keys: str) -> Json:
+    """The value, or what it holds under these nested keys, if that is a JSON object. Else an empty one."""
+    for key in keys:
+        value = as_object(value).get(key)
     return value if isinstance(value, dict) else {}
 
 
 def seconds(timestamp: str | None) -> float | None:
-    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None
+    """An ISO 8601 time as seconds since the epoch."""
+    if not timestamp:
+        return None
+    try:
+        parsed = datetime.fromisoformat(timestamp)
+    except ValueError as error:
+        raise BadRecord(str(error)) from error
+    time = (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+    if not 0 <= time < LATEST_TIME:
+        raise BadRecord(f"{timestamp} is out of range")
+    return time
+
+
+def usage_including_cache(total_input: int, read: int, written: int | None, output: int) -> Usage:
+    """For a client whose count of input tokens includes the cached ones."""
+    fresh = total_input - read - (written or 0)
+    if fresh < 0:
+        raise BadRecord("more cached tokens than input tokens")
+    return Usage(fresh, read, written, output)
+
+
+def listed_name(tool: Json) -> str:
+    return as_text(tool.get("name"))
 
 
 def definition(name: str, description: Any, schema: Any) -> Json:
@@ -43,32 +67,12 @@ def split_name(name: str) -> tuple[str, str] | None:
     return server, tool
 
 
+def split_at_server(name: str, separator: str, servers: set[str]) -> tuple[str, str]:
+    """Split where the longest known server's name ends, or else at the first separator."""
+    known = (server for server in servers if name.startswith(server + separator))
+    server = max(known, key=len, default=name.partition(separator)[0])
+    return server, name[len(server) + 1 :]
+
+
 def client_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or default).expanduser()
-
-
-def first_row(transcript: Path) -> Json:
-    """Empty while the row is unreadable, as it is in a file that has just been created."""
-    try:
-        with transcript.open("rb") as file:
-            row = json.loads(file.readline())
-    except (OSError, ValueError, RecursionError):
-        return {}
-    return table(row)
-
-
-class Openings(Generic[Fact]):
-    """A fact from the first row of each file. That row never changes, so it is read once."""
-
-    def __init__(self, extract: Callable[[Json], Fact]) -> None:
-        self._extract = extract
-        self._known: dict[Path, Fact] = {}
-
-    def __getitem__(self, transcript: Path) -> Fact:
-        if transcript in self._known:
-            return self._known[transcript]
-        row = first_row(transcript)
-        fact = self._extract(row)
-        if row:
-            self._known[transcript] = fact
-        return fact

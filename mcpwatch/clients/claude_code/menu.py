@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from mcpwatch.clients.claude_code.rows import AttachmentBody, Request, RequestShape, ToolDefinition
 from mcpwatch.clients.events import MenuShown
 from mcpwatch.clients.fields import definition, split_name
 from mcpwatch.jsontext import Json
@@ -31,7 +32,7 @@ def menu_shown(
 
 
 class MenuTracker:
-    """The best evidence is a recorded request, then a list of tool names, then how tools are called."""
+    """The menu so far. The best evidence is a recorded request, then a list of names, then the calls."""
 
     def __init__(self) -> None:
         self._loaded: dict[ToolKey, Json | None] = {}
@@ -42,12 +43,12 @@ class MenuTracker:
         self._deferral = False
         self._all_loaded = False
         self._changed = False
-        self._tools_by_shape: dict[str, list[Json]] = {}
+        self._tools_by_shape: dict[str, list[ToolDefinition]] = {}
         self._shape_by_request: dict[str, str] = {}
         self._shape: str | None = None
 
     def note_version(self, version: str) -> None:
-        numbers = tuple(map(int, re.findall(r"\d+", version)))
+        numbers = tuple(map(int, re.findall(r"\d{1,9}", version)))
         if numbers and numbers < FIRST_DEFERRING_VERSION:
             self._all_loaded = self._changed = True
 
@@ -62,13 +63,14 @@ class MenuTracker:
         self._all_loaded = False
         self._has_names = self._changed = True
 
-    def announce(self, delta: Json) -> None:
+    def announce(self, delta: AttachmentBody) -> None:
         """Apply a `deferred_tools_delta` attachment."""
-        names = delta.get("addedNames", [])
-        for name, line in zip(names, delta.get("addedLines") or names, strict=False):
+        # The lines are not in step with the names: a tool that comes back is named without a new line.
+        lines = {re.split(r"[\s:]", line.lstrip("- "), maxsplit=1)[0]: line for line in delta.addedLines}
+        for name in delta.addedNames:
             if key := split_name(name):
-                self._announced[key] = line
-        for key in filter(None, map(split_name, delta.get("removedNames", []))):
+                self._announced[key] = lines.get(name, name)
+        for key in filter(None, map(split_name, delta.removedNames)):
             self._announced.pop(key, None)
             self._loaded.pop(key, None)
         self._all_loaded = False
@@ -95,17 +97,17 @@ class MenuTracker:
         elif not self._has_names and not self._deferral:
             self._all_loaded = self._changed = True
 
-    def define(self, tools: list[Json]) -> None:
+    def define(self, tools: list[ToolDefinition]) -> None:
         for tool in tools:
-            if key := split_name(name := tool.get("name", "")):
-                self._loaded[key] = definition(name, tool.get("description"), tool.get("input_schema"))
+            if key := split_name(tool.name):
+                self._loaded[key] = definition(tool.name, tool.description, tool.input_schema)
                 self._changed = True
 
-    def note_shape(self, row: Json) -> None:
-        self._tools_by_shape[row["shapeHash"]] = row["shape"].get("tools") or []
+    def note_shape(self, row: RequestShape) -> None:
+        self._tools_by_shape[row.shapeHash] = row.shape.tools or []
 
-    def note_request(self, row: Json) -> None:
-        self._shape_by_request[row["id"]] = row["shapeHash"]
+    def note_request(self, row: Request) -> None:
+        self._shape_by_request[row.id] = row.shapeHash
 
     def note_reply(self, request: str | None) -> None:
         """Only a reply tells the main thread's requests from side requests, which have other tools."""
@@ -113,10 +115,10 @@ class MenuTracker:
         if shape != self._shape and shape in self._tools_by_shape:
             tools = self._tools_by_shape[shape]
             self._shape, self._loaded, self._all_loaded, self._changed = shape, {}, False, True
-            self._deferral = any(tool.get("name") == SEARCH_TOOL for tool in tools)
+            self._deferral = any(tool.name == SEARCH_TOOL for tool in tools)
             self.define(tools)
 
-    def news(self, time: float | None) -> MenuShown | None:
+    def take_change(self, time: float | None) -> MenuShown | None:
         """The menu, if it has changed since this was last asked."""
         if not self._changed:
             return None

@@ -1,17 +1,21 @@
 """What Claude Code shows the model, and where it keeps its transcripts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from mcpwatch.clients.base import Client, TranscriptReader, WireKeys
+from mcpwatch.clients.base import HEAD_ROWS, Client, WireKeys
 from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
 from mcpwatch.clients.events import MenuShown, ModelContent
-from mcpwatch.clients.fields import Openings, client_folder, definition, full_name, string, table
-from mcpwatch.clients.offspring import Offspring
+from mcpwatch.clients.fields import as_object, as_text, client_folder, definition, full_name, listed_name
+from mcpwatch.clients.folder_index import FolderIndex
+from mcpwatch.clients.rows import RowReader, last_match, lines_of
+from mcpwatch.clients.settings import SettingsScope, strings
+from mcpwatch.clients.transcript import Transcript
 from mcpwatch.jsontext import Json
 
 # All in characters.
@@ -22,23 +26,23 @@ UP_FRONT_DESCRIPTION_LIMIT = 4_096
 
 UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 ROW_TYPES = ("user", "assistant", "system", "attachment", "result", "queue-operation", "api-request-route")
+SESSION_ID = re.compile(rb'"sessionId": ?"([\w-]+)"')
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class ClaudeCode(Client):
+    """Defers its menu, and withholds large results."""
+
     name = "claude-code"
     wire_name = "claude-code"
 
-    def __init__(self) -> None:
-        conversations = Openings(lambda row: string(row.get("sessionId")))
-        self._subagents = Offspring("agent-*.jsonl", conversations.__getitem__)
-
     def wire_keys(self, meta: Json) -> WireKeys:
-        return WireKeys(string(meta.get("claudecode/toolUseId")))
+        return WireKeys(as_text(meta.get("claudecode/toolUseId")) or None)
 
     def tool_name(self, listed_name: str) -> str:
         return UNSAFE_IN_NAME.sub("_", listed_name)
 
-    def show_result(self, result: Json, tool: Json | None = None) -> ModelContent:
+    def _show_result(self, result: Json, tool: Json | None) -> ModelContent:
         if result.get("isError"):
             return cut_middle(show_content(result, _describe), ERROR_LIMIT // 2, ERROR_LIMIT // 2)
         shown = show_content(result, _describe, prefer_structured=True)
@@ -54,30 +58,49 @@ class ClaudeCode(Client):
         announced = {}
         for server, tools in menus.items():
             for tool in tools:
-                key = (server, self.tool_name(tool["name"]))
+                key = (server, self.tool_name(listed_name(tool)))
                 if _meta(tool, "anthropic/alwaysLoad"):
                     loaded[key] = self.show_definition(server, tool)
                     continue
                 announced[key] = self._full_name(server, tool)
-                if (server, tool["name"]) in used:  # a search loads the description whole
+                if (server, listed_name(tool)) in used:  # a search loads the description whole
                     loaded[key] = definition(announced[key], tool.get("description"), tool.get("inputSchema"))
         return menu_shown(None, loaded, announced, deferral=True)
 
     def show_definition(self, server: str, tool: Json) -> Json:
-        description = string(tool.get("description")) or ""
+        description = as_text(tool.get("description"))
         if len(description) > UP_FRONT_DESCRIPTION_LIMIT:
             description = description[:UP_FRONT_DESCRIPTION_LIMIT] + "… [truncated]"
         return definition(self._full_name(server, tool), description, tool.get("inputSchema"))
 
-    def transcripts(self) -> Iterator[Path]:
-        saved = client_folder("CLAUDE_CONFIG_DIR", "~/.claude").glob("projects/*/*.jsonl")
-        return (path for path in saved if not path.name.startswith("agent-"))
+    def tool_filter(self, server: str, scope: SettingsScope) -> Callable[[str], bool]:
+        user = scope.user_folder(_home(), "settings.json") / "settings.json"
+        settings = scope.read([user], ".claude/settings.json", ".claude/settings.local.json")
+        denied = [rule for each in settings for rule in strings(as_object(each, "permissions").get("deny"))]
+        prefix = full_name(self.tool_name(server), "")
+        return lambda tool: not any(
+            f"{rule}__" == prefix or fnmatchcase(prefix + self.tool_name(tool), rule) for rule in denied
+        )
 
-    def companions(self, transcript: Path) -> list[Path]:
-        conversation = transcript.stem
-        nested = (transcript.parent / conversation / "subagents").rglob("agent-*.jsonl")
-        # Older versions keep the subagents of all conversations beside the main transcripts.
-        return sorted([*nested, *self._subagents.of(conversation, transcript.parent)])
+    def _saved_files(self) -> Iterator[Path]:
+        return (path for path in _home().glob("projects/*/*.jsonl") if not path.name.startswith("agent-"))
+
+    def describe(self, path: Path, first_rows: list[bytes]) -> Transcript:
+        found = super().describe(path, first_rows)
+        if found.is_subagent or found.conversation == path.stem:
+            return found
+        # An older resumed conversation starts with rows that keep the original's id.
+        last = last_match(path, SESSION_ID) if any(map(SESSION_ID.search, first_rows[:3])) else None
+        if last and UUID.fullmatch(path.stem):
+            last = path.stem
+        return found._replace(conversation=last or found.conversation)
+
+    def subagents(self, transcript: Transcript) -> list[Transcript]:
+        path = transcript.key.path
+        nested = (path.parent / path.stem / "subagents").rglob("agent-*.jsonl")
+        files = sorted([*nested, *_SUBAGENTS_BESIDE.find(path.parent, transcript.conversation)])
+        found = (self.describe(file, list(lines_of(file, HEAD_ROWS))) for file in files)
+        return [each._replace(conversation=transcript.conversation, is_subagent=True) for each in found]
 
     def is_transcript(self, first_rows: list[Json]) -> bool:
         # Gemini CLI's stream also has `result` rows, but without a session id.
@@ -85,15 +108,27 @@ class ClaudeCode(Client):
             row.get("type") in ROW_TYPES and ("sessionId" in row or "session_id" in row) for row in first_rows
         )
 
-    def reader(self) -> TranscriptReader:
-        return ClaudeCodeReader()
+    def reader(self, transcript: Transcript | None) -> RowReader:
+        return ClaudeCodeReader(transcript)
 
     def _full_name(self, server: str, tool: Json) -> str:
-        return full_name(self.tool_name(server), self.tool_name(tool["name"]))
+        return full_name(self.tool_name(server), self.tool_name(listed_name(tool)))
+
+
+def _home() -> Path:
+    return client_folder("CLAUDE_CONFIG_DIR", "~/.claude")
+
+
+def _conversations(path: Path) -> list[str]:
+    return [name.decode() for line in lines_of(path, 1) for name in SESSION_ID.findall(line)[:1]]
+
+
+# Older versions keep the subagents of all conversations beside the main transcripts.
+_SUBAGENTS_BESIDE = FolderIndex("agent-*.jsonl", _conversations)
 
 
 def _meta(tool: Json | None, key: str) -> Any:
-    return table(table(tool).get("_meta")).get(key)
+    return as_object(tool, "_meta").get(key)
 
 
 def _describe(block: Json) -> Described:

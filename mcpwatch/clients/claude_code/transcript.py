@@ -1,23 +1,29 @@
 """Read Claude Code's saved transcripts and its stream-json output, which share their messages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
+from mcpwatch.clients.claude_code import rows
+from mcpwatch.clients.claude_code.copies import copied_row_keys, named_origins, row_keys
 from mcpwatch.clients.claude_code.menu import SEARCH_TOOL, MenuTracker
 from mcpwatch.clients.events import (
     AgentText,
+    Compacted,
     Event,
     Finished,
     Metadata,
     ModelContent,
     ModelRequest,
+    Prompt,
     ToolKind,
     ToolResult,
     ToolUse,
 )
-from mcpwatch.clients.fields import seconds, split_name
-from mcpwatch.jsontext import Json
+from mcpwatch.clients.fields import as_object, as_text, seconds, split_name
+from mcpwatch.clients.rows import RowReader
+from mcpwatch.clients.transcript import Transcript
+from mcpwatch.jsontext import validate
 from mcpwatch.model import Usage
 
 RESOURCE_TOOL = "ReadMcpResourceTool"
@@ -39,192 +45,240 @@ CANCELLED = re.compile(
     r"|Permission (to use \S+|for this (action|tool use)) (has been|was) denied"
     r"|Claude requested permissions to use"
 )
+# Text that the client puts in a user's message.
+INJECTED = re.compile(
+    r"<(system-reminder|(?:local-command|ide|bash)[-_][\w-]+|command-message|task-notification"
+    r"|user-prompt-submit-hook)>"
+    r".*?(</\1>|\Z)|\A\[Request interrupted by user.*",
+    re.DOTALL,
+)
+SLASH_COMMAND = re.compile(r"<command-name>([^<]*)</command-name>\s*(?:<command-args>(.*)</command-args>)?", re.S)
+SIDE_REQUESTS = ("advisor_message", "compaction")
 
 
-class ClaudeCodeReader:
-    def __init__(self) -> None:
+class ClaudeCodeReader(RowReader):
+    """The events of one file. A stream holds its subagents' rows too."""
+
+    def __init__(self, transcript: Transcript | None) -> None:
+        self._transcript = transcript
+        self._conversation = transcript.conversation if transcript else None
+        self._copied: set[Hashable] | None = None
         self._menu = MenuTracker()
         self._has_conversation = False
         self._has_folder = False
-        self._model: str | None = None
         self._provider: str | None = None
         self._idle = False
         self._is_fork = False
-        self._inherited_uses: set[str] = set()
-        self._spent: list[Json] = []
+        self._copied_uses: set[str | None] = set()
+        self._unnamed = 0
+        self._last_usage: object = None
+        self._spent: list[rows.ModelTotals] = []
         self._streamed_seconds = 0.0
 
-    def read(self, row: Json) -> Iterator[Event]:
-        kind = row.get("type")
+    def _events(self, line: bytes) -> Iterator[Event]:
+        row = rows.decode_row(line)
         if not self._has_folder:
-            yield from self._introduce(row)
-        if kind == "assistant":
+            yield from self._metadata(row)
+        if isinstance(row, rows.Assistant):
             yield from self._reply(row)
-        elif kind == "user":
-            yield from self._results(row)
-        elif kind == "result":
+        elif isinstance(row, rows.User):
+            yield from self._user(row)
+        elif isinstance(row, rows.System):
+            yield from self._system(row)
+        elif isinstance(row, rows.StreamResult):
             yield from self._stream_end(row)
-        elif _agent(row):
+        elif row.agent:
             return
-        elif kind == "attachment":
-            yield from self._attachment(row["attachment"])
-        elif kind == "api-request":
+        elif isinstance(row, rows.Attachment):
+            yield from self._attachment(row)
+        elif isinstance(row, rows.Request):
             self._menu.note_request(row)
-        elif kind == "api-request-shape":
+        elif isinstance(row, rows.RequestShape):
             self._menu.note_shape(row)
-        elif kind == "api-request-route" and row["provider"] != self._provider:
-            self._provider = row["provider"]
-            yield Metadata(provider=self._provider)
-        elif kind == "system" and row.get("subtype") == "init":
-            self._menu.start_stream(row["tools"])
-            absent = [each["name"] for each in row.get("mcp_servers", []) if each["status"] == "failed"]
-            yield Metadata(model=row.get("model"), missing_servers=absent)
-        elif kind == "cost-state" and self._idle and not self._is_fork:
-            cost = None if row.get("hasUnknownModelCost") else row["totalCostUSD"]
-            yield Finished(
-                None, _total_usage(list(row["modelUsage"].values())), cost, row["totalDuration"] / 1000
-            )
+        elif isinstance(row, rows.Route) and row.provider != self._provider:
+            self._provider = row.provider
+            yield Metadata(provider=row.provider)
+        elif isinstance(row, rows.CostState) and self._idle and not self._is_fork:
+            cost = None if row.hasUnknownModelCost else row.totalCostUSD
+            yield Finished(None, _total_usage(row.modelUsage.values()), cost, row.totalDuration / 1000)
 
-    def _introduce(self, row: Json) -> Iterator[Metadata]:
-        conversation = row.get("sessionId") or row.get("session_id")
-        folder = row.get("cwd")
-        if conversation and (folder or not self._has_conversation):
-            self._has_conversation, self._has_folder = True, bool(folder)
-            version = row.get("version") or row.get("claude_code_version")
+    def _metadata(self, row: rows.Row) -> Iterator[Metadata]:
+        conversation = row.sessionId or row.session_id
+        if conversation and (row.cwd or not self._has_conversation):
+            self._has_conversation, self._has_folder = True, bool(row.cwd)
+            self.is_subagent = bool(row.isSidechain or (row.agentId and not row.cwd))
+            version = row.version or row.claude_code_version
             self._menu.note_version(version or "")
-            yield Metadata(
-                seconds(row.get("timestamp") or row.get("written_at")), conversation, folder, version
-            )
+            time = None if row.cwd and self._is_copy(row) else seconds(row.timestamp or row.written_at)
+            yield Metadata(time, self._conversation or conversation, row.cwd, version)
 
-    def _reply(self, row: Json) -> Iterator[Event]:
-        message = row["message"]
-        if message.get("model") == LOCAL_MODEL:
+    def _is_copy(self, row: rows.Row) -> bool:
+        if self._copied is None:  # a copy is written all at once, so by now it is there
+            self._copied = copied_row_keys(self._transcript) if self._transcript else set()
+        return bool(self._copied) and not self._copied.isdisjoint(row_keys(row))
+
+    def _reply(self, row: rows.Assistant) -> Iterator[Event]:
+        message, blocks = row.message, _blocks(row.message.content)
+        if message.model == LOCAL_MODEL:
             return
-        time, agent, turn = seconds(row.get("timestamp")), _agent(row), message["id"]
-        uses = [
-            ToolUse(time, block["id"], turn, agent, *_identify(block["name"], block["input"]), block["input"])
-            for block in message["content"]
-            if block["type"] == "tool_use"
-        ]
-        if _is_inherited(row):
+        if self._is_copy(row):
             self._is_fork = True
-            self._inherited_uses.update(use.id for use in uses)
+            self._copied_uses.update(block.id for block in blocks)
             return
-        streamed = "session_id" in row
+        if row.forkedFrom or row.requestSessionId:
+            self._is_fork |= bool(named_origins(row, row.sessionId))
+        time, agent = seconds(row.timestamp), row.agent
+        message_id = turn = message.id or row.requestId or self._new_id(row)
+        # Where several requests stand behind one message, the last one made its calls.
+        if isinstance(steps := as_object(message.usage).get("iterations"), list) and len(steps) > 1:
+            turn = f"{message_id}:{len(steps) - 1}"
+        uses = [
+            ToolUse(time, block.id or self._new_id(row), turn, agent, *_identify(block), block.input)
+            for block in blocks
+            if block.type == "tool_use"
+        ]
+        yield from self._use_model(message.model, agent)
         if not agent:
-            yield from self._main_thread(row, uses, time)
-        for block in message["content"]:
-            if block["type"] == "text" and isinstance(block.get("text"), str):
-                yield AgentText(time, turn, agent, block["text"])
+            self._menu.note_reply(row.requestRef)
+            for use in uses:
+                if use.kind == "tool":
+                    self._menu.note_called((use.server, use.tool))
+            if menu := self._menu.take_change(time):
+                yield menu
+        for block in blocks:
+            if block.type == "text" and block.text:
+                yield AgentText(time, turn, agent, block.text)
         yield from uses
-        if usage := message.get("usage"):
-            yield ModelRequest(time, turn, agent, _usage(usage, placeholder_output=streamed))
-        if not agent and not streamed:
-            self._idle = _ends_turn(message)
+        if message.usage and (message_id, message.usage) != self._last_usage:  # each block repeats it
+            self._last_usage = message_id, message.usage
+            yield from _requests(row, message_id, time)
+        if not agent and not row.session_id:
+            # Older versions may save no stop reason. A tool use that follows then takes the ending back.
+            ends_in_text = bool(blocks) and blocks[-1].type == "text"
+            self._idle = message.stop_reason == "end_turn" or (message.stop_reason is None and ends_in_text)
             if self._idle:
                 yield Finished(time)
 
-    def _main_thread(self, row: Json, uses: list[ToolUse], time: float | None) -> Iterator[Event]:
-        if (model := row["message"].get("model")) != self._model:
-            self._model = model
-            yield Metadata(model=model)
-        self._menu.note_reply(row.get("requestRef"))
-        for use in uses:
-            if use.kind == "tool":
-                self._menu.note_called((use.server, use.tool))
-        if menu := self._menu.news(time):
-            yield menu
+    def _new_id(self, row: rows.Row) -> str:
+        self._unnamed += 1
+        return f"{row.sessionId or row.session_id}:{row.agent}:{self._unnamed}"
 
-    def _results(self, row: Json) -> Iterator[ToolResult]:
-        content = row["message"]["content"]
-        for block in content if isinstance(content, list) else ():
-            if block["type"] != "tool_result" or block["tool_use_id"] in self._inherited_uses:
-                continue
-            shown, found = _show(block.get("content") or "")
-            if found and not _agent(row):
+    def _user(self, row: rows.User) -> Iterator[Event]:
+        blocks, is_copy = _blocks(row.message.content), self._is_copy(row)
+        results = [block for block in blocks if block.type == "tool_result"]
+        for block in results:
+            shown, found = _show(block.content)
+            if found and not row.agent:
                 self._menu.note_found(found)
-            failed = bool(block.get("is_error"))
-            cancelled = failed and CANCELLED.match(shown.text) is not None
-            yield ToolResult(seconds(row.get("timestamp")), block["tool_use_id"], shown, failed, cancelled)
+            if block.tool_use_id and block.tool_use_id not in self._copied_uses:
+                failed = bool(block.is_error)
+                cancelled = failed and CANCELLED.match(shown.text) is not None
+                yield ToolResult(seconds(row.timestamp), block.tool_use_id, shown, failed, cancelled)
+        if not (results or is_copy or row.isMeta or row.isSynthetic or row.isCompactSummary):
+            yield from _prompt(row, "\n".join(block.text for block in blocks if block.text))
 
-    def _attachment(self, attachment: Json) -> Iterator[Metadata]:
-        kind = attachment.get("type")
-        if kind == "deferred_tools_delta":
-            self._menu.announce(attachment)
-            if (failed := attachment.get("failedMcpServers")) is not None:
-                yield Metadata(missing_servers=[each["name"] for each in failed])
-        elif kind == "deferred_tools_record":
-            self._menu.define(attachment["entries"])
+    def _system(self, row: rows.System) -> Iterator[Event]:
+        if row.subtype == "compact_boundary" and not self._is_copy(row):
+            yield Compacted(seconds(row.timestamp), row.agent)
+        elif row.subtype == "init" and not row.agent:
+            self._menu.start_stream(validate(row.tools, list[str]))
+            self.model = self.model or row.model
+            failed = [server.name for server in row.mcp_servers if server.status == "failed"]
+            yield Metadata(model=row.model, missing_servers=failed)
 
-    def _stream_end(self, row: Json) -> Iterator[Event]:
-        by_model = row.get("modelUsage") or {}
-        for model, usage in by_model.items():
-            if model.partition("[")[0] == self._model and usage.get("contextWindow"):
-                yield Metadata(window=usage["contextWindow"])
-        # The totals run on from turn to turn, and include what was spent before a resumed run began.
-        if (spent := row.get("model_usage_since_last_result")) is not None:
-            self._spent += spent.values()
-            total, cost = _total_usage(self._spent), sum(each["costUSD"] for each in self._spent)
-        else:
-            total, cost = _total_usage(list(by_model.values())), row.get("total_cost_usd")
-        if total is None and row.get("usage"):
-            total = _usage(row["usage"])
-        self._streamed_seconds += row.get("duration_ms", 0) / 1000
-        yield Finished(seconds(row.get("written_at")), total, cost, self._streamed_seconds or None)
+    def _attachment(self, row: rows.Attachment) -> Iterator[Event]:
+        body = row.attachment
+        if body.type == "deferred_tools_delta":
+            self._menu.announce(body)
+            if body.failedMcpServers is not None:
+                yield Metadata(missing_servers=[server.name for server in body.failedMcpServers])
+        elif body.type == "deferred_tools_record":
+            self._menu.define(validate(body.entries, list[rows.ToolDefinition]))
+        elif body.type == "queued_command" and body.commandMode in (None, "prompt") and not self._is_copy(row):
+            yield from _prompt(row, as_text(body.prompt))  # typed while the agent was working
 
-
-def _is_inherited(row: Json) -> bool:
-    """A fork starts with a copy of another conversation, where those calls are counted."""
-    return "forkedFrom" in row or row.get("requestSessionId") not in (None, row.get("sessionId"))
-
-
-def _ends_turn(message: Json) -> bool:
-    """Older versions may save no stop reason. A tool use that follows then takes the ending back."""
-    stop, blocks = message.get("stop_reason"), message["content"]
-    return stop == "end_turn" or (stop is None and bool(blocks) and blocks[-1]["type"] == "text")
-
-
-def _agent(row: Json) -> str:
-    if row.get("isSidechain"):
-        return row.get("agentId") or "subagent"
-    return row.get("parent_tool_use_id") or ""
+    def _stream_end(self, row: rows.StreamResult) -> Iterator[Event]:
+        by_model = row.modelUsage or {}
+        for model, totals in by_model.items():
+            if model.partition("[")[0] == self.model and totals.contextWindow:
+                yield Metadata(window=totals.contextWindow)
+        total, cost = _total_usage(by_model.values()), row.total_cost_usd
+        # Those totals run on from turn to turn, and include what was spent before a resumed run began.
+        if row.model_usage_since_last_result is not None:
+            self._spent += row.model_usage_since_last_result.values()
+            total, cost = _total_usage(self._spent), sum(each.costUSD for each in self._spent)
+        if total is None and row.usage:
+            total = _usage(validate(row.usage, rows.RequestUsage))
+        self._streamed_seconds += row.duration_ms / 1000
+        yield Finished(seconds(row.written_at), total, cost, self._streamed_seconds or None)
 
 
-def _identify(name: str, arguments: Json) -> tuple[ToolKind, str, str]:
-    if key := split_name(name):
+def _requests(row: rows.Assistant, message_id: str, time: float | None) -> Iterator[Event]:
+    usage = validate(row.message.usage, rows.RequestUsage)
+    steps = usage.iterations if usage.iterations and len(usage.iterations) > 1 else [usage]
+    for number, step in enumerate(steps):
+        counts = _usage(step, has_output=not row.session_id or step is not usage)  # a stream's is a placeholder
+        for_an_hour = step.cache_creation.ephemeral_1h_input_tokens if step.cache_creation else 0
+        yield ModelRequest(
+            time,
+            f"{message_id}:{number}" if number else message_id,
+            row.agent,
+            counts,
+            step.model or row.message.model,
+            cache_write_1h=min(for_an_hour, counts.cache_write or 0),
+            is_side=step.type in SIDE_REQUESTS,
+        )
+        if step.type == "compaction":
+            yield Compacted(time, row.agent)
+
+
+def _prompt(row: rows.Row, text: str) -> Iterator[Prompt]:
+    text = INJECTED.sub("", text).strip()
+    if command := SLASH_COMMAND.match(text):  # one without arguments, such as /clear, asks for nothing
+        text = f"{command[1]} {command[2]}" if command[2] else ""
+    if text:
+        yield Prompt(seconds(row.timestamp), row.agent, text)
+
+
+def _blocks(content: Any) -> list[rows.Block]:
+    return content if isinstance(content, list) else [rows.Block("text", as_text(content))]
+
+
+def _identify(use: rows.Block) -> tuple[ToolKind, str, str]:
+    if key := split_name(use.name):
         return "tool", *key
-    if name == RESOURCE_TOOL:
-        return "resource", str(arguments.get("server", "")), str(arguments.get("uri", name))
-    return "search" if name == SEARCH_TOOL else "builtin", "", name
+    if use.name == RESOURCE_TOOL:
+        arguments = as_object(use.input)
+        return "resource", as_text(arguments.get("server")), as_text(arguments.get("uri")) or use.name
+    return "search" if use.name == SEARCH_TOOL else "builtin", "", use.name
 
 
 def _show(content: Any) -> tuple[ModelContent, list[str]]:
     """A result's content, and the tools that it loads."""
     texts, images, found = [], [], []
-    blocks: list[Json] = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    for block in blocks:
-        if block["type"] == "text":
-            texts.append(block["text"])
-        elif block["type"] == "image" and "data" in block["source"]:
-            images.append(block["source"]["data"])
-        elif block["type"] == "tool_reference":
-            found.append(block["tool_name"])
+    for block in _blocks(content):
+        if block.type == "text":
+            texts.append(block.text)
+        elif block.type == "image" and isinstance(block.source, rows.ImageSource) and block.source.data:
+            images.append(block.source.data)
+        elif block.type == "tool_reference":
+            found.append(block.tool_name)
     text = "\n".join(texts + found)
-    shown = ModelContent(text, images, WITHHELD.match(text) is not None, CUT.search(text) is not None)
+    is_cut = ("truncated] " in text or "[OUTPUT TRUNC" in text) and CUT.search(text) is not None  # `in` is quicker
+    shown = ModelContent(text, images, WITHHELD.match(text) is not None, is_cut)
     if NO_OUTPUT.fullmatch(text):
-        shown.bare = ""
+        shown.unwrapped = ""
     return shown, found
 
 
-def _usage(usage: Json, placeholder_output: bool = False) -> Usage:
-    return Usage(
-        int(usage["input_tokens"]),
-        int(usage.get("cache_read_input_tokens") or 0),
-        int(usage.get("cache_creation_input_tokens") or 0),
-        None if placeholder_output else int(usage["output_tokens"]),
-    )
+def _usage(usage: rows.RequestUsage, has_output: bool = True) -> Usage:
+    read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+    return Usage(usage.input_tokens, read, written, usage.output_tokens if has_output else None)
 
 
-def _total_usage(by_model: list[Json]) -> Usage | None:
-    fields = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
-    return Usage(*(sum(usage[field] for usage in by_model) for field in fields)) if by_model else None
+def _total_usage(by_model: Iterable[rows.ModelTotals]) -> Usage | None:
+    counts = [
+        (each.inputTokens, each.cacheReadInputTokens, each.cacheCreationInputTokens, each.outputTokens)
+        for each in by_model
+    ]
+    return Usage(*map(sum, zip(*counts, strict=True))) if counts else None

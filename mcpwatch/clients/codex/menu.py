@@ -1,11 +1,12 @@
 """Follow what Codex shows of the menu: a line for each server, and the tools that were looked up."""
 
-import json
 import re
+from collections.abc import Iterator
 
+from mcpwatch.clients.codex.results import APPS_SERVER, tool_key
 from mcpwatch.clients.events import MenuShown
-from mcpwatch.clients.fields import MCP_PREFIX, definition, split_name
-from mcpwatch.jsontext import Json
+from mcpwatch.clients.fields import MCP_PREFIX, as_object, as_text, definition, listed_name
+from mcpwatch.jsontext import Json, parse_json
 
 PRINTED_TOOL = re.compile(r'\{"name":"\w+","description":"(?:[^"\\…]|\\.|…(?!\d+ tokens truncated))*+"\},?')
 MENTIONED_SERVER = re.compile(rf"{MCP_PREFIX}(\w+?)__\w")
@@ -19,6 +20,8 @@ def namespace_line(namespace: str, description: str) -> str:
 
 
 class MenuTracker:
+    """The menu so far."""
+
     def __init__(self) -> None:
         self._loaded: dict[tuple[str, str], Json | None] = {}
         self._declared: dict[tuple[str, str], Json | None] = {}
@@ -28,26 +31,25 @@ class MenuTracker:
         self._scripted = False
         self._called_unlisted = False
 
-    def note_state(self, state: Json) -> None:
+    def note_namespaces(self, namespaces: dict[str, str | None]) -> None:
         """A `world_state` lists the deferred namespaces. A later one has only the changes."""
-        for namespace, description in (state.get("tools") or {}).items():
+        for namespace, description in namespaces.items():
             self._deferral = True
             if not namespace.startswith(MCP_PREFIX):
                 continue
-            server = namespace.removeprefix(MCP_PREFIX)
+            name = namespace.removeprefix(MCP_PREFIX)
             if description is None:
-                self._lines.pop(server, None)
+                self._lines.pop(name, None)
             else:
-                self._lines[server] = namespace_line(namespace, description)
+                self._lines[name] = namespace_line(namespace, description)
 
     def note_own_tools(self, namespaces: list[Json]) -> None:
         """Tools that are not deferred are declared inside the description of the script tool."""
         self._scripted = True
-        for namespace in namespaces:
-            for tool in namespace.get("tools", []):
-                for name, text in DECLARED_TOOL.findall(tool.get("description") or ""):
-                    if key := split_name(name):
-                        self._declared[key] = {"name": name, "description": text}
+        for _, tool in _tools(namespaces):
+            for name, text in DECLARED_TOOL.findall(as_text(tool.get("description"))):
+                if key := tool_key("", name):
+                    self._declared[key] = {"name": name, "description": text}
         self._declared |= _definitions(namespaces)
 
     def note_search(self, namespaces: list[Json]) -> None:
@@ -55,9 +57,10 @@ class MenuTracker:
         self._loaded |= _definitions(namespaces)
 
     def note_called(self, server: str, tool: str) -> bool:
-        """A tool that was neither deferred nor looked up was there all along. True if that is news."""
+        """A tool that was neither deferred nor looked up was there all along. True the first time."""
         key = server, tool
-        if self._called_unlisted or server in self._lines or key in self._declared or key in self._loaded:
+        is_deferred = server in self._lines or server == APPS_SERVER
+        if self._called_unlisted or is_deferred or key in self._declared or key in self._loaded:
             return False
         self._called_unlisted = True
         return True
@@ -65,8 +68,8 @@ class MenuTracker:
     def note_printout(self, text: str) -> None:
         """A script printed entries of `ALL_TOOLS`. Any that it reshaped, or that were cut, count as text."""
         for entry in PRINTED_TOOL.findall(text):
-            tool = json.loads(entry.rstrip(","))
-            if key := split_name(tool["name"]):
+            tool = parse_json(entry.rstrip(",").encode(errors="replace"))
+            if key := tool_key("", tool["name"]):
                 self._loaded[key] = tool
         rest = PRINTED_TOOL.sub("", text)
         if mention := MENTIONED_SERVER.search(rest):
@@ -89,12 +92,15 @@ class MenuTracker:
         )
 
 
+def _tools(namespaces: list[Json]) -> Iterator[tuple[str, Json]]:
+    for namespace in namespaces:
+        if isinstance(tools := namespace.get("tools"), list):
+            yield from ((listed_name(namespace), as_object(tool)) for tool in tools)
+
+
 def _definitions(namespaces: list[Json]) -> dict[tuple[str, str], Json | None]:
     return {
-        (namespace["name"].removeprefix(MCP_PREFIX).removesuffix("__"), tool["name"]): definition(
-            tool["name"], tool.get("description"), tool.get("parameters")
-        )
-        for namespace in namespaces
-        if namespace.get("name", "").startswith(MCP_PREFIX)
-        for tool in namespace.get("tools", [])
+        key: definition(listed_name(tool), tool.get("description"), tool.get("parameters"))
+        for namespace, tool in _tools(namespaces)
+        if (key := tool_key(namespace, listed_name(tool)))
     }

@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from mcpwatch.clients.codex.results import joined, output_parts
+from mcpwatch.clients.codex.rows import Part
 from mcpwatch.clients.events import ModelContent, ToolResult
-from mcpwatch.clients.fields import split_name
+from mcpwatch.clients.fields import as_object, split_name
 from mcpwatch.jsontext import Json, compact
 
 HEADER = re.compile(r"Script (completed|failed|running|terminated)[^\n]*\nWall time [^\n]*\nOutput:\n?")
@@ -20,6 +21,8 @@ COMPARED_LENGTH = 2_000
 
 @dataclass(slots=True)
 class Script:
+    """JavaScript that the model wrote to call tools."""
+
     id: str
     source: str
     turn: str
@@ -50,6 +53,8 @@ class Script:
 
 @dataclass
 class NestedCall:
+    """An MCP call that a script made, with the parts of the printout that are its result."""
+
     result: ToolResult  # as a direct call would have shown it
     sent: Json
     parts: list[ModelContent] = field(default_factory=list)
@@ -64,20 +69,21 @@ class NestedCall:
         if part.images:
             return part.images[0] in own.images
         content = self.sent.get("content", [])
-        if part.text in (own.text, *(block.get("text") for block in content)):
+        blocks = content if isinstance(content, list) else []
+        if part.text in (own.text, *(as_object(block).get("text") for block in blocks)):
             return True
         return self._json_start in part.text[: 2 * COMPARED_LENGTH]
 
-    def settled(self) -> ToolResult:
+    def as_printed(self) -> ToolResult:
         own, shown = self.result.shown, joined(self.parts)
-        shown.bare = own.text
+        shown.unwrapped = own.text
         shown.cut = shown.cut or (len(shown.text) < len(own.text) and not own.cut)
         return ToolResult(
             self.result.time, self.result.id, shown, self.result.is_error, self.result.cancelled
         )
 
 
-def split_output(output: Any) -> tuple[ModelContent, str, list[ModelContent]]:
+def split_output(output: str | list[Part]) -> tuple[ModelContent, str, list[ModelContent]]:
     """The client's header, the script's state, and what the script printed."""
     parts = output_parts(output)
     header = HEADER.match(parts[0].text) if parts else None

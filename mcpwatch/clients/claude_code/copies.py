@@ -1,0 +1,131 @@
+"""Find the rows that a fork, a resumed conversation or a subagent copied from another transcript.
+
+A copy keeps its message ids and times. Some versions also name the original, and some do not.
+"""
+
+import contextlib
+import math
+import mmap
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+
+from mcpwatch.clients.claude_code.rows import Assistant, Row, System, User, decode_row
+from mcpwatch.clients.copies import Outline, copied_keys
+from mcpwatch.clients.folder_index import FolderIndex
+from mcpwatch.clients.rows import file_stamp, last_time, lines_of
+from mcpwatch.clients.transcript import Transcript
+from mcpwatch.errors import BadRecord
+
+MAX_ROWS_BEFORE_REPLY = 500
+MAIN, NOT_MAIN = "main", "subagent or stream"  # keys in the index, beside those of a first reply
+
+
+def row_keys(row: Row) -> list[Hashable]:
+    """Either key identifies a row. A message's id alone would not: a local model's may repeat."""
+    message = row.message.id if isinstance(row, Assistant) else type(row).__name__
+    stamps = (row.uuid, row.timestamp) if isinstance(row, Assistant) or not row.uuid else (row.uuid,)
+    return [(message, stamp) for stamp in stamps if stamp]
+
+
+def named_origins(row: Row, conversation: str | None) -> set[str]:
+    """The other conversations that a row says it came from."""
+    names = (row.sessionId, row.requestSessionId, row.forkedFrom and row.forkedFrom.sessionId)
+    return {name for name in names if name and name != conversation}
+
+
+def copied_row_keys(transcript: Transcript) -> set[Hashable]:
+    """The keys of the rows that count under another transcript, which still exists."""
+    path = transcript.key.path.absolute()
+    reply, follows_compaction = _first_reply(path)
+    if reply is None or not reply.sessionId:
+        return set()
+    if transcript.is_subagent:
+        return copied_keys(path, _outline, _subagent_sources(path, transcript.conversation, reply))
+    sources = [
+        origin
+        for name in named_origins(reply, transcript.conversation)
+        for origin in _files_named(name, path.parent)
+    ]
+    alike = _starting_alike(path)
+    if follows_compaction:  # such a copy starts in the middle of its original
+        copied_at = transcript.started or 0
+        for other in set(_INDEX.find(path.parent, MAIN)) - alike:
+            if (last_time(other, file_stamp(other)) or math.inf) >= copied_at and _mentions(other, reply):
+                sources.append(other)
+    return copied_keys(path, _outline, sources, alike)
+
+
+def _subagent_sources(path: Path, conversation: str, reply: Assistant) -> list[Path]:
+    """Its parent, if it starts with the parent's history, and its own file under a parent that was forked."""
+    nested = next((folder.parent for folder in path.parents if folder.name == "subagents"), None)
+    parent = nested.parent / f"{nested.name}.jsonl" if nested else path.parent / f"{conversation}.jsonl"
+    sources = [parent] if _mentions(parent, reply) else []
+    for other in _starting_alike(parent) - {parent}:
+        twin = other.with_suffix("") / path.relative_to(nested) if nested else path
+        if twin != path and twin.is_file() and copied_keys(parent, _outline, (), [other]):
+            sources.append(twin)
+    return sources
+
+
+def _starting_alike(path: Path) -> set[Path]:
+    keys = set(_INDEX.keys(path)) - {MAIN, NOT_MAIN}
+    return {other for key in keys for other in _INDEX.find(path.parent, key)}
+
+
+def _files_named(conversation: str, folder: Path) -> list[Path]:
+    """A conversation may have been resumed from another project."""
+    if not conversation.replace("-", "").replace("_", "").isalnum():
+        return []
+    name = f"{conversation}.jsonl"
+    in_projects = folder.parent.glob(f"*/{name}") if folder.parent.name == "projects" else ()
+    return list(folder.glob(name)) or list(in_projects)
+
+
+def _mentions(path: Path, reply: Assistant) -> bool:
+    wanted = f'"{reply.message.id}"'.encode(errors="replace")
+    with (
+        contextlib.suppress(OSError, ValueError),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        return content.find(wanted) >= 0
+    return False
+
+
+def _rows(lines: Iterator[bytes]) -> Iterator[Row]:
+    for line in lines:
+        with contextlib.suppress(BadRecord):
+            yield decode_row(line)
+
+
+def _first_reply(path: Path) -> tuple[Assistant | None, bool]:
+    """The first reply, and whether a compaction comes before it."""
+    follows_compaction = False
+    lines = lines_of(path, MAX_ROWS_BEFORE_REPLY)
+    for row in _rows(line for line in lines if b'"assistant"' in line or b"ompact" in line):
+        if isinstance(row, Assistant):
+            return row, follows_compaction
+        follows_compaction |= isinstance(row, User) and bool(row.isCompactSummary)
+        follows_compaction |= isinstance(row, System) and row.subtype == "compact_boundary"
+    return None, False
+
+
+def _index_keys(path: Path) -> list[Hashable]:
+    reply, _ = _first_reply(path)
+    if reply is None:
+        return []
+    if reply.isSidechain or not reply.sessionId:
+        return [NOT_MAIN]
+    return [MAIN, *row_keys(reply)]
+
+
+def _outline(path: Path) -> Outline:
+    rows = list(_rows(lines_of(path)))
+    conversation = next((row.sessionId for row in reversed(rows) if row.sessionId), "")
+    messages = [row for row in rows if isinstance(row, Assistant | User | System)]
+    named_copies = sum(bool(named_origins(row, conversation)) for row in messages)
+    keys = {key for row in messages for key in row_keys(row)}
+    return Outline(keys, conversation, (named_copies, [row.timestamp for row in rows if row.timestamp]))
+
+
+_INDEX = FolderIndex("*.jsonl", _index_keys)

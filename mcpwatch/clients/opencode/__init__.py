@@ -1,0 +1,1 @@
+"""opencode, as observed in version 1.19.5."""
