@@ -1,6 +1,7 @@
 """Read recorded JSON and write it compactly. Whatever cannot be read raises `BadRecord`."""
 
 import json
+import re
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -9,6 +10,11 @@ from mcpwatch.errors import BadRecord
 
 Json = dict[str, Any]
 Shape = TypeVar("Shape")
+
+STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+COMMENT = r"//[^\r\n]*+|(?>/\*[\s\S]*?\*/)"
+GAP = rf"(?:[ \t\r\n]|{COMMENT})*+"
+NOT_JSON = re.compile(rf"{STRING}|(?P<extra>{COMMENT}|,(?={GAP}[\]}}]))")
 
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -45,3 +51,8 @@ def decode(data: bytes, decoder: "msgspec.json.Decoder[Shape]") -> Shape:
         return decoder.decode(data)
     except (ValueError, RecursionError):
         return validate(parse_json(data), cast(type[Shape], decoder.type))
+
+
+def as_plain_json(text: str) -> str:
+    """Comments and trailing commas become spaces, so that every offset and line number stays true."""
+    return NOT_JSON.sub(lambda found: re.sub(r"[^\n]", " ", found[0]) if found["extra"] else found[0], text)

@@ -6,18 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from mcpwatch.jsontext import GAP, as_plain_json
 from mcpwatch.wrap.syntax import Layout, Pointer, Region, Span, Syntax
 
-STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
-COMMENT = r"//[^\r\n]*+|(?>/\*[\s\S]*?\*/)"
-GAP = rf"(?:[ \t\r\n]|{COMMENT})*+"
-NOT_JSON = re.compile(rf"{STRING}|(?P<extra>{COMMENT}|,(?={GAP}[\]}}]))")
 DECODER = json.JSONDecoder()
-
-
-def as_plain_json(text: str) -> str:
-    """Comments and trailing commas become spaces, so that every offset and line number stays true."""
-    return NOT_JSON.sub(lambda found: re.sub(r"[^\n]", " ", found[0]) if found["extra"] else found[0], text)
 
 
 class Jsonc(Syntax):
