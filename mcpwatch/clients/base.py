@@ -1,6 +1,6 @@
 """The questions that mcpwatch asks about a client, with the answers for one that it does not know."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -124,7 +124,12 @@ class Client:
 
     def stamp(self, transcript: Transcript) -> object:
         """A cheap value that changes when the transcript does. None once it is gone."""
-        return file_stamp(transcript.key.path)
+        stamp = file_stamp(transcript.key.path)
+        return stamp and (stamp, sorted(map(str, self._relatives(transcript))))
+
+    def _relatives(self, transcript: Transcript) -> Iterable[Path]:
+        """The files that it may have copied. When one is deleted, those rows become its own."""
+        return ()
 
     def last_active(self, transcript: Transcript) -> float:
         """The time of its last record. A copy gives every file the same time, so the records decide."""

@@ -76,7 +76,8 @@ class TaggedDecoder(Generic[Row]):
 
     def __init__(self, other: type[Row], *shapes: Any) -> None:
         self._tags = {shape.__struct_config__.tag for shape in shapes}
-        self._known = msgspec.json.Decoder(functools.reduce(operator.or_, shapes))
+        self._union = functools.reduce(operator.or_, shapes)
+        self._known = msgspec.json.Decoder(self._union)
         self._other = msgspec.json.Decoder(other)
 
     def __call__(self, line: bytes) -> Any:
@@ -84,7 +85,7 @@ class TaggedDecoder(Generic[Row]):
             return self._known.decode(line)
         except (ValueError, RecursionError):
             row: Any = decode(line, self._other)
-        return validate(parse_json(line), self._known.type) if row.type in self._tags else row
+        return validate(parse_json(line), self._union) if row.type in self._tags else row
 
 
 def is_compressed(path: Path) -> bool:

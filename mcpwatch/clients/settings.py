@@ -30,9 +30,13 @@ class SettingsScope(NamedTuple):
         found = []
         for path in [*user_files, *(Path(self.cwd, name) for name in project_files if self.cwd)]:
             with contextlib.suppress(OSError, ValueError, RecursionError):
-                if path.is_file() and (self.time is None or path.stat().st_mtime <= self.time + SLACK_SECONDS):
+                if path.is_file() and (
+                    self.time is None or path.stat().st_mtime <= self.time + SLACK_SECONDS
+                ):
                     text = path.read_text(encoding="utf-8-sig")
-                    parsed = tomllib.loads(text) if path.suffix == ".toml" else json.loads(as_plain_json(text))
+                    parsed = (
+                        tomllib.loads(text) if path.suffix == ".toml" else json.loads(as_plain_json(text))
+                    )
                     found.append(as_object(parsed))
         return found
 

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
 
-ASSUMED_SIZE = (1280, 960)  # of an image whose header cannot be read
+UNREADABLE_TOKENS = 1600  # for an image whose header cannot be read
 _HEAD_CHARACTERS = 400_000  # a JPEG may put long metadata before its size
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
@@ -17,7 +17,7 @@ def image_tokens(base64: str, model: str | None) -> int:
     try:
         size = _pixel_size(binascii.a2b_base64(base64[:_HEAD_CHARACTERS]))
     except (ValueError, IndexError, struct.error):
-        size = ASSUMED_SIZE
+        return UNREADABLE_TOKENS
     rule = next(rule for pattern, rule in _RULES if re.search(pattern, model or "", re.IGNORECASE))
     return rule(max(*size, 1), max(min(size), 1))
 

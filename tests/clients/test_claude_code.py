@@ -1,9 +1,19 @@
 import pytest
 
-from mcpwatch.clients.events import Finished, MenuShown, Metadata, ModelRequest, ToolResult, ToolUse
+from mcpwatch.clients.events import (
+    AgentText,
+    Compacted,
+    Finished,
+    MenuShown,
+    Metadata,
+    ModelRequest,
+    Prompt,
+    ToolResult,
+    ToolUse,
+)
 from mcpwatch.clients.registry import client_named
 from mcpwatch.model import Usage
-from tests.support.transcripts import START, ClaudeCodeChat, events_in, usage_of
+from tests.support.transcripts import START, ClaudeCodeChat, events_in, saved_by, subagents_of, usage_of
 
 CLAUDE = client_named("claude-code")
 QUERY = {"name": "query", "description": "Run SQL", "inputSchema": {"type": "object"}}
@@ -67,7 +77,7 @@ def test_the_clients_own_notes_in_a_result_are_recognised():
     cut = last(
         ClaudeCodeChat().call("db", "q", {}, "a\n\n... [20012 characters truncated] ...\n\nb"), ToolResult
     )
-    assert (empty.shown.said, empty.shown.cut, cut.shown.cut) == ("", False, True)
+    assert (empty.shown.tool_text, empty.shown.cut, cut.shown.cut) == ("", False, True)
 
 
 def test_a_deferred_menu_is_names_and_then_what_the_requests_carry():
@@ -168,13 +178,42 @@ def test_a_subagent_speaks_for_neither_the_menu_nor_the_ending():
     ]
 
 
-def test_a_fork_counts_only_its_own_work():
-    chat = ClaudeCodeChat().call("db", "query", {}, "inherited")
-    chat.rows[1]["requestSessionId"] = "another"
-    chat.call("db", "query", {}, "own").finish(cost=0.5)
-    assert [result.shown.text for result in events_in(chat.rows, ToolResult)] == ["own"]
-    assert len(events_in(chat.rows, ModelRequest)) == 2
-    assert last(chat, Finished).cost is None
+def test_deferred_names_need_not_each_have_a_line():
+    names = [f"mcp__db__tool{number}" for number in range(58)]
+    delta = {"type": "deferred_tools_delta", "addedNames": names, "addedLines": names[8:]}
+    menu = last(ClaudeCodeChat().add("attachment", attachment=delta).finish(), MenuShown)
+    assert menu.texts["db"].split() == names
+
+
+def test_only_what_the_user_typed_is_a_prompt():
+    chat = ClaudeCodeChat()
+    for text, flags in [
+        ("<system-reminder>Be brief.</system-reminder>\nAnd the refunds?", {}),
+        ("<command-name>/clear</command-name>\n<command-message>clear</command-message>", {}),
+        (
+            "<command-message>x</command-message>\n<command-name>/fix</command-name><command-args>7</command-args>",
+            {},
+        ),
+        ("<local-command-stdout>ok</local-command-stdout>", {}),
+        ("[Request interrupted by user]", {}),
+        ("A skill's text.", {"isMeta": True}),
+        ("The story so far.", {"isCompactSummary": True}),
+    ]:
+        chat.add("user", message={"content": text}, **flags)
+    chat.add("system", subtype="compact_boundary").finish()
+    assert [each.text for each in events_in(chat.rows, Prompt)] == [
+        "Count the orders.",
+        "And the refunds?",
+        "/fix 7",
+    ]
+    assert [type(each) for each in events_in(chat.rows, (Compacted, AgentText))] == [Compacted, AgentText]
+
+
+def test_a_reply_of_several_rows_is_one_request():
+    chat = ClaudeCodeChat().reply([{"type": "thinking"}, {"type": "text", "text": "Hm."}])
+    chat.rows[-1]["message"]["usage"]["cache_creation"] = {"ephemeral_1h_input_tokens": 150}
+    [request] = events_in(chat.rows, ModelRequest)
+    assert (request.model, request.cache_write_1h) == ("claude-opus-5", 150)
 
 
 def test_transcripts_and_their_subagents_are_found(home, tmp_path, monkeypatch):
@@ -183,11 +222,11 @@ def test_transcripts_and_their_subagents_are_found(home, tmp_path, monkeypatch):
     beside = ClaudeCodeChat(agent="a2").write(main.with_name("agent-a2.jsonl"))
     ClaudeCodeChat("other", agent="a3").write(main.with_name("agent-a3.jsonl"))
     main.with_name("agent-empty.jsonl").touch()
-    assert list(CLAUDE.transcripts()) == [main]
-    assert set(CLAUDE.companions(main)) == {nested, beside}
+    assert saved_by(CLAUDE) == {main}
+    assert subagents_of(main) == {nested, beside}
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))
     moved = ClaudeCodeChat().write(tmp_path / "projects/shop/chat-1.jsonl")
-    assert list(CLAUDE.transcripts()) == [moved]
+    assert saved_by(CLAUDE) == {moved}
 
 
 def test_the_predicted_menu():

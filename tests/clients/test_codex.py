@@ -3,10 +3,19 @@ import os
 
 import pytest
 
-from mcpwatch.clients.events import Finished, MenuShown, Metadata, ModelRequest, ToolResult, ToolUse
+from mcpwatch.clients.events import (
+    Compacted,
+    Finished,
+    MenuShown,
+    Metadata,
+    ModelRequest,
+    Prompt,
+    ToolResult,
+    ToolUse,
+)
 from mcpwatch.clients.registry import client_named
 from mcpwatch.jsontext import compact
-from tests.support.transcripts import START, CodexChat, events_in, usage_of
+from tests.support.transcripts import START, CodexChat, events_in, saved_by, subagents_of, usage_of
 
 CODEX = client_named("codex-mcp-client")
 HEADER = "Script completed\nWall time 0.1 seconds\nOutput:\n\n"
@@ -31,7 +40,7 @@ def test_a_direct_call_is_counted_once():
     requests = events_in(chat.rows, ModelRequest)
     assert (use.id, use.turn, use.server, use.arguments) == ("c1", requests[0].id, "db", {"id": 1})
     assert use.tool == CODEX.tool_name("get-row") == "get_row"
-    assert (result.is_error, result.shown.said) == (True, "no row")
+    assert (result.is_error, result.shown.tool_text) == (True, "no row")
     assert result.shown.text.startswith("Wall time")
     assert [request.usage for request in requests] == [usage_of(1), usage_of(2)]
     assert events_in(chat.rows)[0] == Metadata(START + 1, "thread-1", "/shop", "0.177.4", provider="openai")
@@ -59,7 +68,7 @@ def test_a_digest_is_counted_but_the_call_is_judged_by_its_result():
     chat = CodexChat().script(CALLING, TWO_CALLS, ["2 rows"])
     first, second = (result.shown for result in results(chat).values())
     assert (first.text, second.text) == (HEADER + "2 rows", "")
-    assert (second.said, second.cut) == ("second row", True)
+    assert (second.tool_text, second.cut) == ("second row", True)
 
 
 def test_a_scripts_other_work_is_a_built_in_result():
@@ -144,7 +153,7 @@ def test_older_rollouts():
     chat.rows = [row for row in chat.rows if row["type"] != "token_usage_record"]
     assert [request.usage for request in events_in(chat.rows, ModelRequest)] == [usage_of(1)]
     result = results(chat)["c1"]
-    assert result.is_error and result.shown.cut and result.shown.said.startswith("xxx")
+    assert result.is_error and result.shown.cut and result.shown.tool_text.startswith("xxx")
     assert len(result.shown.text) == pytest.approx(48_000, abs=50)
 
 
@@ -162,8 +171,19 @@ def test_subagents_are_found_across_days_and_generations(home):
     child = CodexChat("child", start=START + 1, parent="thread-1").save(home)
     grandchild = CodexChat("grandchild", parent="child", day="2027/02/01").save(home)
     os.utime(main, (START, START + 17 * 86_400))
-    assert set(CODEX.transcripts()) == {main, other}
-    assert (CODEX.companions(main), CODEX.companions(other)) == ([child, grandchild], [])
+    assert saved_by(CODEX) == {main, other}
+    assert (subagents_of(main), subagents_of(other)) == ({child, grandchild}, set())
+
+
+def test_a_prompt_and_the_request_that_compacts():
+    chat = CodexChat().add("response_item", type="message", role="user", content=[{"text": "<environment>"}])
+    chat.add("event_msg", type="user_message", message="Count.").call("db", "query", {}, "ok")
+    chat.add("response_item", type="message", role="assistant", content=[{"text": "So far"}]).end_request()
+    chat.add("compacted", message="Summary: So far").finish()
+    requests = {each.id: (each.model, each.is_side) for each in events_in(chat.rows, ModelRequest)}
+    assert list(requests.values()) == [("gpt-6", False), ("gpt-6", True), ("gpt-6", False)]
+    assert [each.text for each in events_in(chat.rows, Prompt)] == ["Count."]
+    assert len(events_in(chat.rows, Compacted)) == 1
 
 
 def test_only_the_calls_of_a_script_share_an_item():

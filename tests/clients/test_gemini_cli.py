@@ -1,7 +1,7 @@
 from mcpwatch.clients.events import Finished, Metadata, ModelRequest, ToolResult, ToolUse
 from mcpwatch.clients.registry import client_named
 from mcpwatch.model import Usage
-from tests.support.transcripts import GeminiChat, events_in
+from tests.support.transcripts import GeminiChat, events_in, saved_by, subagents_of
 
 GEMINI = client_named("gemini-cli-mcp-client")
 
@@ -12,7 +12,10 @@ def test_a_rewritten_message_is_counted_once():
     [use], [result] = events_in(chat.rows, ToolUse), events_in(chat.rows, ToolResult)
     requests = list({each.id: each for each in events_in(chat.rows, ModelRequest)}.values())
     assert (use.server, use.tool, use.arguments, use.turn) == ("my_db", "get_row", {"id": 1}, requests[0].id)
-    assert (result.shown.text, result.shown.said) == ("<untrusted_context>\none\n</untrusted_context>", "one")
+    assert (result.shown.text, result.shown.tool_text) == (
+        "<untrusted_context>\none\n</untrusted_context>",
+        "one",
+    )
     assert [request.usage for request in requests] == [Usage(11, 1000, None, 31), Usage(12, 2000, None, 32)]
     assert len(events_in(chat.rows, Finished)) == 1
 
@@ -45,7 +48,7 @@ def test_a_cut_result_with_an_image():
 def test_a_subagent_is_a_companion_and_no_conversation(home):
     child = GeminiChat("child", parent="chat-1").call("db", "query", {}, "ok").finish()
     main, companion = GeminiChat().save(home), child.save(home)
-    assert (list(GEMINI.transcripts()), GEMINI.companions(main)) == ([main], [companion])
+    assert (saved_by(GEMINI), subagents_of(main)) == ({main}, {companion})
     assert events_in(child.rows, ToolUse)[0].agent == "child"
     assert events_in(child.rows, Finished) == []
     assert not any(about.conversation or about.model for about in events_in(child.rows, Metadata))

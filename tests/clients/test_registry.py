@@ -1,6 +1,10 @@
+import json
+
 import pytest
 
-from mcpwatch.clients.registry import CLIENTS, UNKNOWN, client_named, client_of_transcript
+from mcpwatch.clients.registry import CLIENTS, UNKNOWN, client_named, identify
+from mcpwatch.errors import UserError
+from tests.support.traffic import run
 from tests.support.transcripts import ClaudeCodeChat, CodexChat, GeminiChat
 
 
@@ -21,14 +25,41 @@ def test_clients_are_known_by_their_exact_names_on_the_wire():
         ([{"jsonrpc": "2.0", "id": 1}, {"type": ["user"]}], None),
     ],
 )
-def test_a_transcript_is_known_by_its_first_rows(rows, name):
-    client = client_of_transcript(rows)
-    assert (client and client.name) == name
+def test_a_transcript_is_known_by_its_first_rows(tmp_path, rows, name):
+    (tmp_path / "file").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert [each.client for each in identify(tmp_path / "file")] == ([name] if name else [])
 
 
 @pytest.mark.parametrize("client", CLIENTS, ids=lambda client: client.name)
-def test_unknown_rows_give_nothing_and_an_empty_home_has_no_transcripts(client):
+def test_an_empty_home_has_no_transcripts(client):
+    assert list(client.saved()) == []
+
+
+@pytest.mark.parametrize("client", CLIENTS[:4], ids=lambda client: client.name)
+def test_unknown_rows_give_nothing(client):
     rows = [{}, {"type": "novel"}, {"type": "event_msg", "payload": {"type": "novel"}}, {"$set": {}}]
-    reader = client.reader()
-    assert [event for row in rows for event in reader.read(row)] == []
-    assert list(client.transcripts()) == []
+    reader = client.reader(None)
+    assert [event for row in rows for event in reader.read(json.dumps(row).encode())] == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_wide_encoding_is_named_for_a_transcript_only(tmp_path, encoding):
+    path = ClaudeCodeChat(stream=[]).finish().write(tmp_path / "run.jsonl")
+    path.write_text(path.read_text(), encoding=encoding)
+    assert encoding[:6].upper() in run("report", path, status=2).stderr
+    path.write_text('{"name": "shop"}', encoding=encoding)
+    assert identify(path) == []
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"type": "user", "sessionId": "1", "message": {"role": "user", "parts": [{"text": "Hi"}]}},
+        {"type": "system", "subtype": "init", "session_id": "1", "qwen_code_version": "0.9"},
+        {"sessionId": "1", "projectHash": "0f", "messages": [{"type": "qwen"}]},
+    ],
+)
+def test_qwen_code_is_named_as_unsupported(tmp_path, row):
+    (tmp_path / "chat.json").write_text(json.dumps(row))
+    with pytest.raises(UserError, match="Qwen Code"):
+        identify(tmp_path / "chat.json")

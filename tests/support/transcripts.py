@@ -12,7 +12,7 @@ import json
 import re
 from datetime import UTC, datetime
 
-from mcpwatch.clients.registry import client_of_transcript
+from mcpwatch.clients.registry import CLIENTS, client_of, identify
 from mcpwatch.model import Usage
 
 START = 1_800_000_000.0
@@ -24,8 +24,34 @@ def usage_of(number):
 
 def events_in(rows, kind=object):
     """The events of one kind that the matching client's reader finds."""
-    reader = client_of_transcript(rows[:30]).reader()
-    return [event for row in rows for event in reader.read(row) if isinstance(event, kind)]
+    (client,) = (client for client in CLIENTS if client.is_transcript(rows[:30]))
+    reader = client.reader(None)
+    return [
+        event for row in rows for event in reader.read(json.dumps(row).encode()) if isinstance(event, kind)
+    ]
+
+
+def read_to_end(source, kind=object):
+    events = []
+    while source.has_more():
+        events += [event for _, event in source.read() if isinstance(event, kind)]
+    source.close()
+    return events
+
+
+def events_of(path, kind=object, part=None):
+    """The events that a transcript's own conversation made."""
+    (transcript,) = identify(path, part)
+    return read_to_end(client_of(transcript.client).open(transcript), kind)
+
+
+def saved_by(client):
+    return {key.path for key, _ in client.saved()}
+
+
+def subagents_of(path):
+    (transcript,) = identify(path)
+    return {each.key.path for each in client_of(transcript.client).subagents(transcript)}
 
 
 class Chat:

@@ -35,24 +35,26 @@ def named_origins(row: Row, conversation: str | None) -> set[str]:
 
 def copied_row_keys(transcript: Transcript) -> set[Hashable]:
     """The keys of the rows that count under another transcript, which still exists."""
+    return copied_keys(transcript.key.path.absolute(), _outline, *relatives(transcript))
+
+
+def relatives(transcript: Transcript) -> tuple[list[Path], set[Path]]:
+    """The files that a transcript copied from, and those that start like it."""
     path = transcript.key.path.absolute()
     reply, follows_compaction = _first_reply(path)
     if reply is None or not reply.sessionId:
-        return set()
+        return [], set()
     if transcript.is_subagent:
-        return copied_keys(path, _outline, _subagent_sources(path, transcript.conversation, reply))
-    sources = [
-        origin
-        for name in named_origins(reply, transcript.conversation)
-        for origin in _files_named(name, path.parent)
-    ]
+        return _subagent_sources(path, transcript.conversation, reply), set()
+    names = named_origins(reply, transcript.conversation)
+    sources = [origin for name in names for origin in _files_named(name, path.parent)]
     alike = _starting_alike(path)
     if follows_compaction:  # such a copy starts in the middle of its original
-        copied_at = transcript.started or 0
         for other in set(_INDEX.find(path.parent, MAIN)) - alike:
-            if (last_time(other, file_stamp(other)) or math.inf) >= copied_at and _mentions(other, reply):
+            ended = last_time(other, file_stamp(other)) or math.inf
+            if ended >= (transcript.started or 0) and _mentions(other, reply):
                 sources.append(other)
-    return copied_keys(path, _outline, sources, alike)
+    return sources, alike
 
 
 def _subagent_sources(path: Path, conversation: str, reply: Assistant) -> list[Path]:

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from mcpwatch.clients.base import HEAD_ROWS, Client, WireKeys
+from mcpwatch.clients.claude_code.copies import relatives
 from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
 from mcpwatch.clients.events import MenuShown, ModelContent
 from mcpwatch.clients.fields import as_object, as_text, client_folder, definition, full_name, listed_name
 from mcpwatch.clients.folder_index import FolderIndex
-from mcpwatch.clients.rows import RowReader, last_match, lines_of
+from mcpwatch.clients.rows import RowReader, file_stamp, last_match, lines_of
 from mcpwatch.clients.settings import SettingsScope, strings
 from mcpwatch.clients.transcript import Transcript
 from mcpwatch.jsontext import Json
@@ -78,8 +80,10 @@ class ClaudeCode(Client):
         settings = scope.read([user], ".claude/settings.json", ".claude/settings.local.json")
         denied = [rule for each in settings for rule in strings(as_object(each, "permissions").get("deny"))]
         prefix = full_name(self.tool_name(server), "")
-        return lambda tool: not any(
-            f"{rule}__" == prefix or fnmatchcase(prefix + self.tool_name(tool), rule) for rule in denied
+        return lambda tool: (
+            not any(
+                f"{rule}__" == prefix or fnmatchcase(prefix + self.tool_name(tool), rule) for rule in denied
+            )
         )
 
     def _saved_files(self) -> Iterator[Path]:
@@ -102,6 +106,9 @@ class ClaudeCode(Client):
         found = (self.describe(file, list(lines_of(file, HEAD_ROWS))) for file in files)
         return [each._replace(conversation=transcript.conversation, is_subagent=True) for each in found]
 
+    def _relatives(self, transcript: Transcript) -> list[Path]:
+        return _cached_relatives(transcript, file_stamp(transcript.key.path.parent))
+
     def is_transcript(self, first_rows: list[Json]) -> bool:
         # Gemini CLI's stream also has `result` rows, but without a session id.
         return any(
@@ -117,6 +124,14 @@ class ClaudeCode(Client):
 
 def _home() -> Path:
     return client_folder("CLAUDE_CONFIG_DIR", "~/.claude")
+
+
+@lru_cache(maxsize=1 << 14)
+def _cached_relatives(transcript: Transcript, _folder_stamp: object) -> list[Path]:
+    if transcript.is_subagent:
+        return []
+    sources, alike = relatives(transcript)
+    return [*sources, *alike - {transcript.key.path.absolute()}]
 
 
 def _conversations(path: Path) -> list[str]:

@@ -52,7 +52,9 @@ INJECTED = re.compile(
     r".*?(</\1>|\Z)|\A\[Request interrupted by user.*",
     re.DOTALL,
 )
-SLASH_COMMAND = re.compile(r"<command-name>([^<]*)</command-name>\s*(?:<command-args>(.*)</command-args>)?", re.S)
+SLASH_COMMAND = re.compile(
+    r"<command-name>([^<]*)</command-name>\s*(?:<command-args>(.*)</command-args>)?", re.S
+)
 SIDE_REQUESTS = ("advisor_message", "compaction")
 
 
@@ -194,7 +196,9 @@ class ClaudeCodeReader(RowReader):
                 yield Metadata(missing_servers=[server.name for server in body.failedMcpServers])
         elif body.type == "deferred_tools_record":
             self._menu.define(validate(body.entries, list[rows.ToolDefinition]))
-        elif body.type == "queued_command" and body.commandMode in (None, "prompt") and not self._is_copy(row):
+        elif (
+            body.type == "queued_command" and body.commandMode in (None, "prompt") and not self._is_copy(row)
+        ):
             yield from _prompt(row, as_text(body.prompt))  # typed while the agent was working
 
     def _stream_end(self, row: rows.StreamResult) -> Iterator[Event]:
@@ -217,7 +221,9 @@ def _requests(row: rows.Assistant, message_id: str, time: float | None) -> Itera
     usage = validate(row.message.usage, rows.RequestUsage)
     steps = usage.iterations if usage.iterations and len(usage.iterations) > 1 else [usage]
     for number, step in enumerate(steps):
-        counts = _usage(step, has_output=not row.session_id or step is not usage)  # a stream's is a placeholder
+        counts = _usage(
+            step, has_output=not row.session_id or step is not usage
+        )  # a stream's is a placeholder
         for_an_hour = step.cache_creation.ephemeral_1h_input_tokens if step.cache_creation else 0
         yield ModelRequest(
             time,
@@ -264,7 +270,9 @@ def _show(content: Any) -> tuple[ModelContent, list[str]]:
         elif block.type == "tool_reference":
             found.append(block.tool_name)
     text = "\n".join(texts + found)
-    is_cut = ("truncated] " in text or "[OUTPUT TRUNC" in text) and CUT.search(text) is not None  # `in` is quicker
+    is_cut = ("truncated] " in text or "[OUTPUT TRUNC" in text) and CUT.search(
+        text
+    ) is not None  # `in` is quicker
     shown = ModelContent(text, images, WITHHELD.match(text) is not None, is_cut)
     if NO_OUTPUT.fullmatch(text):
         shown.unwrapped = ""

@@ -60,7 +60,9 @@ class Codex(Client):
         return menu
 
     def show_definition(self, server: str, tool: Json) -> Json:
-        return definition(identifier(listed_name(tool)), tool.get("description"), _trim(tool.get("inputSchema")))
+        return definition(
+            identifier(listed_name(tool)), tool.get("description"), _trim(tool.get("inputSchema"))
+        )
 
     def tool_filter(self, server: str, scope: SettingsScope) -> Callable[[str], bool]:
         user = scope.user_folder(_home(), "config.toml") / "config.toml"
@@ -75,7 +77,9 @@ class Codex(Client):
 
     def describe(self, path: Path, first_rows: list[bytes]) -> Transcript:
         found = super().describe(path, first_rows)
-        root = threads.root_thread(path) if found.is_subagent and b'"session_id"' not in first_rows[0] else None
+        root = (
+            threads.root_thread(path) if found.is_subagent and b'"session_id"' not in first_rows[0] else None
+        )
         return found._replace(conversation=root or found.conversation)
 
     def subagents(self, transcript: Transcript) -> list[Transcript]:
@@ -85,6 +89,9 @@ class Codex(Client):
         files = threads.subagent_files(path, transcript.started or ended, ended)
         found = (self.describe(file, list(lines_of(file, HEAD_ROWS))) for file in files)
         return [each._replace(conversation=transcript.conversation) for each in found]
+
+    def _relatives(self, transcript: Transcript) -> list[Path]:
+        return [] if transcript.is_subagent else threads.sources_of(transcript.key.path)
 
     def is_transcript(self, first_rows: list[Json]) -> bool:
         return any(

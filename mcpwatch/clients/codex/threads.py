@@ -62,18 +62,20 @@ def row_key(payload: object) -> Hashable | None:
 
 def copied_row_keys(path: Path) -> set[Hashable]:
     """The keys of the rows that count under another thread, which still exists."""
-    ancestors = _named(path, "ancestor")
-    if not ancestors:
-        return set()
+    return copied_keys(path, _outline, sources_of(path))
+
+
+def sources_of(path: Path) -> list[Path]:
+    """The rollouts that hold what this one may have copied."""
     sources = []
-    for ancestor in ancestors:
+    for ancestor in _named(path, "ancestor"):
         if source := next(_find(_all_folders(path), "thread", ancestor), None):
             sources.append(source)
             break
         # The original is gone, so its first copy stands in for it. Thread ids sort by time.
         copies = _find(_all_folders(path), "ancestor", ancestor)
         sources += [other for other in copies if _thread(other) < _thread(path) and not is_subagent(other)]
-    return copied_keys(path, _outline, sources)
+    return sources
 
 
 def _home(path: Path) -> Path | None:

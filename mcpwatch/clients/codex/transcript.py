@@ -92,7 +92,9 @@ class CodexReader(RowReader):
                 yield from self._script_output(payload, time)
             case rows.CallOutput():
                 shown = direct_output(payload.output)
-                failed = self._direct_failed.pop(payload.call_id, False) or bool(FAILED.match(shown.tool_text))
+                failed = self._direct_failed.pop(payload.call_id, False) or bool(
+                    FAILED.match(shown.tool_text)
+                )
                 yield ToolResult(time, payload.call_id, shown, failed, bool(CANCELLED.match(shown.tool_text)))
             case rows.McpCallCompleted():
                 start = payload.started_at_ms / 1000 if payload.started_at_ms else time
@@ -118,7 +120,9 @@ class CodexReader(RowReader):
             case rows.ToolList(type="additional_tools"):
                 self._menu.note_own_tools(payload.tools)
             case rows.ToolList():
-                yield ToolResult(time, payload.call_id or payload.id or "", ModelContent(compact(payload.tools)), False)
+                yield ToolResult(
+                    time, payload.call_id or payload.id or "", ModelContent(compact(payload.tools)), False
+                )
                 if not self._agent:
                     self._menu.note_search(payload.tools)
                     yield self._menu.shown(time)
@@ -240,7 +244,9 @@ def _as_item(end: rows.McpCallEnd) -> rows.McpCall:
     call, result = end.invocation or rows.Invocation("", ""), as_object(end.result, "Ok")
     status = "completed" if "Ok" in end.result and not result.get("isError") else "failed"
     error = end.result.get("Err")
-    return rows.McpCall(call.server, call.tool, call.arguments, id=end.call_id, status=status, result=result, error=error)
+    return rows.McpCall(
+        call.server, call.tool, call.arguments, id=end.call_id, status=status, result=result, error=error
+    )
 
 
 def _start(end: rows.McpCallEnd, time: float | None) -> float | None:

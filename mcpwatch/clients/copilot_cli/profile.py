@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.content import byte_size, describe_unless_link, show_content
-from mcpwatch.clients.copilot_cli.transcript import WITHHELD_NOTICE, CopilotCliReader
+from mcpwatch.clients.copilot_cli.transcript import WITHHELD_NOTICE, CopilotCliReader, starting_alike
 from mcpwatch.clients.events import MenuShown, ModelContent
 from mcpwatch.clients.fields import as_object, client_folder, definition, listed_name
 from mcpwatch.clients.rows import RowReader
@@ -49,6 +49,9 @@ class CopilotCli(Client):
 
     def _saved_files(self) -> Iterator[Path]:
         return _home().glob("session-state/*/events.jsonl")
+
+    def _relatives(self, transcript: Transcript) -> list[Path]:
+        return starting_alike(transcript.key.path.absolute())
 
     def is_transcript(self, first_rows: list[Json]) -> bool:
         return any(

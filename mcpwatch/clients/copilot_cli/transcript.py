@@ -196,7 +196,9 @@ class CopilotCliReader(RowReader):
         id, agent = row.id or f"row-{self._rows}", row.agentId or ""
         match data:
             case Start():
-                self._copied = _copied_row_ids(self._path) if self._path else set()
+                self._copied = (
+                    copied_keys(self._path, _outline, (), starting_alike(self._path)) if self._path else set()
+                )
                 cwd = as_text(as_object(data.context).get("cwd")) or None
                 yield Metadata(seconds(data.startTime) or time, data.sessionId, cwd, data.copilotVersion)
                 yield from self._use_model(data.selectedModel, "")
@@ -291,9 +293,8 @@ def _outline(path: Path) -> Outline:
 _INDEX = FolderIndex("*/events.jsonl", _first_prompt)
 
 
-def _copied_row_ids(path: Path) -> set[Hashable]:
+def starting_alike(path: Path) -> list[Path]:
     """A fork starts with the rows of its original, under the same ids."""
-    if path.parent.parent.name != "session-state":
-        return set()
-    alike = [other for key in _INDEX.keys(path) for other in _INDEX.find(path.parent.parent, key)]
-    return copied_keys(path, _outline, (), alike)
+    sessions = path.parent.parent
+    keys = _INDEX.keys(path) if sessions.name == "session-state" else ()
+    return [other for key in keys for other in _INDEX.find(sessions, key) if other != path]

@@ -26,7 +26,9 @@ OWN_MESSAGES = """
 STAMP = """
     SELECT time_updated,
         (SELECT count(*) || ' ' || total(time_updated) FROM message WHERE session_id = s.id),
-        (SELECT count(*) || ' ' || total(time_updated) FROM part WHERE session_id = s.id)
+        (SELECT count(*) || ' ' || total(time_updated) FROM part WHERE session_id = s.id),
+        CASE WHEN (SELECT min(time_created) FROM message WHERE session_id = s.id) < s.time_created
+        THEN (SELECT count(*) FROM session WHERE time_created < s.time_created) END
     FROM session s WHERE id = ?
 """
 # A message and its parts, as one JSON row.

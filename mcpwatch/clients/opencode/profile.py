@@ -61,7 +61,7 @@ class Opencode(Client):
         return self._whole_menu(menus)
 
     def show_definition(self, server: str, tool: Json) -> Json:
-        schema = {"properties": {}} | as_object(tool, "inputSchema") | {"additionalProperties": False}
+        schema: Json = {"properties": {}} | as_object(tool, "inputSchema") | {"additionalProperties": False}
         return definition(self.tool_name(f"{server}_{listed_name(tool)}"), tool.get("description"), schema)
 
     def tool_filter(self, server: str, scope: SettingsScope) -> Callable[[str], bool]:
@@ -102,7 +102,9 @@ class Opencode(Client):
         with connect(path) as connection:
             rows = connection.execute(f"{SESSIONS} {condition} ORDER BY time_created", {"id": id}).fetchall()
         return [
-            Transcript(TranscriptKey(path, id), self.name, parent or id, cwd, model, _seconds(time), bool(parent))
+            Transcript(
+                TranscriptKey(path, id), self.name, parent or id, cwd, model, _seconds(time), bool(parent)
+            )
             for id, parent, cwd, time, model in rows
         ]
 
@@ -113,7 +115,9 @@ class Opencode(Client):
         versions = query(key.path, "SELECT CAST(version AS TEXT) FROM session WHERE id = ?", key.part)
         version = versions[0][0] if versions else None
         metadata = Metadata(transcript.started, transcript.conversation, transcript.cwd, version)
-        return DatabaseSource(key, OpencodeReader(key.part if transcript.is_subagent else "", servers), metadata)
+        return DatabaseSource(
+            key, OpencodeReader(key.part if transcript.is_subagent else "", servers), metadata
+        )
 
     def stamp(self, transcript: Transcript) -> object:
         return session_stamp(transcript.key)

@@ -184,7 +184,9 @@ class OpencodeReader(RewrittenRowReader):
             called = self._identify(name, arguments)
             yield ToolUse(_seconds(times.start) or time, id, turn, self._agent, *called, arguments)
         if state.status in ("completed", "error") and self._is_new("result", turn, id):
-            images = [each.url.partition(",")[2] for each in state.attachments or () if each.mime[:6] == "image/"]
+            images = [
+                each.url.partition(",")[2] for each in state.attachments or () if each.mime[:6] == "image/"
+            ]
             shown = ModelContent(state.output or state.error, images)
             if state.metadata and state.metadata.truncated is True:
                 shown.withheld = NOTHING_KEPT.match(shown.text) is not None
