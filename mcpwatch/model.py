@@ -298,6 +298,7 @@ class Request(Struct):
     id: str
     agent: str
     usage: Usage
+    is_side: bool = False  # an advisor's or a summary's, which says nothing of the agent's context
 
 
 class Totals(Struct):

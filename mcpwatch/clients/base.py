@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpwatch.clients.content import describe_block, show_content
-from mcpwatch.clients.events import MenuShown, Metadata, ModelContent
+from mcpwatch.clients.events import MenuShown, Metadata, ModelContent, Prompt
 from mcpwatch.clients.fields import definition, listed_name
 from mcpwatch.clients.rows import RowReader, file_stamp, is_compressed, last_time
 from mcpwatch.clients.settings import SettingsScope
@@ -98,7 +98,8 @@ class Client:
         conversation = cwd = started = None
         for row in first_rows:
             for event in reader.read(row):
-                started = started or event.time
+                if not isinstance(event, Prompt):  # in a stream, only a subagent's task has a time
+                    started = started or event.time
                 if isinstance(event, Metadata):
                     conversation, cwd = conversation or event.conversation, cwd or event.cwd
             if conversation and cwd and started and reader.model:

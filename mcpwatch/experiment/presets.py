@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import tomli_w
 
-from mcpwatch.clients.fields import client_folder, table
+from mcpwatch.clients.fields import as_object, client_folder
 from mcpwatch.experiment.plan import merged
 from mcpwatch.wrap.config_file import read_config
 from mcpwatch.wrap.servers import Local
@@ -87,7 +87,7 @@ class ClaudeCodePreset(Preset):
         helpers = _pick(settings, "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "forceLoginMethod")
         env = {
             name: value
-            for name, value in table(settings.get("env")).items()
+            for name, value in as_object(settings.get("env")).items()
             if self.PROVIDER_VARIABLE.match(name)
         }
         return helpers | {"env": env}
@@ -163,7 +163,9 @@ class GeminiCliPreset(Preset):
         return client_folder("GEMINI_CLI_HOME", "~") / self.folder
 
     def sign_in_settings(self) -> Table:
-        return {"security": _pick(table(_read(self.user_folder() / "settings.json").get("security")), "auth")}
+        return {
+            "security": _pick(as_object(_read(self.user_folder() / "settings.json").get("security")), "auth")
+        }
 
     def prepare(self, launch: Launch, extra_arguments: list[str]) -> list[str]:
         settings = self.sign_in_settings() | {

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from mcpwatch.clients.settings import SettingsScope
 from mcpwatch.findings.evidence import Evidence, Seen, ids, refs
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
 from mcpwatch.model import ToolKey
@@ -22,6 +23,8 @@ ASSUMED = " What this client shows the model is not known, so it is taken to sen
 HOW_TO_DROP = {
     "claude-code": 'list them as "mcp__{server}__TOOL" under permissions.deny in .claude/settings.json',
     "codex": "list them in disabled_tools under [mcp_servers.{server}] in ~/.codex/config.toml",
+    "copilot-cli": 'name only the others in "tools" of {server} in ~/.copilot/mcp-config.json',
+    "opencode": 'set "{server}_TOOL" to false under "tools" in opencode.json',
     "gemini-cli": 'list them in "excludeTools" of {server} in ~/.gemini/settings.json',
 }
 
@@ -35,8 +38,12 @@ def unused_tools(evidence: Evidence) -> Iterator[Draft]:
     } | evidence.calls_by_tool.keys()
     unused: dict[str, dict[str, int]] = defaultdict(dict)
     for seen in evidence.latest:
+        now = SettingsScope(seen.session.cwd)  # the user may have switched a tool off since
+        is_shown = {
+            server: seen.client.tool_filter(server, now) for server in {key[0] for key in seen.carried}
+        }
         for (server, tool), size in seen.carried.items():
-            if size and seen.has_agent and (server, tool) not in called:
+            if size and seen.has_agent and (server, tool) not in called and is_shown[server](tool):
                 unused[server][tool] = size
     for server, sizes in unused.items():
         if sum(sizes.values()) < UNUSED_TOKENS:

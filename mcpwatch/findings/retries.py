@@ -78,8 +78,8 @@ def _usual_error(errors: list[Sighting]) -> str | None:
     texts: dict[str, str] = {}
     for digest, times in Counter(digest for digest, _, _ in latest_first).most_common(ERRORS_READ):
         seen, call = examples[digest]
-        if (shown := retained(seen.payloads.model_content, call)) and shown.said.strip():
-            kind = _PARTICULARS.sub("", shown.said[:300])
+        if (shown := retained(seen.payloads.model_content, call)) and shown.tool_text.strip():
+            kind = _PARTICULARS.sub("", shown.tool_text[:300])
             kinds[kind] += times
-            texts.setdefault(kind, shown.said)
+            texts.setdefault(kind, shown.tool_text)
     return next((quoted(texts[kind]) for kind, _ in kinds.most_common(1)), None)

@@ -13,7 +13,6 @@ from mcpwatch.metrics.arguments import describe
 from mcpwatch.model import Call, CallKind, Result
 from mcpwatch.retries.outcomes import judge
 from mcpwatch.tokens.counter import Counter
-from mcpwatch.tokens.images import image_tokens
 
 
 def digest_of(data: bytes) -> int:
@@ -67,7 +66,7 @@ class Measurer:
         failure: re.Pattern[str] | None = self.rule_for(call.server, call.tool).failure
         text, images = shown.text, shown.images
         result = judge(
-            shown.said,
+            shown.tool_text,
             time,
             flagged=flagged,
             has_images=bool(images),
@@ -81,7 +80,7 @@ class Measurer:
         pictured = 0
         if images:
             result.estimated = True
-            pictured = sum(map(image_tokens, images))
+            pictured = shown.image_tokens
             data += "".join(images).encode(errors="replace")
         result.digest = digest_of(data)
         self.counter.count_into(result, "tokens", text, pictured)

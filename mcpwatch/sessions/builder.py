@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.registry import UNKNOWN
+from mcpwatch.clients.settings import SettingsScope
 from mcpwatch.metrics.measure import Measurer, optional_name, plain_name
 from mcpwatch.model import Call, Labels, Request, Session, Source, State, started_at
 from mcpwatch.protocol.recording_parser import RecordingParser
@@ -131,8 +132,13 @@ class SessionBuilder:
         client = _describe_client(session, launches, transcripts)
         _describe_transcripts(session, transcripts)
         shown = next((transcript.menus for transcript in transcripts if transcript.menus), [])
+        path = transcripts[0].path if transcripts else None
         session.menus_in_context = self._menu_pricer.steps(
-            client, shown, servers, [*self._first_uses.values()]
+            client,
+            shown,
+            servers,
+            [*self._first_uses.values()],
+            SettingsScope(session.cwd, path, session.started),
         )
 
     def _span(

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.events import MenuShown
+from mcpwatch.clients.settings import SettingsScope
 from mcpwatch.jsontext import Json
 from mcpwatch.metrics.measure import Measurer, plain_name
 from mcpwatch.model import Call, Count, LoadedTool, MenuInContext
@@ -28,7 +29,12 @@ class MenuPricer:
         self._steps: list[MenuInContext] = []
 
     def steps(
-        self, client: Client, reported: list[MenuShown], servers: list[ServerLog], first_uses: list[Call]
+        self,
+        client: Client,
+        reported: list[MenuShown],
+        servers: list[ServerLog],
+        first_uses: list[Call],
+        scope: SettingsScope,
     ) -> list[MenuInContext]:
         basis = (
             client,
@@ -38,6 +44,7 @@ class MenuPricer:
         )
         if basis != self._basis:
             self._basis = basis
+            servers = [_allowed(log, client, scope, first_uses) for log in servers]
             shown = list(_kept(reported) if reported else _predicted(client, servers, first_uses))
             listed = _listed_tools(client, servers)
             self._steps = [self._step(step, client, listed, servers, bool(reported)) for step in shown]
@@ -106,6 +113,16 @@ class MenuPricer:
             from_transcript,
             announced=bool(shown.texts),
         )
+
+
+def _allowed(log: ServerLog, client: Client, scope: SettingsScope, first_uses: list[Call]) -> ServerLog:
+    """The server without the tools that the client's settings hide. One that was called was not hidden."""
+    is_shown, called = client.tool_filter(log.alias, scope), {call.tool for call in first_uses}
+    listed = [
+        (listing, [tool for tool in tools if tool["name"] in called or is_shown(tool["name"])])
+        for listing, tools in log.listed
+    ]
+    return ServerLog(log.server, log.alias, listed)
 
 
 def _kept(reported: list[MenuShown], most: int = MAX_STEPS) -> list[MenuShown | float]:

@@ -21,6 +21,7 @@ class TranscriptParser(FileParser):
     def __init__(self, source: int, measurer: Measurer, transcript: Transcript, untimed_start: float) -> None:
         super().__init__(source, measurer, transcript.started or untimed_start)
         self.client = client_of(transcript.client)
+        self.path = transcript.key.path
         self.conversation = plain_name(transcript.conversation)
         self.timed = bool(transcript.started)
         self.metadata = events.Metadata()
@@ -69,10 +70,14 @@ class TranscriptParser(FileParser):
             case events.ToolResult() if event.id in self._uses:
                 self._result(self._uses[event.id], event, position)
             case events.ModelRequest() if event.id in self.requests:
-                self.requests[event.id] = replace(self.requests[event.id], usage=event.usage)
+                self.requests[event.id] = replace(
+                    self.requests[event.id], usage=event.usage, is_side=event.is_side
+                )
             case events.ModelRequest():
                 self.totals = None
-                self.requests[event.id] = Request(self.time, plain_name(event.id), event.agent, event.usage)
+                self.requests[event.id] = Request(
+                    self.time, plain_name(event.id), event.agent, event.usage, event.is_side
+                )
             case events.MenuShown():
                 event.time = self.time
                 self.menus.append(event)

@@ -15,7 +15,6 @@ from mcpwatch.findings.evidence import CountTokens, Seen
 from mcpwatch.metrics.measure import digest_of
 from mcpwatch.model import Call, Outcome, Session
 from mcpwatch.tokens.counter import Counter
-from mcpwatch.tokens.images import image_tokens
 
 DIFFS_BETWEEN_FULL = 5
 
@@ -92,6 +91,6 @@ def rewrite_results(copy: Session, rewritten: Iterable[Rewritten], counter: Coun
             result = copy.calls[call.n].model_result = replace(
                 call.result, size=len(data), digest=digest_of(data)
             )
-            counter.count_into(result, "tokens", new, sum(map(image_tokens, shown.images)))
+            counter.count_into(result, "tokens", new, shown.image_tokens)
             if counter.is_full:
                 counter.collect(wait=True)

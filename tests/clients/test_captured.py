@@ -5,6 +5,7 @@ A scripted model made the same seven calls to server-everything in each. It repo
 """
 
 import json
+import os
 import pickle
 import random
 import shutil
@@ -29,6 +30,7 @@ from mcpwatch.clients.opencode.transcript import OpencodeReader
 from mcpwatch.clients.registry import CLIENTS, client_of, identify
 from mcpwatch.clients.settings import SettingsScope
 from tests.support.reports import column, report, reported
+from tests.support.traffic import Traffic, run, tool
 from tests.support.transcripts import events_of, read_to_end
 
 CAPTURED = Path(__file__).parent / "captured"
@@ -85,7 +87,7 @@ def test_calls_and_usage_are_what_the_model_saw(home, client, numbers, written):
     path = install(client, home)
     session = report(path)
     assert (session["client"], session["state"], session["unreadable_lines"]) == (client, "complete", 0)
-    assert [tool.replace("-", "_") for tool in column(session, "tool")] == TOOLS
+    assert [name.replace("-", "_") for name in column(session, "tool")] == TOOLS
     assert set(column(session, "server")) == {"srv"}
     assert column(session, "outcome") == ["ok", "error", *["ok"] * 5]
     assert [session["usage"][key] for key in ("input", "cache_read", "cache_write", "output")] == [
@@ -162,7 +164,7 @@ def test_odd_values_on_the_wire(client):
     chance = random.Random(client.name)
     schema = {"type": "object", "properties": {"a": {"const": 1, "items": {}, "anyOf": [{}]}}}
     limits = {"anthropic/alwaysLoad": True, "anthropic/maxResultSizeChars": 9}
-    tool = {"name": "a.b", "description": "c", "inputSchema": schema, "_meta": limits}
+    listed = {"name": "a.b", "description": "c", "inputSchema": schema, "_meta": limits}
     blocks = [
         {"type": "resource_link", "uri": "a", "description": "b"},
         {"resource": {"uri": "a", "text": "b"}},
@@ -171,7 +173,8 @@ def test_odd_values_on_the_wire(client):
     meta = dict.fromkeys(("claudecode/toolUseId", "callId", "itemId", "threadId"), "exec-1")
     for _ in range(300):
         odd_tool, odd_result, odd_meta = (
-            {key: damaged(value, chance, 0.2) for key, value in each.items()} for each in (tool, result, meta)
+            {key: damaged(value, chance, 0.2) for key, value in each.items()}
+            for each in (listed, result, meta)
         )
         assert isinstance(client.show_result(odd_result, odd_tool).text, str)
         assert isinstance(client.show_definition("db", odd_tool)["name"], str)
@@ -253,3 +256,22 @@ def test_settings_hide_tools(home, client, file, text):
     (home / file).write_text(text, encoding="utf-8")
     is_shown = client_of(client).tool_filter("db", SettingsScope(str(home / "shop")))
     assert [is_shown("query"), is_shown("drop")] == [True, False]
+
+
+@pytest.mark.parametrize(("age", "shown"), [(60, 1), (-60, 14)])
+def test_excluded_tools_leave_the_menu_of_later_sessions_and_the_advice(home, data, age, shown):
+    tools, start = [tool(f"tool{number}", 500) for number in range(14)], 1_700_000_000
+    traffic = Traffic(tools, client="gemini-cli-mcp-client", start=start)
+    for number in range(60):
+        traffic.call("tool0", {"id": number})
+    path = traffic.save(data)
+    assert "unused-tools" in run("findings", "--json", path).stdout
+    (settings := home / ".gemini/settings.json").parent.mkdir()
+    settings.write_text(
+        json.dumps({"mcpServers": {"db": {"excludeTools": [each["name"] for each in tools[1:]]}}})
+    )
+    os.utime(settings, (start - age, start - age))
+    os.utime(path)
+    menu = report(path)["menu"]
+    assert menu["in_context"] == pytest.approx(menu["tokens"] * shown / 14, rel=0.15)
+    assert "unused-tools" not in run("findings", "--json", path).stdout

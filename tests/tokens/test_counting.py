@@ -90,7 +90,7 @@ def test_an_image_is_priced_by_its_pixels(data, head):
 
     traffic = Traffic().ask("tools/call", {"name": "small"}, image(head + os.urandom(1 << 20)))
     session = report(traffic.ask("tools/call", {"name": "unknown"}, image(os.urandom(1 << 20))).save(data))
-    assert column(session, "result_tokens") == [100, 1600]
+    assert column(session, "result_tokens") == [11 * 9, 1600]  # patches of 28 pixels
     assert session["provenance"]["results"] == "estimated"
 
 

@@ -150,7 +150,7 @@ class OpencodeReader(RewrittenRowReader):
         time, completed = _seconds(info.time.created), _seconds(info.time.completed)
         if not is_summary:
             yield from self._use_model(info.modelID, self._agent)
-            if info.providerID != self._provider and not self._agent:
+            if info.providerID not in (None, self._provider) and not self._agent:
                 self._provider = info.providerID
                 yield Metadata(provider=info.providerID)
         parts = message.parts

@@ -32,7 +32,7 @@ def _steps(metrics: Metrics) -> list[_Step]:
         by_turn.setdefault(call.turn, []).append(call)
     steps: list[_Step] = []
     for request in metrics.requests:
-        if not request.agent:
+        if not request.agent and not request.is_side:
             before = steps[-1].request if steps else None
             calls = (
                 sorted(by_turn.get(before.id, []), key=lambda call: call.tokens, reverse=True)
