@@ -17,14 +17,8 @@ from mcpwatch.clients.fields import seconds
 from mcpwatch.errors import BadRecord
 from mcpwatch.jsontext import decode, parse_json, validate
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 LONGEST_ROW = 64 << 20
-READ_ERRORS = (OSError, EOFError, zstd.ZstdError)
 TAIL_SIZES = (1 << 12, 1 << 17)  # bytes; the second is for a long last row
 TIMESTAMP = re.compile(rb'"timestamp": ?"(\d{4}-[^"]+)"')
 
@@ -92,20 +86,34 @@ def is_compressed(path: Path) -> bool:
     return path.name.endswith(".zst")
 
 
-def open_file(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], zstd.open(path)) if is_compressed(path) else path.open("rb")
+@contextlib.contextmanager
+def open_file(path: Path) -> Iterator[IO[bytes]]:
+    """Damage to a compressed file raises OSError, as any other trouble does."""
+    if not is_compressed(path):
+        with path.open("rb") as file:
+            yield file
+        return
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    try:
+        with zstd.open(path) as decompressed:
+            yield cast(IO[bytes], decompressed)
+    except (EOFError, zstd.ZstdError) as error:
+        raise OSError(str(error)) from error
 
 
 def lines_of(path: Path, limit: int | None = None) -> Iterator[bytes]:
     """As many of a file's lines as can be read."""
-    with contextlib.suppress(*READ_ERRORS), open_file(path) as file:
+    with contextlib.suppress(OSError), open_file(path) as file:
         for line in islice(iter(lambda: file.readline(LONGEST_ROW), b""), limit):
             yield line.removeprefix(BYTE_ORDER_MARK)
 
 
 def last_match(path: Path, pattern: re.Pattern[bytes]) -> str | None:
     """The pattern's group, where it last occurs near the end of a file."""
-    with contextlib.suppress(*READ_ERRORS), open_file(path) as file:
+    with contextlib.suppress(OSError), open_file(path) as file:
         end = file.seek(0, 2)
         for size in TAIL_SIZES:
             file.seek(max(0, end - size))

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from pathlib import Path
 
 from mcpwatch.clients.events import Event
-from mcpwatch.clients.rows import BYTE_ORDER_MARK, READ_ERRORS, RowReader, file_stamp, open_file
+from mcpwatch.clients.rows import BYTE_ORDER_MARK, RowReader, file_stamp, open_file
 from mcpwatch.errors import BadRecord
 from mcpwatch.jsontext import parse_json
 from mcpwatch.recording.reader import CHUNK, Tail
@@ -100,7 +100,7 @@ class WholeFileSource:
                     self._seen.add(digest)
                     self._unread.append((self._rows, row))
                 self._rows += 1
-        except (BadRecord, *READ_ERRORS):
+        except (BadRecord, OSError):
             self.is_torn = True
 
 
