@@ -22,9 +22,15 @@ class ToolRule(NamedTuple):
 
     failure: re.Pattern[str] | None = None
     repeats_are_normal: bool = False
+    gateway: bool | None = None  # None leaves it to the call's shape, here and for `lookup`
+    tool_in: str | None = None  # a gateway's argument that names the inner tool
+    arguments_in: str | None = None  # and the one that holds its arguments
+    lookup: bool | None = None
 
 
 NO_RULE = ToolRule()
+_RULE_KEYS = {"failure": str, "repeats_are_normal": bool}
+_RULE_KEYS |= {"gateway": bool, "tool_in": str, "arguments_in": str, "lookup": bool}
 
 
 @dataclass(frozen=True)
@@ -106,10 +112,10 @@ def _rules(tables: dict[str, Any], prefix: str = "") -> list[tuple[str, ToolRule
         if table and all(isinstance(value, dict) for value in table.values()):
             rules += _rules(table, f"{name}.")  # [tools.db.query], written without the quotes
             continue
-        values = checked_table(table, {"failure": str, "repeats_are_normal": bool}, f"tools.{name}.")
+        values = checked_table(table, _RULE_KEYS, f"tools.{name}.")
         try:
-            failure = re.compile(values["failure"]) if values.get("failure") else None
+            values["failure"] = re.compile(values["failure"]) if values.get("failure") else None
         except re.error as error:
             raise ValueError(f"tools.{name}.failure is not a regular expression: {error}") from error
-        rules.append((name, ToolRule(failure, values.get("repeats_are_normal", False))))
+        rules.append((name, ToolRule(**values)))
     return rules

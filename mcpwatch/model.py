@@ -38,6 +38,16 @@ FAILED = frozenset({Outcome.ERROR, Outcome.INFRASTRUCTURE, Outcome.OVERSIZE})
 JUDGED = frozenset({Outcome.OK, Outcome.ERROR, Outcome.OVERSIZE})  # these say whether the agent got it right
 
 
+class Basis(StrEnum):
+    """What an outcome rests on."""
+
+    FLAG = "flag"  # isError, or a JSON-RPC error
+    WORDING = "wording"
+    PATTERN = "pattern"  # the user's `failure` pattern
+    CLIENT = "client"  # the client's own notice
+    USER = "user"  # a correction
+
+
 class Usage(Struct, frozen=True):
     """Tokens as the provider reported them. `input` excludes cached tokens; None is unreported."""
 
@@ -78,6 +88,7 @@ class Result(Struct, gc=False, array_like=True):
     structured: bool = False  # it has structuredContent
     cut: bool = False
     estimated: bool = False  # by an image formula, or by what the client is known to do
+    basis: Basis | None = None  # None where nothing spoke of a failure
 
 
 class Retry(Struct, frozen=True, gc=False, array_like=True):
@@ -87,6 +98,15 @@ class Retry(Struct, frozen=True, gc=False, array_like=True):
     infrastructure: bool  # otherwise corrective
     reason: str  # holds argument names at most, never values
     changed: tuple[str, ...] = ()  # the arguments that were added, dropped or altered
+    likely: bool = False  # the earlier call succeeded, so the link is less sure
+
+
+class Gateway(Struct, frozen=True, gc=False, array_like=True):
+    """A tool that runs other tools."""
+
+    name: str
+    tool_in: str  # its argument that names the inner tool
+    arguments_in: str | None  # the one that holds that tool's arguments; None where all the others do
 
 
 class Call(Struct, gc=False, array_like=True):
@@ -117,15 +137,37 @@ class Call(Struct, gc=False, array_like=True):
     late: bool = False  # a reply came after the call was cancelled
     retry: Retry | None = None
     retried_at: float | None = None  # when its own retry was sent
+    cues: int = 0  # the kinds of thing that the agent said before it, as bit flags
+    gateway: Gateway | None = None  # what it went through; `tool` and `arguments` are the inner call's
+    gateway_in_menu: bool | None = None  # whether its server lists one; only noted for a possible look-up
+    is_lookup: bool = False  # it asked a gateway about its tools; its cost belongs to the menu
+    corrected_outcome: Outcome | None = None  # by the user
+    is_link_corrected: bool = False
 
     @property
     def name(self) -> str:
         return f"{self.server}.{self.tool}" if self.server else self.tool
 
     @property
+    def listed_tool(self) -> str:
+        """The tool in the server's menu that was called."""
+        return self.gateway.name if self.gateway else self.tool
+
+    @property
+    def is_attempt(self) -> bool:
+        """False for a gateway's look-up, and for a call that was refused or cancelled before it was sent."""
+        unsent = None if self.server_result else self.model_result
+        return not (self.is_lookup or (unsent and unsent.outcome is Outcome.CANCELLED))
+
+    @property
     def result(self) -> Result | None:
         """The answer as the model got it, as far as that is known."""
         return self.model_result or self.server_result
+
+    @property
+    def marks(self) -> int:
+        result = self.model_result or self.server_result
+        return result.marks if result else 0
 
     @property
     def ended(self) -> float | None:
@@ -134,6 +176,8 @@ class Call(Struct, gc=False, array_like=True):
 
     @property
     def outcome(self) -> Outcome:
+        if self.corrected_outcome:
+            return self.corrected_outcome
         sent, received = self.server_result, self.model_result
         if sent is None:
             return received.outcome if received else Outcome.PENDING
@@ -141,6 +185,16 @@ class Call(Struct, gc=False, array_like=True):
         if received and sent.outcome in (Outcome.OK, Outcome.UNKNOWN):
             return received.outcome
         return sent.outcome
+
+    @property
+    def basis(self) -> Basis | None:
+        """What the outcome rests on."""
+        if self.corrected_outcome:
+            return Basis.USER
+        sent, received = self.server_result, self.model_result
+        if sent is None or (received and sent.outcome in (Outcome.OK, Outcome.UNKNOWN)):
+            return received.basis if received else None
+        return sent.basis
 
     @property
     def tokens(self) -> int:
@@ -157,7 +211,7 @@ class Call(Struct, gc=False, array_like=True):
     @property
     def first_attempt_ok(self) -> bool | None:
         """Whether it worked and was not redone. None for a retry, and for a call that cannot be judged."""
-        if self.retry or (outcome := self.outcome) not in JUDGED:
+        if self.retry or (outcome := self.outcome) not in JUDGED or not self.is_attempt:
             return None
         return outcome is Outcome.OK and self.retried_at is None
 
@@ -175,6 +229,7 @@ class Call(Struct, gc=False, array_like=True):
             resends=0,
             progress="",
             late=False,
+            corrected_outcome=None,
         )
 
 

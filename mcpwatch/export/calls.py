@@ -23,7 +23,7 @@ COLUMNS = list(CALL_KEYS)
 for _key, _place in _PLACED.items():
     COLUMNS.insert(_place, _key)
 PAYLOAD_COLUMNS = ("arguments", "result")
-NAME_COLUMNS = ("arm", "task", "server", "tool", "retry_reason")
+NAME_COLUMNS = ("arm", "task", "server", "tool", "inner_tool", "retry_reason")
 MAX_CELL_LENGTH = 32_000  # a spreadsheet spills a longer cell into the rows below
 FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 

@@ -51,9 +51,10 @@ class Seen:
 
     @cached_property
     def calls_by_tool(self) -> dict[ToolKey, list[Call]]:
+        """By the tool in the menu, which for a call through a gateway is the gateway."""
         grouped = defaultdict(list)
         for call in self.calls:
-            grouped[call.server, call.tool].append(call)
+            grouped[call.server, call.listed_tool].append(call)
         return dict(grouped)
 
     @cached_property
@@ -136,8 +137,8 @@ class Evidence:
         """What agents called. A rerun repeats their calls, and no model gets its results."""
         grouped: dict[ToolKey, list[Sighting]] = defaultdict(list)
         for seen in self.with_agent:
-            for key, calls in seen.calls_by_tool.items():
-                grouped[key] += [(seen, call) for call in calls]
+            for call in seen.calls:
+                grouped[call.server, call.tool].append((seen, call))
         return dict(grouped)
 
     @cached_property

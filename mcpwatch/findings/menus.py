@@ -31,11 +31,12 @@ HOW_TO_DROP = {
 
 def unused_tools(evidence: Evidence) -> Iterator[Draft]:
     sessions = evidence.with_agent
-    called = {
+    listed = {key for seen in sessions for key in seen.calls_by_tool}
+    called = listed | {
         (seen.client.tool_name(server), seen.client.tool_name(tool))
         for seen in sessions
         for server, tool in seen.calls_by_tool
-    } | evidence.calls_by_tool.keys()
+    }
     unused: dict[str, dict[str, int]] = defaultdict(dict)
     for seen in evidence.latest:
         now = SettingsScope(seen.session.cwd)  # the user may have switched a tool off since
@@ -58,7 +59,7 @@ def unused_tools(evidence: Evidence) -> Iterator[Draft]:
         calls = sum(len(seen.calls) for seen in group)
         if len(group) < UNUSED_SESSIONS and calls < UNUSED_CALLS:
             continue
-        used = sorted(tool for name, tool in evidence.calls_by_tool if name == server)
+        used = sorted(tool for name, tool in listed if name == server)
         how = HOW_TO_DROP.get(
             group[-1].client.name, "switch them off in your client or in the server's options"
         )

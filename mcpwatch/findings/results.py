@@ -92,7 +92,7 @@ def _narrowing_arguments(key: ToolKey, last: Seen, sightings: list[Sighting]) ->
     names = retained(lambda: list((last.definition(key) or {})["inputSchema"]["properties"])) or [
         name
         for seen, call in spread(sightings, ARGUMENTS_READ)
-        if isinstance(arguments := retained(seen.payloads.arguments, call), dict)
+        if isinstance(arguments := retained(seen.payloads.tool_arguments, call), dict)
         for name in arguments
     ]
     return [name for name in dict.fromkeys(names) if NARROWING.search(name)]

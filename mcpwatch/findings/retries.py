@@ -21,7 +21,8 @@ _PARTICULARS = re.compile(r"""\d+|"[^"\s]*"|'[^'\s]*'|\S*/\S*""")
 
 
 def retry_prone(evidence: Evidence) -> Iterator[Draft]:
-    for key, sightings in evidence.calls_by_tool.items():
+    for key, calls in evidence.calls_by_tool.items():
+        sightings = [(seen, call) for seen, call in calls if call.is_attempt]
         # Most calls plainly worked, and are not worth judging one by one.
         doubtful = [
             call for _, call in sightings if call.retry or call.retried_at or call.outcome is not Outcome.OK

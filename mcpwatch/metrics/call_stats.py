@@ -92,9 +92,11 @@ def stats_of(calls: Iterable[Call]) -> CallStats:
                     latencies.append(call.latency)
             total.resends += call.resends
             total.off_wire += call.on_wire is False
+        total.failed += outcome in FAILED
+        if not call.is_attempt:
+            continue
         is_wasted = outcome in FAILED or call.retried_at is not None
         if is_wasted:
-            total.failed += outcome in FAILED
             total.waste += tokens
         if call.retry and call.retry.infrastructure:
             total.infrastructure += 1

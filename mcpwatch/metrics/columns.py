@@ -48,7 +48,7 @@ def _latency(call: Call, _: Metrics) -> float | None:
 CALL_COLUMNS: Sequence[Column[Call]] = (
     Column(lambda call, _: call.n, "n"),
     Column(lambda call, _: call.server, "server"),
-    Column(lambda call, _: call.tool, "tool"),
+    Column(lambda call, _: call.listed_tool, "tool"),
     Column(lambda call, _: call.outcome, "outcome"),
     Column(
         lambda call, m: None if m.session.labels.counterfactual else call.first_attempt_ok, "first_attempt_ok"
@@ -62,6 +62,10 @@ CALL_COLUMNS: Sequence[Column[Call]] = (
     Column(lambda call, _: bool((result := call.result) and result.estimated), "estimated"),
     Column(_latency, "latency_ms", "took", _from_milliseconds, 7, 52, filter="ms", help="latency"),
     Column(lambda call, _: call.on_wire, "on_wire"),
+    Column(lambda call, _: call.gateway and call.tool, "inner_tool"),
+    Column(lambda call, _: call.is_attempt, "is_attempt"),
+    Column(lambda call, _: call.basis, "outcome_basis"),
+    Column(lambda call, _: call.retry and call.retry.likely, "retry_likely"),
     Column(lambda call, _: call.tokens, filter="tokens", help="arguments and result together"),
 )
 

@@ -9,8 +9,10 @@ from typing import Any
 
 from mcpwatch.clients.events import ModelContent
 from mcpwatch.config import Config
+from mcpwatch.jsontext import Json
 from mcpwatch.metrics.arguments import describe
 from mcpwatch.model import Call, CallKind, Result
+from mcpwatch.retries.gateways import gateway_called, gateway_listed, inner_arguments
 from mcpwatch.retries.outcomes import judge
 from mcpwatch.tokens.counter import Counter
 
@@ -59,8 +61,19 @@ class Measurer:
     def call(self, kind: CallKind, server: str, tool: object, arguments: Any, time: float) -> Call:
         whole, kept, digest = describe({} if arguments is None else arguments)
         call = Call(kind, server, plain_name(tool), time, kept, digest)
+        if kind == "tool" and (
+            gateway := gateway_called(call.tool, arguments, self.rule_for(server, call.tool))
+        ):
+            call.gateway, call.tool = gateway, plain_name(arguments[gateway.tool_in])
+            _, call.arguments, call.argument_digest = describe(inner_arguments(gateway, arguments))
         self.counter.count_into(call, "argument_tokens", whole)
         return call
+
+    def has_gateway(self, server: str, definitions: dict[str, Json]) -> bool:
+        return any(
+            gateway_listed(name, definition.get("inputSchema"), self.rule_for(server, name))
+            for name, definition in definitions.items()
+        )
 
     def result(self, call: Call, shown: ModelContent, time: float, flagged: bool) -> Result:
         failure: re.Pattern[str] | None = self.rule_for(call.server, call.tool).failure

@@ -33,6 +33,11 @@ class Block:
         return grouped
 
     @cached_property
+    def called(self) -> set[ToolKey]:
+        """The listed tools that were called: for a call through a gateway, the gateway."""
+        return {(call.server, call.listed_tool) for call in self.calls}
+
+    @cached_property
     def first_attempts(self) -> Counter[tuple[ToolKey, bool | None]]:
         """How many of each tool's first attempts worked, and how many did not."""
         return Counter(((call.server, call.tool), call.first_attempt_ok) for call in self.calls)
@@ -130,7 +135,7 @@ class Metrics:
 
     @cached_property
     def called(self) -> set[ToolKey]:
-        return set().union(*(block.calls_by_tool for block in self.blocks))
+        return set().union(*(block.called for block in self.blocks))
 
     @cached_property
     def menu(self) -> MenuMetrics:

@@ -27,6 +27,7 @@ from mcpwatch.protocol.messages import (
     ToolsPage,
 )
 from mcpwatch.recording.format import is_transport_status
+from mcpwatch.retries.gateways import is_lookup
 
 CALL_KINDS: dict[str, CallKind] = {
     "tools/call": "tool",
@@ -199,6 +200,8 @@ class Connection:
             call = parser.measurer.call(kind, self.name, "read", {"uri": params.uri}, parser.time)
         else:
             call = parser.measurer.call(kind, self.name, params.name, params.arguments, parser.time)
+            if self.menu.known and is_lookup(call.tool, beside_gateway=True):
+                call.gateway_in_menu = parser.measurer.has_gateway(self.name, self.menu.known)
         call.conversation = self.conversation
         if meta:
             use_id, turn, conversation = self.client.wire_keys(meta)
@@ -332,7 +335,9 @@ class Connection:
             return
         sent.structured = "structuredContent" in reply.result
         if self.client is not UNKNOWN and call.model_result is None:
-            expected = replies.content_of(call.kind, reply, self.client, self.menu.known.get(call.tool))
+            expected = replies.content_of(
+                call.kind, reply, self.client, self.menu.known.get(call.listed_tool)
+            )
             if expected.text != shown.text or len(expected.images) != len(shown.images):
                 received = call.model_result = parser.measurer.result(call, expected, parser.time, flagged)
                 received.source, received.offset, received.item = parser.source, self.offset, self.item

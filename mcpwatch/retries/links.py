@@ -1,17 +1,20 @@
-"""Whether a call is another attempt at an earlier call's goal. docs/retries.md tells the rule in prose."""
+"""Whether a call is another attempt at an earlier call's goal: plain rules first, then a fitted model."""
 
+import tomllib
 from collections.abc import Sequence
-from itertools import islice
+from functools import cache
+from importlib.resources import files
 
 from mcpwatch.model import Call, Outcome, Retry
-from mcpwatch.retries.changes import Change, Step, compare, named
-from mcpwatch.retries.goals import CLOSE, RELATED, TRACE, could_refine, likeness_needed
-from mcpwatch.retries.outcomes import EMPTY, REJECTED, UNFINISHED
+from mcpwatch.retries.changes import compare
+from mcpwatch.retries.features import Features, features
+from mcpwatch.retries.outcomes import BLANK, EMPTY, REJECTED
 
-_REACH = 24  # calls looked back over
-_NEAR = 3  # calls within which a result that did not fail can be redone
+Weights = dict[str, list[float]]  # by feature: its log-odds after a failure, and after a success
+
+REACH = 24  # attempts looked back over
+_NEAR = 3  # attempts within which a result that did not fail can be redone
 _MAX_COMPARED = 4
-_MARGIN = 0.1  # a smaller difference in likeness is a tie
 _READING_TIME = 0.25  # seconds; no model reads a result and answers faster
 
 _OK = Outcome.OK
@@ -24,33 +27,42 @@ _CAUSES = {
 }
 
 
-def find_link(calls: Sequence[Call], index: int, repeats_are_normal: bool) -> Retry | None:
-    """Uses only what was known when `calls[index]` was sent, so live views and replays agree."""
-    call = calls[index]
-    seen, open_attempts = _look_back(calls, index)
+@cache
+def shipped_weights() -> Weights:
+    return tomllib.loads(files(__package__).joinpath("weights.toml").read_text(encoding="utf-8"))
+
+
+def find_link(
+    attempts: Sequence[Call], repeats_are_normal: bool, weights: Weights | None = None
+) -> Retry | None:
+    """What the last of these retries. Uses only what was known when it was sent, so live views and replays agree."""
+    call = attempts[-1]
+    seen, open_attempts = look_back(attempts)
     if repeats_are_normal:
-        open_attempts = [earlier for earlier in open_attempts if earlier.outcome is Outcome.ERROR]
-    for earlier in open_attempts:
+        open_attempts = [(far, earlier) for far, earlier in open_attempts if earlier.outcome is Outcome.ERROR]
+    for distance, earlier in open_attempts:
         if earlier.argument_digest == call.argument_digest:
-            return None if repeats_are_normal else _repeat(earlier, index)
-    best, best_likeness = None, -1.0
-    for rank, earlier in enumerate(open_attempts[:_MAX_COMPARED]):
-        if rank > 1 and not _siblings(earlier, open_attempts[0]):
-            break
-        match = _same_goal(call, earlier, seen)
-        if match and match[0] > best_likeness + _MARGIN:
-            best, best_likeness = _correction(earlier, match[1]), match[0]
-    return best
+            polls = repeats_are_normal or earlier.outcome is _OK
+            sees_new_state = earlier.outcome is Outcome.OVERSIZE and distance > 1
+            return None if polls or sees_new_state else link_to(earlier, ())
+    if not open_attempts or weights == {}:  # without weights, only the plain rules apply
+        return None
+    best, best_odds = None, 0.0
+    for earlier, found in candidates(call, seen, open_attempts):
+        table, column = weights or shipped_weights(), int(earlier.outcome is _OK)
+        odds = sum(table[name][column] * value for name, value in found.items() if value)
+        if odds > best_odds or (best is None and _corrects(found)):
+            best, best_odds = earlier, max(odds, 0.0)
+    return link_to(best, compare(best.arguments, call.arguments).arguments()) if best else None
 
 
-def _look_back(calls: Sequence[Call], index: int) -> tuple[list[Call], list[Call]]:
-    """This tool's calls whose results the agent had, and those still open to a retry; latest first."""
-    call = calls[index]
+def look_back(attempts: Sequence[Call]) -> tuple[list[Call], list[tuple[int, Call]]]:
+    """This tool's calls whose results the agent had, and how far back each one open to a retry is; latest first."""
+    call = attempts[-1]
     tool, server, agent, turn, started = call.tool, call.server, call.agent, call.turn, call.started
     seen: list[Call] = []
     open_attempts, retried = [], set()
-    near = index - _NEAR
-    for earlier in reversed(calls[max(0, index - _REACH) : index]):
+    for distance, earlier in enumerate(attempts[-2 : -2 - REACH : -1], 1):
         if earlier.tool != tool or earlier.server != server or earlier.agent != agent:
             continue
         if earlier.retry is not None:
@@ -60,91 +72,63 @@ def _look_back(calls: Sequence[Call], index: int) -> tuple[list[Call], list[Call
             continue
         if first.outcome is Outcome.UNKNOWN and first.time == started:
             continue  # it was still running: the file ends with this very call
-        last = earlier.model_result or first
-        failed = first.outcome is not _OK or last.outcome is not _OK
-        if (failed or (earlier.n >= near and (not seen or last.marks & EMPTY))) and earlier.n not in retried:
-            open_attempts.append(earlier)
+        if ((distance <= _NEAR and not seen) or earlier.outcome is not _OK) and earlier.n not in retried:
+            open_attempts.append((distance, earlier))
         seen.append(earlier)
     return seen, open_attempts
 
 
-def _marks(call: Call) -> int:
-    result = call.result
-    return result.marks if result else 0
+def candidates(
+    call: Call, seen: list[Call], open_attempts: list[tuple[int, Call]]
+) -> list[tuple[Call, Features]]:
+    """The earlier calls that no plain rule decides, with what the model is told of each."""
+    pairs = [
+        (earlier, features(call, earlier, distance, seen))
+        for distance, earlier in open_attempts[:_MAX_COMPARED]
+        if _could_retry(call, earlier)
+    ]
+    return [(earlier, found) for earlier, found in pairs if not _moves_on(found)]
 
 
-def _repeat(earlier: Call, index: int) -> Retry | None:
+def _could_retry(call: Call, earlier: Call) -> bool:
+    useful = earlier.outcome is _OK and not earlier.marks & EMPTY
+    if useful and call.turn is None and call.started - (earlier.ended or 0) < _READING_TIME:
+        return False
+    change = compare(earlier.arguments, call.arguments)
+    if not change.names or (change.next_page and not earlier.marks & REJECTED):
+        return False
+    # A tool that acts may answer nothing when all is well.
+    return not ((useful or earlier.marks & BLANK) and change.only_target_swapped and not call.cues)
+
+
+def _corrects(found: Features) -> bool:
+    """The tool's next use after an error, if it is alike enough. The less the tool has worked, the less that takes."""
+    if not found["earlier_error"] or found["tool_used_since"] or found["earlier_in_batch"]:
+        return False
+    needed = 0 if found["first_use"] else 0.5 if found["failed_before"] else 0.7
+    return not found["several_targets_changed"] and found["target_likeness"] >= needed
+
+
+def _moves_on(found: Features) -> bool:
+    """An unrelated script, another action, or the next item of a list, however the last one went."""
+    if found["code_changed"] and not (found["target_likeness"] or found["earlier_rejected"]):
+        return True
+    if found["action_changed"]:
+        return not found["earlier_rejected"] and found["whole_likeness"] < 0.9
+    if not found["only_target_swapped"] or found["sent_before"]:
+        return False
+    if found["counted_up"]:
+        return bool(found["run_of_items"] or found["earlier_not_found"])
+    in_step = found["run_of_items"] and found["next_call"] and found["closer_than_run"] < 0.05
+    return bool(in_step and not (found["earlier_rejected"] or found["same_name"] or found.get("said_try")))
+
+
+def link_to(earlier: Call, changed: tuple[str, ...]) -> Retry:
     outcome = earlier.outcome
-    polls = outcome not in _CAUSES or _marks(earlier) & UNFINISHED
-    looks_at_a_new_state = outcome is Outcome.OVERSIZE and index - earlier.n > 1
-    if polls or looks_at_a_new_state:
-        return None
-    reason = f"{_CAUSES[outcome]}, and the same arguments were sent again"
-    return Retry(earlier.n, outcome is Outcome.INFRASTRUCTURE, reason)
-
-
-def _correction(earlier: Call, change: Change) -> Retry:
-    empty = _marks(earlier) & EMPTY
-    cause = _CAUSES.get(earlier.outcome, "it found nothing" if empty else "its result was not enough")
-    names = change.arguments()
-    changed = f"{len(names)} arguments" if len(names) > 1 else "one argument"
-    return Retry(earlier.n, False, f"{cause}, and {changed} changed", names)
-
-
-def _same_goal(call: Call, earlier: Call, seen: list[Call]) -> tuple[float, Change] | None:
-    outcome, marks = earlier.outcome, _marks(earlier)
-    useful = outcome is _OK and not marks & EMPTY
-    hasty = outcome is _OK and call.turn is None and call.started - (earlier.ended or 0) < _READING_TIME
-    if useful and hasty:
-        return None
-    before, after = named(earlier.arguments), named(call.arguments)
-    if useful and not could_refine(before, after):
-        return None
-    change = compare(before, after)
-    if not change.names:
-        return None
-    needed = likeness_needed(change, outcome, marks, call.n - earlier.n)
-    if needed is None:
-        return None
-    if earlier is not seen[0] and not _siblings(earlier, seen[0]):
-        needed = max(needed, RELATED)  # the tool has been used for something else since
-    elif hasty:
-        needed = max(needed, TRACE)
-    likeness = change.likeness()
-    if likeness < needed or _next_item(call, earlier, change, seen):
-        return None
-    return likeness, change
-
-
-def _siblings(first: Call, second: Call) -> bool:
-    return first.turn is not None and first.turn == second.turn
-
-
-def _next_item(call: Call, earlier: Call, change: Change, seen: list[Call]) -> bool:
-    """Whether the agent was already going through values of these arguments, in steps of about this size."""
-    if not change.targets or change.step is Step.REWORDED:
-        return False
-    if len(change.names) > len(change.targets) and change.step > Step.RENUMBERED:
-        return False
-    if _marks(earlier) & REJECTED and change.step is not Step.COUNTED:
-        return False
-    # With other tools called in between, the agent may have looked up the right value.
-    steady = call.n - earlier.n == 1 or change.step is Step.COUNTED
-    retried = {other.retry.of for other in seen if other.retry}
-    numbers = {other.n for other in seen}
-    items = (
-        other
-        for other in seen
-        if other is not earlier
-        and (other.outcome is _OK or _siblings(other, earlier))
-        and not (other.retry or other.n in retried)
-        and (steady or other.n - 1 in numbers or other.n + 1 in numbers)
-    )
-    for item in islice(items, _MAX_COMPARED):
-        stride = compare(named(item.arguments), change.before)
-        if stride.targets.keys() == change.targets.keys():
-            if change.step is Step.SUBSTITUTED and stride.step is Step.REWORDED:
-                return False
-            usual = stride.likeness(whole_from=Step.REWORDED)
-            return change.likeness(whole_from=Step.REWORDED) < max(CLOSE, usual + _MARGIN)
-    return False
+    cause = _CAUSES.get(outcome, "it found nothing" if earlier.marks & EMPTY else "its result was not enough")
+    if not changed:
+        return Retry(
+            earlier.n, outcome is Outcome.INFRASTRUCTURE, f"{cause}, and the same arguments were sent again"
+        )
+    count = "one argument" if len(changed) == 1 else f"{len(changed)} arguments"
+    return Retry(earlier.n, False, f"{cause}, and {count} changed", changed, likely=outcome is _OK)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from mcpwatch.model import Outcome, Result
+from mcpwatch.model import Basis, Outcome, Result
 from mcpwatch.retries import wording
 
 # Result.marks
@@ -15,7 +15,6 @@ BRIEF = 4  # it answered in a line or two
 DONE = 8  # it confirmed an action in a line or two
 ABSENT = 16  # it failed because the thing asked for is not there
 REJECTED = 32  # it failed because of the form of its arguments
-UNFINISHED = 64  # it failed because the work is still going on
 
 _OPENING_LENGTH = 160
 _BRIEF_LENGTH = 200
@@ -31,14 +30,15 @@ _RECORD_FIELDS = frozenset(
 )
 _PAYLOAD_FIELDS = frozenset({"data", "result", "results", "items", "rows", "hits", "matches", "records"})
 _COUNT_FIELDS = frozenset({"count", "total", "total_count", "totalCount", "total_results", "totalResults"})
-_ERROR_FIELDS = ("error", "errors", "error_message", "errorMessage", "Error", "Error Message")
-_MESSAGE_FIELDS = ("message", "msg", "errmsg", "detail")
-_STATUS_FIELDS = ("status", "code", "errcode", "statusCode", "status_code")
+_ERROR_FIELDS = ("error", "errors", "Error", "error_message", "errorMessage", "errorMessages")
+_MESSAGE_FIELDS = ("message", "detail")
+_STATUS_FIELDS = ("status", "code", "statusCode", "status_code")
 _VERDICT_FIELDS = frozenset({"success", "ok", "isError", *_ERROR_FIELDS, *_MESSAGE_FIELDS, *_STATUS_FIELDS})
+_RESULT_FIELD = re.compile(r"(?:\w+_)?(?:result|response)")
 _HTTP_FAILURE = re.compile(r"[45]\d\d")
 # For an object that is too long to parse, or is printed the way Python does.
 _FAILED_ENVELOPE = re.compile(
-    r"""\{\s*["'](?:error["']\s*:\s*(?:["'][^"']|\{\s*["'])|(?:success|ok)["']\s*:\s*false"""
+    r"""\{(?:[^{}]*(?:result|response)":\s*\{)?\s*["'](?:error["']\s*:\s*(?:["'][^"']|\{\s*["'])|(?:success|ok)["']\s*:\s*false"""
     r"""|status["']\s*:\s*["']error["'])"""
 )
 _decode = msgspec.json.Decoder().decode
@@ -56,14 +56,14 @@ def judge(
     """`flagged` is isError or a JSON-RPC error; `failure` is the user's pattern for this tool."""
     head = text[:_MESSAGE_LENGTH].strip()
     if withheld or wording.WITHHELD.match(head):
-        return Result(time, Outcome.OVERSIZE)
+        return Result(time, Outcome.OVERSIZE, basis=Basis.CLIENT)
     if flagged or (failure and failure.search(text, 0, _PATTERN_REACH)):
-        return _failed(head, time)
+        return _failed(head, time, Basis.FLAG if flagged else Basis.PATTERN)
     whole = len(text) <= _MESSAGE_LENGTH
     if not whole and len(text) <= _ENVELOPE_LENGTH and head.startswith(("{", "[")) and '"error"' in head:
         head, whole = text.strip(), True
     marks = 0 if has_images else _read(head, whole)
-    return _failed(head, time) if marks is None else Result(time, Outcome.OK, marks)
+    return _failed(head, time, Basis.WORDING) if marks is None else Result(time, Outcome.OK, marks)
 
 
 def _read(head: str, whole: bool) -> int | None:
@@ -71,9 +71,8 @@ def _read(head: str, whole: bool) -> int | None:
     if preamble := wording.PREAMBLE.match(head):
         head = head[preamble.end() :].removesuffix("```").rstrip()
     value = _parsed(head) if whole and head.startswith(("{", "[", '"')) else None
-    # Server SDKs wrap a plain return value as {"result": ...}.
-    if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("result"), str | dict):
-        value = value["result"]
+    if isinstance(value, dict) and not _reports_failure(value):
+        value = _unwrapped(value)
     if isinstance(value, str):
         return _read(value.strip(), whole)
     if value:
@@ -85,21 +84,30 @@ def _read(head: str, whole: bool) -> int | None:
     return _notice_marks(head.lower()) if whole and len(head) <= _NOTICE_LENGTH else 0
 
 
-def _failed(head: str, time: float) -> Result:
+def _unwrapped(envelope: dict[str, Any]) -> Any:
+    """The tool's own answer, where an SDK wraps it as {"result": ...} or a gateway adds names round it."""
+    if len(envelope) > 4 or not _RECORD_FIELDS.isdisjoint(envelope):
+        return envelope
+    content = envelope.get("content")
+    if isinstance(content, list) and len(content) == 1 and isinstance(content[0], dict):  # a whole MCP result
+        return content[0].get("text") or envelope
+    inner = next((value for name, value in envelope.items() if _RESULT_FIELD.fullmatch(name)), None)
+    return inner if isinstance(inner, dict) or (isinstance(inner, str) and len(envelope) == 1) else envelope
+
+
+def _failed(head: str, time: float, basis: Basis) -> Result:
     message = head[:_NOTICE_LENGTH].lower()
     outcome, marks = Outcome.ERROR, 0
     # First, because it may quote anything, such as an argument called "timeout".
     if wording.BAD_ARGUMENTS.search(message):
         marks = REJECTED
-    elif wording.OUTAGE.search(message):
+    elif wording.OUTAGE.search(message) and not wording.MISSED_ELEMENT.search(message):
         outcome = Outcome.INFRASTRUCTURE
-    elif wording.UNFINISHED.search(message):
-        marks = UNFINISHED
     elif wording.ABSENT.search(message):
         marks = ABSENT
     elif wording.BAD_VALUE.search(message):
         marks = REJECTED
-    return Result(time, outcome, marks)
+    return Result(time, outcome, marks, basis=basis)
 
 
 def _parsed(text: str) -> Any:
@@ -113,8 +121,8 @@ def _reads_as_failure(head: str, whole: bool) -> bool:
     opening = head[:_OPENING_LENGTH].lower()
     if opening.startswith("{"):
         return bool(_FAILED_ENVELOPE.match(opening))
-    if head.endswith("</error>") and head.rpartition("\n")[2].startswith("<error>") and head.count("\n") < 2:
-        return True
+    if whole and wording.FAILED_ENDING.fullmatch(head.rpartition("\n")[2].lower()):
+        return not head.endswith("</error>") or head.count("\n") < 2  # after a page, it only notes a cut
     if wording.FAILURE.match(opening) and not wording.TALLY.match(opening):
         rest = head[:_MESSAGE_LENGTH].partition("\n")[2].lower()
         if wording.DOCUMENT.search(rest):

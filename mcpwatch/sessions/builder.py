@@ -10,6 +10,7 @@ from mcpwatch.clients.settings import SettingsScope
 from mcpwatch.metrics.measure import Measurer, optional_name, plain_name
 from mcpwatch.model import Call, Labels, Request, Session, Source, State, started_at
 from mcpwatch.protocol.recording_parser import RecordingParser
+from mcpwatch.retries.gateways import is_lookup
 from mcpwatch.retries.links import find_link
 from mcpwatch.sessions.menu_in_context import MenuPricer
 from mcpwatch.sessions.servers import Launch, gather_servers, launches_of, launches_serving
@@ -57,6 +58,8 @@ class SessionBuilder:
         self._tool_calls, self._others = CallList(), CallList()
         self._menu_pricer = MenuPricer(measurer)
         self._first_uses: dict[tuple[str, str], Call] = {}
+        self._attempts: list[Call] = []
+        self._gateways: dict[str, float] = {}  # by server, when its gateway was first called
         self._links_retries = True
         self._session = Session("", "")  # all but its id, files and calls
 
@@ -68,6 +71,8 @@ class SessionBuilder:
             if call.retry and call.retry.of < len(calls) and calls[call.retry.of].retried_at == call.started:
                 self._set_retried(call.retry.of, None)
         self._others.truncate(since)
+        del self._attempts[bisect_left(self._attempts, since, key=started_at) :]
+        self._gateways = {server: time for server, time in self._gateways.items() if time < since}
         while self._first_uses and next(reversed(self._first_uses.values())).started >= since:
             self._first_uses.popitem()
 
@@ -78,12 +83,30 @@ class SessionBuilder:
         calls = self._tool_calls.calls
         call.n, call.retried_at, call.retry = len(calls), None, None
         calls.append(call)
-        self._first_uses.setdefault((call.server, call.tool), call)
-        if self._links_retries:
+        self._first_uses.setdefault((call.server, call.listed_tool), call)
+        if call.gateway and call.server not in self._gateways:
+            self._gateways[call.server] = call.started
+            self._mark_earlier_lookups(call.server)
+        call.is_lookup = self._is_lookup(call)
+        if self._links_retries and call.is_attempt:
+            self._attempts.append(call)
             normal = self._measurer.rule_for(call.server, call.tool).repeats_are_normal
-            call.retry = find_link(calls, call.n, normal)
+            call.retry = find_link(self._attempts, normal)
         if call.retry and calls[call.retry.of].retried_at is None:
             self._set_retried(call.retry.of, call.started)
+
+    def _is_lookup(self, call: Call) -> bool:
+        if (told := self._measurer.rule_for(call.server, call.tool).lookup) is not None:
+            return told
+        has_gateway = call.server in self._gateways or call.gateway_in_menu
+        return not call.gateway and has_gateway is not False and is_lookup(call.tool, bool(has_gateway))
+
+    def _mark_earlier_lookups(self, server: str) -> None:
+        """Without its menu, a server is only known to have a gateway once that is called."""
+        for call in self._tool_calls.calls:
+            if call.server == server and not call.is_lookup and self._is_lookup(call):
+                call.is_lookup, call.retry = True, None
+                self._set_retried(call.n, None)
 
     def _set_retried(self, n: int, time: float | None) -> None:
         self._tool_calls.calls[n].retried_at = time

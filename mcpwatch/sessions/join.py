@@ -121,5 +121,6 @@ def _signature(call: Call, client: Client) -> _Signature:
 
 def _copy_from_transcript(use: Call, call: Call) -> None:
     call.use_id, call.turn, call.agent, call.conversation = use.use_id, use.turn, use.agent, use.conversation
+    call.cues = use.cues
     if use.model_result and use.model_result.offset >= 0:  # not one that only marks the transcript's end
         call.model_result = use.model_result

@@ -13,8 +13,9 @@ from mcpwatch.errors import UserError
 from mcpwatch.files import read_text, write_atomically
 from mcpwatch.folders import make_private_folder
 from mcpwatch.metrics.measure import plain_name
-from mcpwatch.model import Labels, Session
+from mcpwatch.model import Call, Labels, Session
 from mcpwatch.recording.format import LABELS_SUFFIX
+from mcpwatch.sessions.corrections import Correction, corrected, is_about
 
 FORMAT_VERSION = 1
 
@@ -30,8 +31,11 @@ class _Version(Struct):
     format: int
 
 
-class LabelFile(_Version):
+class LabelFile(_Version, omit_defaults=True):
+    """All that the user has said of the sessions in one recording or transcript."""
+
     marks: list[Mark]
+    corrections: list[Correction] = []
 
 
 def _path_for(session: Session, source: int, folder: Path) -> Path:
@@ -47,18 +51,23 @@ def transcript_labels(path: str, part: str, folder: Path) -> Path:
     return folder / "labels" / f"{name}{LABELS_SUFFIX}"
 
 
-def _read(path: Path) -> list[Mark]:
+def _read(path: Path) -> LabelFile:
     if not path.exists():
-        return []
+        return LabelFile(FORMAT_VERSION, [])
     text = read_text(path)
     try:
         if (version := msgspec.json.decode(text, type=_Version).format) > FORMAT_VERSION:
             raise UserError(f"{path} has labels in format {version}. Upgrade mcpwatch to read them.")
-        return msgspec.json.decode(text, type=LabelFile).marks
+        return msgspec.json.decode(text, type=LabelFile)
     except msgspec.DecodeError as error:
         raise UserError(
             f"{path} is damaged: {error}. Repair it, or delete it to drop those labels."
         ) from error
+
+
+def _write(path: Path, file: LabelFile) -> None:
+    make_private_folder(path.parent)
+    write_atomically(path, msgspec.json.encode(file) + b"\n", new_mode=0o600)
 
 
 def _offsets(session: Session, source: int) -> Iterator[int]:
@@ -66,15 +75,20 @@ def _offsets(session: Session, source: int) -> Iterator[int]:
 
 
 def with_labels(session: Session, folder: Path) -> Session:
-    """The session with the labels that it was recorded with, and then those given since."""
+    """The session with the labels that it was recorded with, then those given since, and its corrections."""
+    corrections: list[Correction] = []
     given: dict[str, str | None] = {}
     # The file that `save_labels` prefers goes last, so that the newest labels win.
     for source in reversed(_preferred_sources(session)):
-        for mark in _read(_path_for(session, source, folder)):
+        file = _read(_path_for(session, source, folder))
+        corrections += file.corrections
+        for mark in file.marks:
             if mark.offset is None or mark.offset in _offsets(session, source):
                 given |= {
                     key: text or None for key, text in mark.labels.items() if key in Labels.__struct_fields__
                 }
+    if corrections and not session.is_counterfactual:
+        session = corrected(session, corrections)
     return replace(session, labels=replace(session.recorded_labels, **given)) if given else session
 
 
@@ -83,10 +97,22 @@ def save_labels(session: Session, folder: Path, labels: dict[str, str]) -> Sessi
     source = _preferred_sources(session)[0]
     offset = None if session.files[source].client else min(_offsets(session, source), default=None)
     path = _path_for(session, source, folder)
-    marks = [*_read(path), Mark(offset, {key: plain_name(text) for key, text in labels.items()})]
-    make_private_folder(path.parent)
-    write_atomically(path, msgspec.json.encode(LabelFile(FORMAT_VERSION, marks)) + b"\n", new_mode=0o600)
+    file = _read(path)
+    file.marks.append(Mark(offset, {key: plain_name(text) for key, text in labels.items()}))
+    _write(path, file)
     return with_labels(session, folder)
+
+
+def save_correction(session: Session, folder: Path, call: Call, correction: Correction) -> None:
+    """It goes with the file that holds the call, and replaces any earlier correction of that call."""
+    for source in session.used:
+        path = _path_for(session, source, folder)
+        file = _read(path)
+        kept = [each for each in file.corrections if not is_about(each.call, call)]
+        if source == call.source and (correction.outcome or correction.retry_of):
+            kept.append(correction)
+        if kept != file.corrections:
+            _write(path, replace(file, corrections=kept))
 
 
 def _preferred_sources(session: Session) -> list[int]:

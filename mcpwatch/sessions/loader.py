@@ -41,7 +41,7 @@ class SessionLoader:
         sessions: list[Session] | None = None,
     ) -> None:
         """`sessions` stand in until the files have been read."""
-        self.sessions = sessions or []
+        self.sessions = self._unlabelled = sessions or []
         self.files: SessionFiles | None = None
         self.generation = 0  # goes up when reading starts over, which numbers the sources afresh
         self._settings, self._find_files, self._is_wanted = settings, find_files, is_wanted
@@ -136,7 +136,7 @@ class SessionLoader:
     def reload_labels(self) -> None:
         self.sessions = [
             each if each.is_counterfactual else with_labels(each, self._settings.folder)
-            for each in self.sessions
+            for each in self._unlabelled
         ]
 
     def close(self) -> None:
@@ -191,6 +191,5 @@ class SessionLoader:
                 saving.start() if background else saving.run()
 
     def _show(self, sessions: list[Session]) -> None:
-        self.sessions = [
-            with_labels(each, self._settings.folder) for each in sessions if self._is_wanted(each)
-        ]
+        self._unlabelled = [each for each in sessions if self._is_wanted(each)]
+        self.sessions = [with_labels(each, self._settings.folder) for each in self._unlabelled]

@@ -40,7 +40,7 @@ class MenuPricer:
             client,
             (len(reported), reported and id(reported)),
             [(log.server.name, log.alias, [id(listing) for listing, _ in log.listed]) for log in servers],
-            None if reported else [(call.server, call.tool, call.started) for call in first_uses],
+            None if reported else [(call.server, call.listed_tool, call.started) for call in first_uses],
         )
         if basis != self._basis:
             self._basis = basis
@@ -146,7 +146,7 @@ def _predicted(
             yield step
             continue
         timestamp = step.time or 0.0
-        used = {(call.server, call.tool) for call in first_uses if call.started <= timestamp}
+        used = {(call.server, call.listed_tool) for call in first_uses if call.started <= timestamp}
         try:
             shown = client.show_menu(_menus_at(servers, timestamp), used)
         except RecursionError:

@@ -6,6 +6,8 @@ import time
 from bisect import bisect_right
 from functools import cache
 
+from msgspec.structs import replace
+
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.transcript import TranscriptKey
 from mcpwatch.files import modified
@@ -226,4 +228,9 @@ def _mark_off_wire(
         was_listening = any(start <= call.started <= end for start, end in spans)
         call.on_wire = False if call.model_result and was_listening else None
         if recordings:
-            call.server, call.tool = names[recordings[0].source], plain_name(listed.get(call.tool, call.tool))
+            call.server = names[recordings[0].source]
+            name = plain_name(listed.get(call.listed_tool, call.listed_tool))
+            if call.gateway:
+                call.gateway = replace(call.gateway, name=name)
+            else:
+                call.tool = name

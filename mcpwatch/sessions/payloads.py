@@ -18,6 +18,7 @@ from mcpwatch.model import Call, Listing, Location, Outcome, Result, Session, So
 from mcpwatch.protocol.messages import Response, ToolsPage
 from mcpwatch.protocol.replies import content_of, payload_of
 from mcpwatch.recording.reader import Record, parse_record
+from mcpwatch.retries.gateways import inner_arguments
 
 MAX_KEPT_OPEN = 64
 
@@ -133,12 +134,17 @@ class Payloads:
             arguments = as_object(request.get("params")).get("arguments")
         return {} if arguments is None else arguments
 
+    def tool_arguments(self, call: Call) -> Any:
+        """Those of `call.tool`: behind a gateway, the inner tool's."""
+        arguments = self.arguments(call)
+        return inner_arguments(call.gateway, as_object(arguments)) if call.gateway else arguments
+
     def short_arguments(self, call: Call) -> str:
         """Compact JSON with long values shortened. Empty, and no error, if the file is gone."""
         key = (call.source, call.offset, call.item, call.use_id)
         if not call.arguments and key not in self._short_arguments:  # the session came from the cache
             with contextlib.suppress(NotRetained):
-                self._short_arguments[key] = describe(self.arguments(call))[1]
+                self._short_arguments[key] = describe(self.tool_arguments(call))[1]
         return call.arguments or self._short_arguments.get(key, "")
 
     def reply(self, call: Call) -> Json | None:
@@ -173,7 +179,7 @@ class Payloads:
             each.listing_at(call.started) for each in self.session.servers if each.name == call.server
         )
         tools = (tool for listing in listings if listing for tool in self.tools(listing))
-        return next((tool for tool in tools if tool["name"] == call.tool), None)
+        return next((tool for tool in tools if tool["name"] == call.listed_tool), None)
 
     def tools(self, listing: Listing) -> list[Json]:
         """A listing's tools as the server listed them."""

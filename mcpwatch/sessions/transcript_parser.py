@@ -8,8 +8,9 @@ from mcpwatch.clients import events
 from mcpwatch.clients.registry import client_of
 from mcpwatch.clients.transcript import Transcript
 from mcpwatch.metrics.measure import Measurer, plain_name
-from mcpwatch.model import Call, Outcome, Request, Totals
+from mcpwatch.model import Basis, Call, Outcome, Request, Totals
 from mcpwatch.protocol.file_parser import FileParser
+from mcpwatch.retries.wording import cues_in
 
 TIMED_TICK = 1e-5  # keeps rows without a time in order
 UNTIMED_TICK = 0.25  # a pace to replay at, where no row has a time
@@ -30,6 +31,7 @@ class TranscriptParser(FileParser):
         self.totals: Totals | None = None  # set while the last thing that the agent did was to finish
         self._events = self.client.open(transcript)
         self._uses: dict[str, Call] = {}
+        self._last_words: dict[str, events.AgentText] = {}  # by agent
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -56,7 +58,10 @@ class TranscriptParser(FileParser):
         if isinstance(event, events.Unreadable):
             self.unreadable_lines += 1
             return
-        if isinstance(event, events.Prompt | events.AgentText | events.Compacted):
+        if isinstance(event, events.AgentText):
+            self._last_words[event.agent] = event
+            return
+        if isinstance(event, events.Prompt | events.Compacted):
             return
         self.is_closed = False  # a conversation can be resumed
         if event.time is None:
@@ -92,6 +97,8 @@ class TranscriptParser(FileParser):
         call = self.measurer.call(use.kind, plain_name(use.server), use.tool, use.arguments, self.time)
         call.source, call.offset, call.conversation = self.source, position, self.conversation
         call.use_id, call.turn, call.agent = plain_name(use.id), plain_name(use.turn), plain_name(use.agent)
+        if use.kind == "tool" and (words := self._last_words.get(use.agent)) and words.turn == use.turn:
+            call.cues = cues_in(words.text)
         self._uses[use.id] = call
         self.calls.append(call)
         self.touch(call)
@@ -100,5 +107,5 @@ class TranscriptParser(FileParser):
         result = call.model_result = self.measurer.result(call, event.shown, self.time, event.is_error)
         result.source, result.offset = self.source, position
         if event.cancelled:
-            result.outcome = Outcome.CANCELLED
+            result.outcome, result.basis = Outcome.CANCELLED, Basis.CLIENT
         self.touch(call)

@@ -3,10 +3,11 @@
 import difflib
 import json
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from mcpwatch.clients.events import ModelContent
 from mcpwatch.errors import BadRecord
-from mcpwatch.model import Call, Result, Session
+from mcpwatch.model import Basis, Call, Outcome, Result, Retry, Session
 from mcpwatch.sessions.payloads import NotRetained, Payloads
 from mcpwatch.text import counted, duration, number
 from mcpwatch.tui.drawing import OUTCOMES, Line
@@ -17,6 +18,14 @@ SHORT_LINE = 64
 WHOLE = 2_000_000
 LARGEST_TO_INDENT = 400_000
 MAX_DIFF_LINES = 3_000
+EARLIER_ERROR = 240  # characters of the earlier attempt's answer beside a retry
+BASES = {
+    Basis.FLAG: "flagged as an error",
+    Basis.WORDING: "judged by its wording",
+    Basis.PATTERN: "matches your pattern",
+    Basis.CLIENT: "the client said so",
+    Basis.USER: "corrected by you",
+}
 Mask = Callable[[str], str]
 
 
@@ -72,7 +81,7 @@ def diff(before: str, after: str, mask: Mask, context: int = 2) -> list[Block]:
 
 def argument_text(payloads: Payloads, call: Call) -> str:
     """With sorted keys, for a diff."""
-    return json.dumps(payloads.arguments(call), indent=2, ensure_ascii=False, sort_keys=True)
+    return json.dumps(payloads.tool_arguments(call), indent=2, ensure_ascii=False, sort_keys=True)
 
 
 def result_code(shown: ModelContent) -> Code:
@@ -86,6 +95,8 @@ def describe_call(
 ) -> list[Block]:
     outcome, result = call.outcome, call.result
     facts = [
+        BASES[call.basis] if call.basis else "",
+        f"through {call.gateway.name}" if call.gateway else "",
         duration(call.latency) if result and call.latency is not None else "",
         counted(call.rounds, "further round") if call.rounds and result else "",
         counted(call.resends, "automatic resend") if call.resends and result else "",
@@ -95,11 +106,8 @@ def describe_call(
     blocks: list[Block] = [status, *(Prose(note, "warning") for note in _notes(call, result))]
     try:
         if call.retry:
-            kind = "Infrastructure" if call.retry.infrastructure else "Corrective"
-            blocks.append(Prose(f"{kind} retry of #{call.retry.of}: {call.retry.reason}.", "warning"))
-            if call.retry.changed:
-                earlier = argument_text(payloads, session.calls[call.retry.of])
-                blocks += diff(earlier, argument_text(payloads, call), mask, context=0)[: limit // 100]
+            link = _link(payloads, call, call.retry, session.calls[call.retry.of], mask)
+            blocks += islice(link, limit // 100)
         blocks += heading("Arguments", _tokens(call.argument_tokens))
         blocks += payload(Code(indented(payloads.arguments(call)), JSON), mask, limit)
         if result and result.offset >= 0:
@@ -111,18 +119,37 @@ def describe_call(
     return blocks
 
 
+def _link(payloads: Payloads, call: Call, link: Retry, earlier: Call, mask: Mask) -> Iterator[Block]:
+    """Why it is a retry, what the earlier attempt was told, and what changed."""
+    kind = "Infrastructure" if link.infrastructure else "Likely a corrective" if link.likely else "Corrective"
+    yield Prose(f"{kind} retry of #{link.of}: {link.reason}.", "warning")
+    shown = payloads.model_content(earlier)
+    answer = shown.text if shown else earlier.result.cause if earlier.result else ""
+    if text := " ".join(mask(answer[: EARLIER_ERROR + 4000]).split()):
+        text = text if len(text) <= EARLIER_ERROR else text[:EARLIER_ERROR] + "…"
+        yield Prose(f"#{link.of} got: {text}", "muted" if earlier.outcome is Outcome.OK else "error")
+    if call.argument_digest != earlier.argument_digest:
+        yield from diff(argument_text(payloads, earlier), argument_text(payloads, call), mask, context=0)
+
+
 def _tokens(count: int | None) -> str:
     return "counting…" if count is None else counted(count, "token")
 
 
 def _notes(call: Call, result: Result | None) -> Iterator[str]:
+    if call.is_lookup:
+        yield "A gateway's look-up, so it does not count as an attempt."
+    elif not call.is_attempt:
+        yield "Refused or cancelled before it was sent, so it does not count as an attempt."
+    if call.is_link_corrected and not call.retry:
+        yield "You marked it as not a retry."
     if result is None:
         return
     if cause := (call.server_result or result).cause:
         yield f"No result: {cause}."
     if call.late:
         yield "A reply came after the call was given up; the model did not get it."
-    if call.on_wire is False:
+    if call.on_wire is False and call.is_attempt:
         yield "The client dealt with this call itself; it never reached the server."
     if call.retried_at is not None:
         yield "Retried later, so its tokens count as waste."

@@ -39,7 +39,7 @@ def with_what_ifs(store: SessionStore, arms: list[Arm], names: Sequence[str]) ->
                 f"--what-if needs the files of {baseline.name}, and those of {run.id} are not retained."
             )
         sessions.append(session)
-    used = {(call.server, call.tool) for session in sessions for call in session.calls}
+    used = {(call.server, call.listed_tool) for session in sessions for call in session.calls}
     added = []
     for name in dict.fromkeys(names):
         if name not in RESULT_SETUPS and accounting_for([baseline]).menu is None:

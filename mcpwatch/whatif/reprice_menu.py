@@ -108,8 +108,8 @@ def defer(seen: Seen, copy: Session, counter: Counter) -> None:
     first_uses = [calls[0] for key, calls in seen.calls_by_tool.items() if key in definitions]
     for _, turn in groupby(first_uses, key=lambda call: call.turn or call.n):
         calls: list[Call] = list(turn)
-        loaded += [(call.server, call.tool) for call in calls]
-        spent.append(counter.count(_search([full_name(call.server, call.tool) for call in calls])))
+        loaded += [(call.server, call.listed_tool) for call in calls]
+        spent.append(counter.count(_search([full_name(call.server, call.listed_tool) for call in calls])))
         steps.append(step(calls[0].started))
     copy.menus_in_context = steps
     counter.finish()

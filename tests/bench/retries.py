@@ -41,7 +41,7 @@ def link_microseconds(make, length, turns):
         calls.append(call)
     start = time.process_time()
     for call in calls:
-        call.retry = find_link(calls, call.n, False)
+        call.retry = find_link(calls[max(0, call.n - 24) : call.n + 1], False)
     return (time.process_time() - start) / length * 1e6
 
 

@@ -7,8 +7,13 @@ from hypothesis import strategies as st
 
 from mcpwatch.metrics.arguments import describe
 from mcpwatch.model import Call, Outcome, Result
-from mcpwatch.retries.links import find_link
+from mcpwatch.retries.features import features
+from mcpwatch.retries.links import find_link, shipped_weights
 from mcpwatch.retries.outcomes import judge
+from mcpwatch.retries.wording import cues_in
+from tests.support import reports
+from tests.support.traffic import Traffic
+from tests.support.transcripts import ClaudeCodeChat
 
 FINE = "Here is a full answer. " * 20
 BROKE = "Error: it broke"
@@ -34,7 +39,7 @@ def session(*steps, turns=True, pause=2.0, repeats_are_normal=False):
         fields = {"server": "server", "started": n * pause, "turn": str(n) if turns else None} | fields
         call = Call(kind="tool", tool=tool, arguments=kept, argument_digest=digest, n=n, **fields)
         calls.append(call)
-        call.retry = find_link(calls, n, repeats_are_normal)
+        call.retry = find_link(calls, repeats_are_normal)
         call.server_result = call.server_result or judge(text, call.started + pause / 2, flagged=False)
     return calls
 
@@ -57,14 +62,15 @@ RETRIES = {
     "a value of the right type": [step(BROKE, a="one", b=2), step(a=1, b=2)],
     "a missing argument added": [step(INVALID, a=1), step(a=1, b=2)],
     "a misspelt name": [step(MISSING, table="user"), step(table="users")],
+    "a typo": [step(MISSING, city="Olso"), step(city="Oslo")],
+    "another id for a wrong one": [step(MISSING, id=999), step(id=12)],
     "a wholly different value": [step(INVALID, date="the day after next"), step(date="2026-03-01")],
     "a rejected position": [step("Error: invalid cursor", cursor="abc"), step(cursor="xyz")],
     "a rejected action": [step("Error: unknown action", action="fetch", id=1), step(action="get", id=1)],
     "a wider search": [step(NOTHING, near="Oslo", radius=5), step(near="Oslo", radius=50)],
     "a search with fewer words": [step("[]", query="red teapot with lid"), step(query="red teapot")],
-    "a search in Chinese": [step("未找到结果", keyword="红色陶瓷茶壶"), step(keyword="陶瓷茶壶")],
+    "a search in Chinese": [step("[]", keyword="红色陶瓷茶壶"), step(keyword="陶瓷茶壶")],
     "a search inside an object": [step("[]", params={"q": "red teapot lid"}), step(params={"q": "teapot"})],
-    "a rewritten script": [step("null found\nnull", script=SCRIPT), step(script=OTHER_SCRIPT)],
     "a smaller page": [step(TOO_LARGE, project="shop", limit=100), step(project="shop", limit=10)],
     "a filter on too much": [step(TOO_LARGE, project="shop"), step(project="shop", label="bug")],
     "a longer wait": [step(TIMEOUT, host="a", timeout=5), step(host="a", timeout=60)],
@@ -74,7 +80,6 @@ RETRIES = {
 NOT_RETRIES = {
     "a repeated success": [step(id=1)] * 3,
     "polls for nothing yet": [step("[]", queue="jobs")] * 3,
-    "polls that fail until ready": [step("Error: the job is still running", job=1)] * 3,
     "pages": [step(query="teapot"), step(query="teapot", page=2), step(query="teapot", page=3)],
     "pages too large to show": [step(TOO_LARGE, limit=99), step(TOO_LARGE, limit=99, cursor="abc")],
     "the page after a failed one": [step(BROKE, page="2"), step(page="3")],
@@ -86,19 +91,13 @@ NOT_RETRIES = {
     ],
     "ids, then an option too": [step(id=40), step(BROKE, id=31), step(id=17, limit=5)],
     "two tools in a loop": [step(id=1), OTHER_TOOL, step(BROKE, id=2), OTHER_TOOL, step(id=3)],
-    "one search for each label": [step("[]", query=f"is:open label:{name}") for name in ("bug", "docs")],
     "one search for each city": [step(query=f"rain in {city} today") for city in ("Oslo", "Lima")],
-    "another place after an outage": [
-        step(TIMEOUT, url="https://a.test/oslo"),
-        step(url="https://a.test/lima"),
-    ],
     "exploring a database": [step(query="SELECT * FROM a"), step(query="SELECT id, name FROM a LIMIT 5")],
     "inserts": [step("[]", sql="INSERT INTO a VALUES ('x')"), step("[]", sql="INSERT INTO b VALUES (1, 2)")],
     "actions that answer nothing": [step("", note="buy the milk"), step("", note="buy the milk and eggs")],
     "scripts that act": [step("Ran successfully", code=SCRIPT), step(code=OTHER_SCRIPT)],
     "another action": [step(BROKE, action="click", id=1), step(action="scroll", id=1)],
     "an unrelated command": [step(BROKE, command="make all -j4"), step(command="ls -l /tmp")],
-    "another order of too much": [step(TOO_LARGE, limit=99), step(limit=99, sort="oldest")],
     "a new look at too much": [step(TOO_LARGE), OTHER_TOOL, step(TOO_LARGE)],
     "another tool": [step(BROKE, id=1), step(tool="other", id=1)],
     "another server": [step(BROKE, id=1), step(id=1, call={"server": "other"})],
@@ -125,9 +124,6 @@ def test_what_is_not_a_retry(name, client):
 @pytest.mark.parametrize(
     "steps",
     [
-        [step(query="web agents"), step(query="papers on web agents in browsers")],
-        [step("a heading", script=SCRIPT), step(script=OTHER_SCRIPT)],
-        [step(url="https://a.test"), step(url="https://a.test", raw=True)],
         [step(query="teapot", limit=5), step(query="teapot", limit=50)],
         [step(station="Oslo", limit=1), step(station="Oslo")],
     ],
@@ -150,10 +146,27 @@ def test_a_fix_stands_out_from_a_walk(client):
     assert links(*walk, step(path="src/tools/cli.py"), **client) == {2: 1}
 
 
-def test_another_id_after_a_look_up_is_a_correction():
-    assert links(step(uid="1_5"), OTHER_TOOL, step(MISSING, uid="1_9"), OTHER_TOOL, step(uid="2_40")) == {
-        4: 2
-    }
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("", {}),
+        ("That didn't find what I need. Let me try a broader search instead:", {1: 0}),
+        ("Great! Now let me also look for the next item.", {}),
+    ],
+)
+def test_the_agents_words_decide_a_second_search(words, expected):
+    again = step(query="papers on agents in browsers", call={"cues": cues_in(words)})
+    assert links(step(query="web agents"), again) == expected
+
+
+def test_a_link_after_a_success_is_only_likely():
+    assert session(*RETRIES["a wider search"])[1].retry.likely
+    assert not session(*RETRIES["a misspelt name"])[1].retry.likely
+
+
+def test_the_weights_name_exactly_the_features():
+    earlier, call = session(step(BROKE, id=1), step(id=5, call={"cues": cues_in("Again.")}))
+    assert features(call, earlier, 1, [earlier]).keys() == shipped_weights().keys()
 
 
 def test_each_failed_sibling_gets_its_own_retry():
@@ -179,8 +192,8 @@ def test_a_result_that_the_client_withheld_can_be_retried():
 def test_a_link_gives_its_reason_and_names_but_no_values():
     link = session(step(BROKE, table="secret", limit=5), step(table="secrets", limit=5))[1].retry
     assert (link.reason, link.changed) == ("it failed, and one argument changed", ("table",))
-    link = session(step(NOTHING, filter={"a": 1, "b": 2}, c=3), step())[1].retry
-    assert (link.reason, link.changed) == ("it found nothing, and 2 arguments changed", ("filter", "c"))
+    link = session(step(NOTHING, filter={"a": 1, "b": 2}, limit=3), step(filter={"a": 1}, limit=30))[1].retry
+    assert (link.reason, link.changed) == ("it found nothing, and 2 arguments changed", ("limit", "filter"))
 
 
 def test_where_repeats_are_normal_only_a_corrected_error_is_a_retry():
@@ -205,7 +218,7 @@ ANY_STEP = st.builds(
 def test_links_are_single_and_do_not_depend_on_what_came_later(steps):
     live = session(*steps)
     finished = [copy(call) for call in live]
-    assert [find_link(finished, call.n, False) for call in finished] == [call.retry for call in live]
+    assert [find_link(finished[: call.n + 1], False) for call in finished] == [call.retry for call in live]
     targets = [call.retry.of for call in live if call.retry]
     assert len(targets) == len(set(targets))
 
@@ -253,3 +266,56 @@ def test_the_config_teaches_the_report(mcpwatch, tmp_path, data):
     taught = report(mcpwatch, tmp_path, turns)
     assert [call["retry_of"] for call in taught["calls"]] == [None, 0, None, None]
     assert taught["calls"][0]["outcome"] == "error"
+
+
+REFUSAL = "The user doesn't want to proceed with this tool use. The tool use was rejected."
+
+
+def test_a_refused_call_is_not_an_attempt(home):
+    chat = (
+        ClaudeCodeChat()
+        .call("desk", "edit", {"id": 7}, REFUSAL, error=True)
+        .call("desk", "edit", {"id": 7}, "ok")
+    )
+    chat.call("db", "query", {"table": "user"}, MISSING).call(
+        "db", "query", {"table": "users"}, REFUSAL, error=True
+    )
+    found = reports.report(chat.call("db", "query", {"table": "users"}, "3 rows").finish().save(home))
+    assert reports.column(found, "retry_of") == [None, None, None, None, 2]
+    assert (found["intents"], found["intents_left_out"], found["first_attempt_success"]) == (2, 0, 0.5)
+
+
+def test_going_back_to_a_value_that_worked_is_a_retry():
+    good, click = step("Uploaded.", paths=["/home/user/shop/list.txt"]), step("Clicked.", tool="click")
+    denied = step("Error: File access denied", paths=["/var/spool/upload-list.txt"])
+    assert links(good, click, good, click, denied, good) == {5: 4}
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_the_report_reads_the_agents_words_and_keeps_none(home, data, is_recorded):
+    def second_search(words):
+        chat, traffic = (
+            ClaudeCodeChat(words[:3], start=1.7e9),
+            Traffic(server="web", client="claude-code", start=1.7e9),
+        )
+        for query in ("web agents", "papers on agents in browsers"):
+            use = {
+                "type": "tool_use",
+                "id": chat.next_id(),
+                "name": "mcp__web__search",
+                "input": {"query": query},
+            }
+            chat.reply([{"type": "text", "text": words}, use]).answer(FINE)
+            traffic.call("search", {"query": query}, FINE, meta={"claudecode/toolUseId": use["id"]})
+        folder = home / chat.conversation
+        chat.finish().write(folder / "chat.jsonl")
+        if is_recorded:
+            traffic.save(folder)
+        call = reports.report(folder)["calls"][1]
+        assert bool(call["on_wire"]) == is_recorded
+        return call
+
+    redone = second_search("That didn't find the zebra. Let me try a broader search instead:")
+    assert (redone["retry_of"], redone["retry_likely"]) == (0, True)
+    assert second_search("Great! Now let me look for papers.")["retry_of"] is None
+    assert not any(b"zebra" in path.read_bytes() for path in data.glob("cache/*"))

@@ -27,7 +27,7 @@ def rerun_dialog(app: BaseApp, session: Session, call: Call) -> FormScreen:
     except UserError as error:
         recorded, stored, told = None, "", str(error)
     listed = [tool for listing in (server.listings[-1:] if server else ()) for tool in listing.tools]
-    is_read_only = any(tool.name == call.tool and tool.read_only for tool in listed)
+    is_read_only = any(tool.name == call.listed_tool and tool.read_only for tool in listed)
     # The field may be too narrow for the command, so all of it is shown above.
     words = f"This starts the server below and sends it #{call.n} {call.name}. {told}"
     fields = {"server": stored}

@@ -16,6 +16,7 @@ from mcpwatch.sessions.discovery import SessionRef
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.text import counted, duration
 from mcpwatch.tui.base import app_of
+from mcpwatch.tui.correcting import correction_dialog
 from mcpwatch.tui.dialogs import mark_dialog, save_snapshot
 from mcpwatch.tui.drawing import Cell, Line, Span, first_that_fits, gauge, spread, width_of
 from mcpwatch.tui.screens.loading import LoadingScreen
@@ -200,13 +201,22 @@ class SessionScreen(LoadingScreen):
             save_snapshot(app_of(self), [(None, self.metrics)])
 
     def action_mark(self) -> None:
-        def show_labels(_: object) -> None:
-            if self.loader:
-                self.loader.reload_labels()
-            self.draw_now()
-
         if self.metrics:
-            self.app.push_screen(mark_dialog(app_of(self), self.metrics.session), show_labels)
+            self.app.push_screen(mark_dialog(app_of(self), self.metrics.session), self._show_labels)
+
+    def on_calls_view_wants_correction(self, event: CallsView.WantsCorrection) -> None:
+        if self.metrics is None:
+            return
+        app, session = app_of(self), self.metrics.session
+        if session.is_counterfactual:
+            app.notify_info("No agent was deciding here, so there is nothing to correct.")
+        else:
+            app.push_screen(correction_dialog(app, session, session.calls[event.call.n]), self._show_labels)
+
+    def _show_labels(self, _: object) -> None:
+        if self.loader:
+            self.loader.reload_labels()
+        self.draw_now()
 
     def action_tokenizer(self) -> None:
         app = app_of(self)

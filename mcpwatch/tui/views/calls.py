@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.message import Message
 from textual.widgets import Input
 
 from mcpwatch.metrics.columns import CALL_COLUMNS
@@ -37,7 +39,11 @@ def status_of(call: Call, timestamp: float) -> Span:
         return "↻ redone", "warning"
     if outcome is Outcome.PENDING and call.progress and timestamp == END:
         return f"… {call.progress}", "primary"
-    return ("✓ retry", "success") if outcome is Outcome.OK and call.retry else OUTCOMES[outcome]
+    if outcome is Outcome.OK and call.is_lookup:
+        return "✓ look-up", "muted"
+    if outcome is Outcome.OK and call.retry:
+        return "✓ retry?" if call.retry.likely else "✓ retry", "success"
+    return OUTCOMES[outcome]
 
 
 def result_size(call: Call) -> Cell:
@@ -67,7 +73,14 @@ class CallsView(SortedView):
         Binding(
             "x", "rerun", "Rerun", show=False, tooltip="Send the selected call again, to a server you confirm"
         ),
+        Binding("e", "correct", "Correct", tooltip="Correct the selected call's outcome or retry link"),
     ]
+
+    @dataclass
+    class WantsCorrection(Message):
+        """Let the user correct this call."""
+
+        call: Call
 
     def __init__(self, metrics: Metrics) -> None:
         super().__init__(metrics)
@@ -214,6 +227,10 @@ class CallsView(SortedView):
     def action_follow(self) -> None:
         self.follows, self._paused_at = not self.follows, len(self.metrics.calls)
         self.show(self.metrics)
+
+    def action_correct(self) -> None:
+        if self.rows.count:
+            self.post_message(self.WantsCorrection(self._call(self.rows.cursor)))
 
     def action_rerun(self) -> None:
         from mcpwatch.tui.screens.rerun import rerun_dialog

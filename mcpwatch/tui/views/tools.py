@@ -52,7 +52,7 @@ class ToolsView(SortedView):
         key = selected and (selected.server, selected.tool)
         self.rows.cursor = next((index for index, name in enumerate(names) if name == key), 0)
         self.rows.show(len(rows))
-        self.set_subtitle(f"{len(metrics.called):,} called of {len(rows):,} · enter lists its calls")
+        self.set_subtitle(f"{len(metrics.by_tool):,} called of {len(rows):,} · enter lists its calls")
 
     def cells(self, row: int) -> Sequence[Cell]:
         tool = self._rows[row]
