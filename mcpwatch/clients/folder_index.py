@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 
 SETTLED_SECONDS = 2  # by then a new file has its first row, and any later change moves the folder's time
+CLOCK_TICK = 0.05  # the latter, on a file system that keeps fractions of a second
 
 
 class FolderIndex:
@@ -28,10 +29,13 @@ class FolderIndex:
         indexed, files = self._folders.get(folder, (None, {}))
         if indexed != changed:
             files = {}
-            is_settled = abs(time.time() - changed) > SETTLED_SECONDS
-            for path in sorted(folder.glob(self._pattern)):
+            age = abs(time.time() - changed)
+            paths = sorted(folder.glob(self._pattern))
+            for path in paths:
                 for each in self.keys(path):
                     files.setdefault(each, []).append(path)
-            if is_settled:
+            if age > SETTLED_SECONDS or (
+                age > CLOCK_TICK and changed % 1 and all(map(self._keys.get, paths))
+            ):
                 self._folders[folder] = (changed, files)
         return files.get(key, [])

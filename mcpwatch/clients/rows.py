@@ -5,10 +5,10 @@ import functools
 import operator
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Generic, TypeVar, cast
+from typing import IO, Any, TypeVar, cast
 
 import msgspec
 
@@ -65,10 +65,18 @@ class RewrittenRowReader(RowReader):
         return is_new
 
 
-class TaggedDecoder(Generic[Row]):
+def wrapped_decoders(field: str, shapes: dict[str, Any]) -> dict[str, "msgspec.json.Decoder[Any]"]:
+    """For each kind of row, a decoder of the one field whose shape depends on the kind."""
+    return {
+        kind: msgspec.json.Decoder(msgspec.defstruct("Row", [(field, shape)]))
+        for kind, shape in shapes.items()
+    }
+
+
+class TaggedDecoder:
     """Decodes a row as the struct whose tag is its `type`, in one pass. Any other row becomes `other`."""
 
-    def __init__(self, other: type[Row], *shapes: Any) -> None:
+    def __init__(self, other: type, *shapes: Any) -> None:
         self._tags = {shape.__struct_config__.tag for shape in shapes}
         self._union = functools.reduce(operator.or_, shapes)
         self._known = msgspec.json.Decoder(self._union)
@@ -109,6 +117,12 @@ def lines_of(path: Path, limit: int | None = None) -> Iterator[bytes]:
     with contextlib.suppress(OSError), open_file(path) as file:
         for line in islice(iter(lambda: file.readline(LONGEST_ROW), b""), limit):
             yield line.removeprefix(BYTE_ORDER_MARK)
+
+
+def readable(lines: Iterable[bytes], decode_row: Callable[[bytes], Row]) -> Iterator[Row]:
+    for line in lines:
+        with contextlib.suppress(BadRecord):
+            yield decode_row(line)
 
 
 def last_match(path: Path, pattern: re.Pattern[bytes]) -> str | None:

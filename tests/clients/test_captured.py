@@ -29,7 +29,7 @@ from mcpwatch.clients.events import (
 from mcpwatch.clients.opencode.transcript import OpencodeReader
 from mcpwatch.clients.registry import CLIENTS, client_of, identify
 from mcpwatch.clients.settings import SettingsScope
-from tests.support.reports import column, report, reported
+from tests.support.reports import column, report, reported, tokens
 from tests.support.traffic import Traffic, run, tool
 from tests.support.transcripts import events_of, read_to_end
 
@@ -275,3 +275,11 @@ def test_excluded_tools_leave_the_menu_of_later_sessions_and_the_advice(home, da
     menu = report(path)["menu"]
     assert menu["in_context"] == pytest.approx(menu["tokens"] * shown / 14, rel=0.15)
     assert "unused-tools" not in run("findings", "--json", path).stdout
+
+
+@pytest.mark.parametrize(("own_key", "image"), [("true", 0), ("false", 85 + 170)])
+def test_copilot_cli_sends_no_image_to_a_provider_of_ones_own(home, own_key, image):
+    path = install("copilot-cli", home)
+    path.write_bytes(path.read_bytes().replace(b'"isByok":true', f'"isByok":{own_key}'.encode()))
+    caption = "Here's the image you requested:The image above is the MCP logo."
+    assert column(report(path), "result_tokens")[5] == tokens(caption) + image

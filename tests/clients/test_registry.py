@@ -4,6 +4,7 @@ import pytest
 
 from mcpwatch.clients.registry import CLIENTS, UNKNOWN, client_named, identify
 from mcpwatch.errors import UserError
+from mcpwatch.wrap import clients as configs
 from tests.support.traffic import run
 from tests.support.transcripts import ClaudeCodeChat, CodexChat, GeminiChat
 
@@ -63,3 +64,7 @@ def test_qwen_code_is_named_as_unsupported(tmp_path, row):
     (tmp_path / "chat.json").write_text(json.dumps(row))
     with pytest.raises(UserError, match="Qwen Code"):
         identify(tmp_path / "chat.json")
+
+
+def test_wrap_knows_every_client_by_the_same_name():
+    assert {client.name for client in CLIENTS} <= configs.CLIENTS.keys()

@@ -6,15 +6,14 @@ A copy keeps its message ids and times. Some versions also name the original, an
 import contextlib
 import math
 import mmap
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from pathlib import Path
 
 from mcpwatch.clients.claude_code.rows import Assistant, Row, System, User, decode_row
 from mcpwatch.clients.copies import Outline, copied_keys
 from mcpwatch.clients.folder_index import FolderIndex
-from mcpwatch.clients.rows import file_stamp, last_time, lines_of
+from mcpwatch.clients.rows import file_stamp, last_time, lines_of, readable
 from mcpwatch.clients.transcript import Transcript
-from mcpwatch.errors import BadRecord
 
 MAX_ROWS_BEFORE_REPLY = 500
 MAIN, NOT_MAIN = "main", "subagent or stream"  # keys in the index, beside those of a first reply
@@ -94,17 +93,11 @@ def _mentions(path: Path, reply: Assistant) -> bool:
     return False
 
 
-def _rows(lines: Iterator[bytes]) -> Iterator[Row]:
-    for line in lines:
-        with contextlib.suppress(BadRecord):
-            yield decode_row(line)
-
-
 def _first_reply(path: Path) -> tuple[Assistant | None, bool]:
     """The first reply, and whether a compaction comes before it."""
     follows_compaction = False
     lines = lines_of(path, MAX_ROWS_BEFORE_REPLY)
-    for row in _rows(line for line in lines if b'"assistant"' in line or b"ompact" in line):
+    for row in readable((line for line in lines if b'"assistant"' in line or b"ompact" in line), decode_row):
         if isinstance(row, Assistant):
             return row, follows_compaction
         follows_compaction |= isinstance(row, User) and bool(row.isCompactSummary)
@@ -122,7 +115,7 @@ def _index_keys(path: Path) -> list[Hashable]:
 
 
 def _outline(path: Path) -> Outline:
-    rows = list(_rows(lines_of(path)))
+    rows = list(readable(lines_of(path), decode_row))
     conversation = next((row.sessionId for row in reversed(rows) if row.sessionId), "")
     messages = [row for row in rows if isinstance(row, Assistant | User | System)]
     named_copies = sum(bool(named_origins(row, conversation)) for row in messages)

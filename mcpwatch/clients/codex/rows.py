@@ -1,16 +1,15 @@
 """The rows of a Codex rollout. Other rows and fields are skipped."""
 
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from msgspec.json import Decoder
 
 from mcpwatch.clients.fields import as_object, as_text
+from mcpwatch.clients.rows import wrapped_decoders
 from mcpwatch.jsontext import Json, decode
 from mcpwatch.model import Amount, Tokens
 from mcpwatch.recording.reader import LATEST_TIME
-
-Payload = TypeVar("Payload")
 
 
 class SessionMeta(Struct):
@@ -212,12 +211,6 @@ class Envelope(Struct):
     payload: _Kind | None = None
 
 
-class _Row(Struct, Generic[Payload]):
-    """A row whose type is known."""
-
-    payload: Payload
-
-
 _SHAPES: dict[str, Any] = {
     "session_meta": SessionMeta,
     "turn_context": TurnContext,
@@ -241,8 +234,7 @@ _SHAPES: dict[str, Any] = {
     "event_msg task_started": TaskStarted,
     "event_msg task_complete": TaskComplete,
 }
-_ROW: Any = _Row
-_DECODERS = {kind: Decoder(_ROW[shape]) for kind, shape in _SHAPES.items()}
+_DECODERS = wrapped_decoders("payload", _SHAPES)
 _ENVELOPE = Decoder(Envelope)
 
 

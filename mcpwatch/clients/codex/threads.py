@@ -1,6 +1,5 @@
 """How Codex threads are related: subagents, forks, and the history that they copy."""
 
-import contextlib
 from collections.abc import Hashable, Iterable, Iterator
 from datetime import date, timedelta
 from pathlib import Path
@@ -8,8 +7,7 @@ from pathlib import Path
 from mcpwatch.clients.codex import rows
 from mcpwatch.clients.copies import Outline, copied_keys
 from mcpwatch.clients.folder_index import FolderIndex
-from mcpwatch.clients.rows import lines_of
-from mcpwatch.errors import BadRecord
+from mcpwatch.clients.rows import lines_of, readable
 
 ROLLOUTS = "rollout-*.jsonl*"
 ARCHIVE = "archived_sessions"
@@ -105,16 +103,10 @@ def _thread(path: Path) -> str:
     return "".join(_named(path, "thread"))
 
 
-def _payloads(lines: Iterator[bytes]) -> Iterator[object]:
-    for line in lines:
-        with contextlib.suppress(BadRecord):
-            yield rows.decode_row(line)[1]
-
-
 def _relations(path: Path) -> list[Hashable]:
     """A rollout's own thread, its parent, and the threads that it may have copied, the nearest first."""
     relations: list[Hashable] = []
-    for meta in _payloads(lines_of(path, 100)):
+    for _, meta in readable(lines_of(path, 100), rows.decode_row):
         if not isinstance(meta, rows.SessionMeta):
             break
         if not relations:
@@ -128,7 +120,7 @@ def _relations(path: Path) -> list[Hashable]:
 
 
 def _outline(path: Path) -> Outline:
-    return Outline(set(filter(None, map(row_key, _payloads(lines_of(path))))))
+    return Outline({key for _, each in readable(lines_of(path), rows.decode_row) if (key := row_key(each))})
 
 
 _INDEX = FolderIndex(ROLLOUTS, _relations)

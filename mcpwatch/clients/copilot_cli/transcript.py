@@ -1,10 +1,9 @@
 """Read Copilot CLI's log of a session, which holds its subagents' events too."""
 
-import contextlib
 import re
 from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
@@ -25,9 +24,8 @@ from mcpwatch.clients.events import (
 )
 from mcpwatch.clients.fields import as_object, as_text, seconds, split_at_server, usage_including_cache
 from mcpwatch.clients.folder_index import FolderIndex
-from mcpwatch.clients.rows import RowReader, lines_of
+from mcpwatch.clients.rows import RowReader, lines_of, readable, wrapped_decoders
 from mcpwatch.clients.transcript import Transcript
-from mcpwatch.errors import BadRecord
 from mcpwatch.jsontext import Json, decode
 from mcpwatch.model import Tokens, Usage
 
@@ -35,8 +33,6 @@ WITHHELD_NOTICE = "Output too large to read at once"
 ERROR_PREFIX = re.compile(r"MCP server '[^']*': ")
 REFUSED = ("denied", "rejected", "cancelled")
 OWN_REQUESTS = (None, "conversation-agent", "conversation-subagent", "conversation-user")
-
-Data = TypeVar("Data")
 
 
 class Envelope(Struct):
@@ -46,12 +42,6 @@ class Envelope(Struct):
     id: str | None = None
     timestamp: str | None = None
     agentId: str | None = None
-
-
-class Row(Struct, Generic[Data]):
-    """A row whose type is known."""
-
-    data: Data
 
 
 class Start(Struct):
@@ -82,6 +72,8 @@ class TokenCounts(Struct):
     model: str | None = None
     maxPromptTokens: Tokens | None = None
     interactionType: str | None = None
+    isByok: bool | None = None
+    apiEndpoint: str | None = None
 
 
 class UsageRecord(Struct):
@@ -165,8 +157,7 @@ _SHAPES: dict[str, Any] = {
     "session.context_cleared": Compaction,
     "session.shutdown": Shutdown,
 }
-_ROW: Any = Row
-_DECODERS = {kind: Decoder(_ROW[shape]) for kind, shape in _SHAPES.items()}
+_DECODERS = wrapped_decoders("data", _SHAPES)
 _ENVELOPE = Decoder(Envelope)
 
 
@@ -177,16 +168,17 @@ class CopilotCliReader(RowReader):
         self._path = transcript.key.path.absolute() if transcript else None
         self._copied: set[Hashable] = set()
         self._rows = 0
-        self._unanswered: dict[str, str] = {}  # by agent: the request whose reply comes next
+        self._latest_request: dict[str, str] = {}  # by agent
         self._turns: dict[str, str] = {}  # by agent: the request that made the latest reply
         self._servers: set[str] = set()
         self._assets: dict[str, str] = {}
+        self._sends_images = True
         self._window: int | None = None
         self._is_idle = False
         self._needs_totals = True  # false once they would repeat or miss something
 
     def _events(self, line: bytes) -> Iterator[Event]:
-        row = decode(line, _ENVELOPE)
+        row = _envelope(line)
         self._rows += 1
         if row.type == "session.resume" or row.id in self._copied:
             self._needs_totals = False
@@ -227,7 +219,9 @@ class CopilotCliReader(RowReader):
         self._needs_totals = False
         is_side = counts.interactionType not in OWN_REQUESTS
         if not is_side:
-            self._unanswered[agent] = id
+            self._latest_request[agent] = id
+            # A provider of the user's own gets no images over this API.
+            self._sends_images = not (counts.isByok and counts.apiEndpoint == "/chat/completions")
             yield from self._use_model(counts.model, agent)
             if not agent and counts.maxPromptTokens != self._window:
                 self._window = counts.maxPromptTokens
@@ -237,7 +231,7 @@ class CopilotCliReader(RowReader):
             yield Finished(time)
 
     def _reply(self, reply: AssistantMessage, id: str, agent: str, time: float | None) -> Iterator[Event]:
-        turn = self._turns[agent] = self._unanswered.get(agent, id)
+        turn = self._turns[agent] = self._latest_request.get(agent, id)
         yield from self._use_model(reply.model, agent)
         if reply.content:
             yield AgentText(time, turn, agent, reply.content)
@@ -257,7 +251,7 @@ class CopilotCliReader(RowReader):
     def _show(self, end: ToolComplete) -> ModelContent:
         output = end.result or ToolOutput(end.error.message if end.error else "")
         files = (each for each in output.binaryResultsForLlm or () if each.mimeType.startswith("image/"))
-        images = [each.data or self._assets.get(each.assetId, "") for each in files]
+        images = [each.data or self._assets.get(each.assetId, "") for each in files if self._sends_images]
         shown = ModelContent(output.content, images, withheld=output.content.startswith(WITHHELD_NOTICE))
         if prefix := ERROR_PREFIX.match(shown.text):
             shown.unwrapped = shown.text[prefix.end() :]
@@ -273,19 +267,19 @@ def _usage(*counts: TokenCounts) -> Usage:
     )
 
 
-def _envelopes(lines: Iterator[bytes]) -> Iterator[Envelope]:
-    for line in lines:
-        with contextlib.suppress(BadRecord):
-            yield decode(line, _ENVELOPE)
+def _envelope(line: bytes) -> Envelope:
+    return decode(line, _ENVELOPE)
 
 
 def _first_prompt(path: Path) -> list[Hashable]:
-    prompts = (row for row in _envelopes(lines_of(path, 100)) if row.type == "user.message" and row.id)
+    prompts = (
+        row for row in readable(lines_of(path, 100), _envelope) if row.type == "user.message" and row.id
+    )
     return next(([(row.id, row.timestamp)] for row in prompts), [])
 
 
 def _outline(path: Path) -> Outline:
-    rows = list(_envelopes(lines_of(path)))
+    rows = list(readable(lines_of(path), _envelope))
     times = [row.timestamp for row in rows if row.timestamp]
     return Outline({row.id for row in rows if row.id}, path.parent.name, (0, times))
 
