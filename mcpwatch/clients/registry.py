@@ -54,16 +54,16 @@ def identify(path: Path, part: str | None = None) -> list[Transcript]:
         )
     if not has_signature and path.suffix in (".json", ".db"):
         return []
-    if path.suffix == ".json" and b'"projectHash"' in start:
-        lines = _GEMINI_CLI.first_rows(path)
-    else:
-        lines = list(lines_of(path, HEAD_ROWS))
+    is_gemini_document = path.suffix == ".json" and b'"projectHash"' in start
+    lines = _GEMINI_CLI.first_rows(path) if is_gemini_document else list(lines_of(path, HEAD_ROWS))
     if not lines and is_compressed(path) and path.name.startswith("rollout-"):
         raise UserError(f"{path} cannot be decompressed: it is damaged, or not Zstandard.")
     rows = []
     for line in lines:
         with contextlib.suppress(BadRecord):
             rows.append(as_object(parse_json(line)))
+    if is_gemini_document and not lines:
+        raise UserError(f"{path} is a Gemini CLI chat that is damaged or cut short: it is not valid JSON.")
     if any(map(_is_qwen_code, rows)):
         raise UserError(f"{path} is a Qwen Code transcript, which mcpwatch does not support.")
     return [client.describe(path, lines) for client in CLIENTS if client.is_transcript(rows)][:1]

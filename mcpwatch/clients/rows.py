@@ -80,7 +80,7 @@ class TaggedDecoder:
         self._tags = {shape.__struct_config__.tag for shape in shapes}
         self._union = functools.reduce(operator.or_, shapes)
         self._known = msgspec.json.Decoder(self._union)
-        self._other = msgspec.json.Decoder(other)
+        self._other: msgspec.json.Decoder[Any] = msgspec.json.Decoder(other)
 
     def __call__(self, line: bytes) -> Any:
         try:

@@ -68,3 +68,16 @@ def test_qwen_code_is_named_as_unsupported(tmp_path, row):
 
 def test_wrap_knows_every_client_by_the_same_name():
     assert {client.name for client in CLIENTS} <= configs.CLIENTS.keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("session-1.json", b'{"sessionId": "1", "projectHash": "0f", "messages": [{', "cut short"),
+        ("rollout-1.jsonl.zst", b"(\xb5/\xfd", "decompressed"),
+        ("opencode.db", b"SQLite format 3\0" + bytes(200), "opencode's database"),
+    ],
+)
+def test_a_damaged_file_is_named_as_such(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    assert cause in run("report", tmp_path / name, status=2).stderr
