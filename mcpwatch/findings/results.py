@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from mcpwatch.clients.fields import as_object
 from mcpwatch.findings.diffs import make_diff
 from mcpwatch.findings.evidence import Evidence, Seen, Sighting, ids, refs, spread
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
@@ -89,7 +90,7 @@ def _oversize(key: ToolKey, found: list[Sighting], sightings: list[Sighting]) ->
 
 def _narrowing_arguments(key: ToolKey, last: Seen, sightings: list[Sighting]) -> list[str]:
     """From the tool's schema, or failing that from what the agent has sent."""
-    names = retained(lambda: list((last.definition(key) or {})["inputSchema"]["properties"])) or [
+    names = list(as_object(retained(last.definition, key), "inputSchema", "properties")) or [
         name
         for seen, call in spread(sightings, ARGUMENTS_READ)
         if isinstance(arguments := retained(seen.payloads.tool_arguments, call), dict)

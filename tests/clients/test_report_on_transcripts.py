@@ -25,3 +25,13 @@ def test_a_conversation_and_its_subagent_are_one_session(mcpwatch, home, chat, s
     assert session["retries"] == {"corrective": 1, "infrastructure": 0}
     assert (session["usage"]["cache_read"], session["state"]) == (9000, "complete")
     assert session["menu"]["tokens"] is None
+
+
+def test_findings_on_a_withheld_result_whose_tool_has_no_definition(mcpwatch, home):
+    path = (
+        ClaudeCodeChat()
+        .call("db", "query", {"limit": 9}, "<persisted-output>\nToo large")
+        .finish()
+        .save(home)
+    )
+    assert "limit" in mcpwatch("findings", path).stdout
