@@ -124,7 +124,7 @@ def _link(payloads: Payloads, call: Call, link: Retry, earlier: Call, mask: Mask
     kind = "Infrastructure" if link.infrastructure else "Likely a corrective" if link.likely else "Corrective"
     yield Prose(f"{kind} retry of #{link.of}: {link.reason}.", "warning")
     shown = payloads.model_content(earlier)
-    answer = shown.text if shown else earlier.result.cause if earlier.result else ""
+    answer = shown.tool_text if shown else earlier.result.cause if earlier.result else ""
     if text := " ".join(mask(answer[: EARLIER_ERROR + 4000]).split()):
         text = text if len(text) <= EARLIER_ERROR else text[:EARLIER_ERROR] + "…"
         yield Prose(f"#{link.of} got: {text}", "muted" if earlier.outcome is Outcome.OK else "error")
