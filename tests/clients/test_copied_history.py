@@ -85,6 +85,13 @@ def test_a_chain_of_claude_code_forks(home, style):
     assert [calls for calls, _ in figures(home)] == [1, 2]
 
 
+def test_a_fork_starts_with_its_own_work_and_may_reuse_an_id(home):
+    first = ClaudeCodeChat("z").call("db", "first", {}, "ok", id="call-1")
+    first.save(home)
+    session = report(claude_fork(first, "y", "named").call("db", "own", {}, "ok", id="call-1").save(home))
+    assert (session["started"], column(session, "outcome")) == (first.time + 102, ["ok"])
+
+
 def test_a_fork_that_starts_at_a_compaction(home):
     first = ClaudeCodeChat("z").call("db", "before", {}, "ok").add("system", subtype="compact_boundary")
     fork = claude_fork(first.call("db", "after", {}, "ok"), "y", "unmarked", first=3).call(

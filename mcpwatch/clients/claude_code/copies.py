@@ -11,9 +11,11 @@ from pathlib import Path
 
 from mcpwatch.clients.claude_code.rows import Assistant, Row, System, User, decode_row
 from mcpwatch.clients.copies import Outline, copied_keys
+from mcpwatch.clients.fields import seconds
 from mcpwatch.clients.folder_index import FolderIndex
 from mcpwatch.clients.rows import file_stamp, last_time, lines_of, readable
 from mcpwatch.clients.transcript import Transcript
+from mcpwatch.errors import BadRecord
 
 MAX_ROWS_BEFORE_REPLY = 500
 MAIN, NOT_MAIN = "main", "subagent or stream"  # keys in the index, beside those of a first reply
@@ -37,6 +39,22 @@ def copied_row_keys(transcript: Transcript) -> set[Hashable]:
     return copied_keys(transcript.key.path.absolute(), _outline, *relatives(transcript))
 
 
+def own_start(transcript: Transcript) -> float | None:
+    """The time of the first message that is no copy."""
+    if copied := copied_row_keys(transcript):
+        for row in readable(lines_of(transcript.key.path), decode_row):
+            if isinstance(row, Assistant | User) and copied.isdisjoint(row_keys(row)):
+                return _time(row) or transcript.started
+    return transcript.started
+
+
+def _time(row: Row) -> float:
+    try:
+        return seconds(row.timestamp) or 0.0
+    except BadRecord:
+        return 0.0
+
+
 def relatives(transcript: Transcript) -> tuple[list[Path], set[Path]]:
     """The files that a transcript copied from, and those that start like it."""
     path = transcript.key.path.absolute()
@@ -51,7 +69,7 @@ def relatives(transcript: Transcript) -> tuple[list[Path], set[Path]]:
     if follows_compaction:  # such a copy starts in the middle of its original
         for other in set(_INDEX.find(path.parent, MAIN)) - alike:
             ended = last_time(other, file_stamp(other)) or math.inf
-            if ended >= (transcript.started or 0) and _mentions(other, reply):
+            if ended >= _time(reply) and _mentions(other, reply):
                 sources.append(other)
     return sources, alike
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mcpwatch.clients.base import HEAD_ROWS, Client, WireKeys
-from mcpwatch.clients.claude_code.copies import relatives
+from mcpwatch.clients.claude_code.copies import own_start, relatives
 from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
@@ -91,13 +91,13 @@ class ClaudeCode(Client):
 
     def describe(self, path: Path, first_rows: list[bytes]) -> Transcript:
         found = super().describe(path, first_rows)
-        if found.is_subagent or found.conversation == path.stem:
+        if found.is_subagent:
             return found
         # An older resumed conversation starts with rows that keep the original's id.
-        last = last_match(path, SESSION_ID) if any(map(SESSION_ID.search, first_rows[:3])) else None
-        if last and UUID.fullmatch(path.stem):
-            last = path.stem
-        return found._replace(conversation=last or found.conversation)
+        if found.conversation != path.stem and any(map(SESSION_ID.search, first_rows[:3])):
+            own = path.stem if UUID.fullmatch(path.stem) else last_match(path, SESSION_ID)
+            found = found._replace(conversation=own or found.conversation)
+        return found._replace(started=own_start(found)) if self._relatives(found) else found
 
     def subagents(self, transcript: Transcript) -> list[Transcript]:
         path = transcript.key.path

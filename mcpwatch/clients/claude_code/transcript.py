@@ -139,6 +139,7 @@ class ClaudeCodeReader(RowReader):
             for block in blocks
             if block.type == "tool_use"
         ]
+        self._copied_uses.difference_update(use.id for use in uses)  # a local model may repeat an id
         yield from self._use_model(message.model, agent)
         if not agent:
             self._menu.note_reply(row.requestRef)
