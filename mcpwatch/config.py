@@ -31,6 +31,8 @@ class ToolRule(NamedTuple):
 NO_RULE = ToolRule()
 _RULE_KEYS = {"failure": str, "repeats_are_normal": bool}
 _RULE_KEYS |= {"gateway": bool, "tool_in": str, "arguments_in": str, "lookup": bool}
+# In the order of `model.Rates`.
+PRICE_KEYS = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Config:
     tokenizer: str = TOKENIZERS[0]
     context_window: int | None = None
     tools: dict[str, ToolRule] = field(default_factory=dict)
+    prices: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by model pattern: dollars per token
 
     def rule_for(self, server: str, tool: str) -> ToolRule:
         for pattern, rule in self.tools.items():
@@ -57,7 +60,8 @@ def load_config() -> Config:
         return Config()
     try:
         values = checked_table(
-            read_toml(path), {"theme": str, "tokenizer": str, "context_window": int, "tools": dict}
+            read_toml(path),
+            {"theme": str, "tokenizer": str, "context_window": int, "tools": dict, "prices": dict},
         )
         values["tokenizer"] = values.get("tokenizer", TOKENIZERS[0]).strip().lower()
         if values["tokenizer"] not in TOKENIZERS:
@@ -65,6 +69,7 @@ def load_config() -> Config:
         if values.get("context_window", 1) <= 0:
             raise ValueError("context_window must be above 0")
         values["tools"] = dict(_rules(values.get("tools", {})))
+        values["prices"] = dict(_prices(values.get("prices", {})))
     except ValueError as error:
         raise UserError(f"{path}: {error}.") from error
     return Config(**values)
@@ -101,6 +106,26 @@ def checked_table(table: dict[str, Any], types: Kinds, prefix: str = "") -> dict
 
 def _plain_key(key: str) -> str:
     return key.strip().lower().replace("-", "_")
+
+
+def _prices(tables: dict[str, Any], prefix: str = "") -> list[tuple[str, tuple[float, ...]]]:
+    prices = []
+    for key, table in tables.items():
+        name = prefix + key
+        if not isinstance(table, dict):
+            raise ValueError(f'prices.{name} must be a table, such as [prices."my-model"]')
+        if table and all(isinstance(value, dict) for value in table.values()):
+            prices += _prices(table, f"{name}.")  # [prices.gpt-4.1], written without the quotes
+            continue
+        given = checked_table(table, dict.fromkeys(PRICE_KEYS, (float, int)), f"prices.{name}.")
+        if not {"input", "output"} <= given.keys() or not all(0 <= price < 1e6 for price in given.values()):
+            raise ValueError(
+                f"prices.{name} needs input and output, in dollars per million tokens, 0 or more"
+            )
+        given = dict.fromkeys(("cache_read", "cache_write"), given["input"]) | given
+        given.setdefault("cache_write_1h", given["cache_write"])
+        prices.append((name.strip().lower(), tuple(given[kind] / 1e6 for kind in PRICE_KEYS)))
+    return prices
 
 
 def _rules(tables: dict[str, Any], prefix: str = "") -> list[tuple[str, ToolRule]]:

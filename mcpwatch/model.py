@@ -8,10 +8,11 @@ import math
 import os
 from enum import StrEnum
 from operator import attrgetter
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 Tokens = Annotated[int, Meta(ge=0, le=10**15)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
@@ -19,6 +20,7 @@ ToolKey = tuple[str, str]  # a server and one of its tools
 CallKind = Literal["tool", "resource", "prompt", "builtin", "search"]
 
 
+DAY = 86_400
 END = math.inf  # the time that is after everything
 
 
@@ -65,6 +67,60 @@ class Usage(Struct, frozen=True):
         return self.context + (self.output or 0)
 
 
+class Charge(Struct, frozen=True, gc=False):
+    """An amount on the bill: the provider's tokens, and US dollars where the prices are known."""
+
+    tokens: Tokens
+    cost: Amount | None = None
+
+    @property
+    def weight(self) -> float:
+        """What to rank it by."""
+        return self.tokens if self.cost is None else self.cost
+
+    def share_of(self, whole: "Charge") -> float | None:
+        if self.cost is not None and whole.cost:
+            return self.cost / whole.cost
+        return self.tokens / whole.tokens if whole.tokens else None
+
+
+class Rates(Struct, frozen=True, gc=False):
+    """US dollars per token."""
+
+    input: float
+    cache_read: float
+    cache_write: float
+    cache_write_1h: float
+    output: float
+
+    def scaled(self, factor: float) -> "Rates":
+        return Rates(*(rate * factor for rate in astuple(self)))
+
+
+class PricePeriod(Struct):
+    """A model's rates from some date on, or during some hours of each day."""
+
+    tiers: list[tuple[int, Rates]]  # each for contexts above that size
+    since: float = 0.0
+    daily: tuple[float, float] | None = None  # seconds after midnight UTC
+
+    def applies(self, time: float) -> bool:
+        if self.daily:
+            start, end = self.daily
+            return (time - start) % DAY < (end - start) % DAY
+        return time >= self.since
+
+
+class Prices(Struct):
+    """A model's list prices. Of the periods that apply, the last one counts."""
+
+    periods: list[PricePeriod]
+
+    def rates(self, time: float, context: int) -> Rates:
+        period = next((each for each in reversed(self.periods) if each.applies(time)), self.periods[0])
+        return next((rates for above, rates in reversed(period.tiers) if context > above), period.tiers[0][1])
+
+
 class Count(Struct, gc=False, array_like=True):
     """The tokens of a text that recurs, such as a definition. It is None until counted, and then never changes."""
 
@@ -87,6 +143,7 @@ class Result(Struct, gc=False, array_like=True):
     spare_size: int = 0  # bytes of the form (text or structured) that was not counted
     structured: bool = False  # it has structuredContent
     cut: bool = False
+    image_tokens: int = 0  # the part of `tokens` that stands for images
     estimated: bool = False  # by an image formula, or by what the client is known to do
     basis: Basis | None = None  # None where nothing spoke of a failure
 
@@ -119,6 +176,7 @@ class Call(Struct, gc=False, array_like=True):
     arguments: str = ""  # compact JSON, long values shortened; never cached
     argument_digest: int = 0  # of the whole arguments, whatever their key order
     argument_tokens: int | None = None
+    argument_bytes: int = 0
     source: int = 0  # with `offset` and `item`, the `Location` of the request
     offset: int = -1
     item: int = 0
@@ -201,6 +259,11 @@ class Call(Struct, gc=False, array_like=True):
         """Arguments and result together, as far as they are counted."""
         result = self.model_result or self.server_result
         return (self.argument_tokens or 0) + ((result.tokens or 0) if result else 0)
+
+    @property
+    def is_wasted(self) -> bool:
+        """Whether it is an attempt that failed or was redone."""
+        return (self.retried_at is not None or self.outcome in FAILED) and self.is_attempt
 
     @property
     def is_counted(self) -> bool:
@@ -344,6 +407,9 @@ class MenuInContext(Struct):
     claude_counts: list[Count] | None = None
     from_transcript: bool = False  # otherwise it is what the client usually does
     announced: bool = False  # the model was given a list of tools to search for
+    framing: int = 0  # tokens that the client adds to each loaded definition; not part of `counts`
+    names: dict[str, list[Count]] = {}  # by server: that list
+    instructions: dict[str, list[Count]] = {}  # by server: the text and its framing; not part of `counts`
 
 
 class Request(Struct):
@@ -354,6 +420,11 @@ class Request(Struct):
     agent: str
     usage: Usage
     is_side: bool = False  # an advisor's or a summary's, which says nothing of the agent's context
+    model: str | None = None
+    cost: float | None = None  # US dollars, where the client reports it per request
+    cache_write_1h: int = 0  # the part of `usage.cache_write` that is kept for an hour
+    prompt_size: int = 0  # roughly, the tokens that the user typed since the agent's previous request
+    after_compaction: bool = False
 
 
 class Totals(Struct):
@@ -412,6 +483,8 @@ class Session(Struct):
     provider: str | None = None
     window: int | None = None
     cwd: str | None = None
+    title: str | None = None  # the first prompt, masked and cut; never for anything that is shared
+    prompt_digest: str | None = None  # equal for sessions with the same first prompt
     started: float = 0.0
     ended: float = 0.0  # the time of its last event so far
     timed: bool = True  # false when the times only give the order
@@ -420,7 +493,9 @@ class Session(Struct):
     servers: list[Server] = []
     missing_servers: list[str] = []
     menus_in_context: list[MenuInContext] = []
+    subagent_menus: dict[str, list[MenuInContext]] = {}  # where a subagent's transcript shows its own
     requests: list[Request] = []
+    prices: dict[str, Prices] = {}  # by model; added after loading, since the user can change them
     totals: Totals | None = None
     faults: list[Fault] = []
     unreadable_lines: int = 0
@@ -429,6 +504,11 @@ class Session(Struct):
     @property
     def sources(self) -> list[str]:
         return [self.files[index].path for index in self.used]
+
+    @property
+    def project(self) -> str | None:
+        """The name of the folder that the agent worked in."""
+        return PurePath(self.cwd.replace("\\", "/")).name if self.cwd else None
 
     @property
     def is_retained(self) -> bool:

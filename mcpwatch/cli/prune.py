@@ -15,7 +15,7 @@ from mcpwatch.text import counted, date_and_time, size
 
 LISTED = 10
 # By name, since --dir may be a folder whose `cache` belongs to something else.
-CACHE_FILES = ("cache/*.sessions", "cache/claude-*.counts")
+CACHE_FILES = ("cache/*.sessions", "cache/claude-*.counts", "cache/prices-*.json")
 
 
 @click.command()

@@ -34,6 +34,8 @@ class Client:
 
     name = "unknown"
     wire_name: str | None = None  # what it calls itself in `clientInfo`
+    instruction_framing: int | None = None  # tokens around a server's instructions; None if it drops them
+    definition_framing = 0  # tokens that its API's format adds to each definition
     usual_model: str | None = None  # whose rule counts images, when no transcript names the model
 
     def wire_keys(self, meta: Json) -> WireKeys:

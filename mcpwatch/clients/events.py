@@ -91,7 +91,7 @@ class ToolResult:
 
 @dataclass(slots=True)
 class MenuShown:
-    """All that the main thread's model sees of the MCP menu from now on. Tools are (server, tool)."""
+    """All that one agent's model sees of the MCP menu from now on. Tools are (server, tool)."""
 
     time: float | None
     # Loaded tools, as {name, description, input_schema}. None: loaded, but the text is not in the transcript.
@@ -101,6 +101,8 @@ class MenuShown:
     deferral: bool = False  # whether the client is deferring tools at all
     all_loaded: bool = False  # every listed tool is loaded, except those of the servers in `texts`
     estimated: bool = False  # inferred from how the tools were used, or from names alone
+    instructions: dict[str, str] | None = None  # by server; None where the transcript does not show them
+    agent: str = ""
 
 
 @dataclass(slots=True)

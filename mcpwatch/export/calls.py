@@ -37,6 +37,7 @@ def call_rows(sessions: list[Session], with_payloads: bool, redactor: Redactor |
                 started = datetime.fromtimestamp(call.started, UTC).isoformat(timespec="milliseconds")
                 facts = about | own
                 facts["time"] = started if session.timed else None
+                facts["billed"] = own["billed"] and asdict(own["billed"])
                 row = {column: facts[column] for column in COLUMNS}
                 if redactor:
                     row |= {column: redactor.name(row[column]) for column in NAME_COLUMNS if row[column]}
@@ -53,11 +54,12 @@ def json_lines(rows: Iterator[Row]) -> Iterator[bytes]:
 
 
 def csv_lines(rows: Iterator[Row], with_payloads: bool) -> Iterator[bytes]:
-    yield _csv_line([*COLUMNS, *(PAYLOAD_COLUMNS if with_payloads else ())])
+    plain = [column for column in COLUMNS if column != "billed"]
+    yield _csv_line([*plain, "billed_tokens", "billed_cost", *(PAYLOAD_COLUMNS if with_payloads else ())])
     for row in rows:
-        if with_payloads:
-            row["arguments"] = compact(row["arguments"])
-        yield _csv_line(row.values())
+        billed = row["billed"] or {}
+        payloads = (compact(row["arguments"]), row["result"]) if with_payloads else ()
+        yield _csv_line([*map(row.get, plain), billed.get("tokens"), billed.get("cost"), *payloads])
 
 
 def _csv_line(values: Iterable[object]) -> bytes:

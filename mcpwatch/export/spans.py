@@ -124,6 +124,8 @@ class SpanBuilder:
             "mcpwatch.tokens.arguments": row["argument_tokens"],
             "mcpwatch.tokens.result": row["result_tokens"],
             "mcpwatch.tokens.estimated": row["estimated"],
+            "mcpwatch.billed.tokens": row["billed"] and row["billed"].tokens,
+            "mcpwatch.billed.cost": row["billed"] and row["billed"].cost,
             "mcpwatch.tokens.tokenizer": session.tokenizer,
         }
         return {key: value for key, value in attributes.items() if value is not None}

@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from urllib.parse import urlsplit
 
 from mcpwatch.clients.claude_code.menu import FIRST_DEFERRING_VERSION
 from mcpwatch.clients.fields import full_name
@@ -12,7 +11,7 @@ from mcpwatch.findings.evidence import Evidence, Seen, Setting, ids, refs
 from mcpwatch.findings.finding import Claims, Draft, Finding, some
 from mcpwatch.metrics.menu import menu_metrics
 from mcpwatch.model import END, ToolKey
-from mcpwatch.sessions.payloads import retained
+from mcpwatch.sessions.servers import host_of
 from mcpwatch.text import counted
 
 DEFERRAL_OFF_SESSIONS = 2
@@ -169,7 +168,7 @@ def _cause(evidence: Evidence, sessions: list[Seen]) -> tuple[str, str]:
             f"With a model that supports tool search on Vertex AI, {SWITCH_ON}.",
         )
     base = found("ANTHROPIC_BASE_URL")
-    host = retained(lambda: urlsplit(base.value.strip()).hostname) if base else None
+    host = host_of(base.value.strip()) if base else None
     if base and host != "api.anthropic.com":
         return (
             f"Possible cause: ANTHROPIC_BASE_URL in {base.place} points to {host or 'another host'}, not to "

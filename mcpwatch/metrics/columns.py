@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.metrics.summary import ToolSummary, milliseconds
-from mcpwatch.model import Call
-from mcpwatch.text import duration, number, percent
+from mcpwatch.model import Call, Charge
+from mcpwatch.text import duration, money, number, percent, short_number
 
 Row = TypeVar("Row")
 
@@ -29,6 +29,7 @@ class Column(Generic[Row]):
     min_table_width: int = 0  # a narrower table leaves it out
     filter: str = ""  # its name in a filter such as tokens:>1000
     help: str = ""  # what the filter means
+    is_billed: bool = False  # it comes from the bill, so tables leave it out when there is none
 
     def text(self, row: Row, metrics: Metrics) -> str:
         return self.format(self.value(row, metrics))
@@ -38,6 +39,17 @@ def _retry_kind(call: Call, _: Metrics) -> str | None:
     if call.retry is None:
         return None
     return "infrastructure" if call.retry.infrastructure else "corrective"
+
+
+def _billed(call: Call, metrics: Metrics) -> Charge | None:
+    if metrics.bill is None or (share := metrics.bill.of_call(call)) is None:
+        return None
+    return metrics.bill.charge(share.tokens, share.cost)
+
+
+def _billed_tokens(call: Call, metrics: Metrics) -> int | None:
+    share = metrics.bill.of_call(call) if metrics.bill else None
+    return share.tokens if share else None
 
 
 def _latency(call: Call, _: Metrics) -> float | None:
@@ -66,22 +78,63 @@ CALL_COLUMNS: Sequence[Column[Call]] = (
     Column(lambda call, _: call.is_attempt, "is_attempt"),
     Column(lambda call, _: call.basis, "outcome_basis"),
     Column(lambda call, _: call.retry and call.retry.likely, "retry_likely"),
+    Column(_billed, "billed"),
+    Column(
+        _billed_tokens,
+        title="billed",
+        format=short_number,
+        width=7,
+        min_table_width=46,
+        filter="billed",
+        help="tokens, over all the requests that carried the call",
+        is_billed=True,
+    ),
+    Column(
+        lambda call, m: (each := _billed(call, m)) and each.cost,
+        title="cost",
+        format=money,
+        width=7,
+        min_table_width=96,
+        is_billed=True,
+    ),
     Column(lambda call, _: call.tokens, filter="tokens", help="arguments and result together"),
 )
 
 # JSON has every field of `ToolSummary`, so these need no key.
 TOOL_COLUMNS: Sequence[Column[ToolSummary]] = (
+    Column(
+        lambda tool, _: tool.billed and tool.billed.tokens,
+        title="billed",
+        format=short_number,
+        width=7,
+        is_billed=True,
+    ),
+    Column(
+        lambda tool, _: tool.billed and tool.billed.cost,
+        title="cost",
+        format=money,
+        width=7,
+        min_table_width=70,
+        is_billed=True,
+    ),
     Column(lambda tool, _: tool.calls, title="calls", width=6),
     Column(lambda tool, _: tool.first_attempt_success, title="first try", format=percent, width=10),
     Column(lambda tool, _: tool.retries.corrective, title="retries", width=8, min_table_width=54),
-    Column(lambda tool, _: tool.retries.infrastructure, title="infra", width=6, min_table_width=94),
-    Column(lambda tool, _: tool.argument_tokens + tool.result_tokens, title="tokens", width=9),
-    Column(lambda tool, _: tool.p50_ms, title="p50", format=_from_milliseconds, width=6, min_table_width=80),
-    Column(lambda tool, _: tool.p95_ms, title="p95", format=_from_milliseconds, width=6, min_table_width=73),
-    Column(lambda tool, _: tool.definition_tokens, title="definition", width=11, min_table_width=66),
+    Column(lambda tool, _: tool.retries.infrastructure, title="infra", width=6, min_table_width=104),
+    Column(
+        lambda tool, _: tool.argument_tokens + tool.result_tokens, title="size", width=9, min_table_width=62
+    ),
+    Column(lambda tool, _: tool.p50_ms, title="p50", format=_from_milliseconds, width=6, min_table_width=98),
+    Column(lambda tool, _: tool.p95_ms, title="p95", format=_from_milliseconds, width=6, min_table_width=90),
+    Column(lambda tool, _: tool.definition_tokens, title="definition", width=11, min_table_width=82),
 )
 
 CALL_KEYS = [column.key for column in CALL_COLUMNS if column.key]
+
+
+def titled(columns: Sequence[Column[Row]], metrics: Metrics) -> list[Column[Row]]:
+    """Those that a table of this session shows."""
+    return [each for each in columns if each.title and (metrics.session.requests or not each.is_billed)]
 
 
 def call_values(calls: Sequence[Call], metrics: Metrics) -> Iterator[tuple[Any, ...]]:

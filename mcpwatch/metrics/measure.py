@@ -60,7 +60,7 @@ class Measurer:
 
     def call(self, kind: CallKind, server: str, tool: object, arguments: Any, time: float) -> Call:
         whole, kept, digest = describe({} if arguments is None else arguments)
-        call = Call(kind, server, plain_name(tool), time, kept, digest)
+        call = Call(kind, server, plain_name(tool), time, kept, digest, argument_bytes=len(whole))
         if kind == "tool" and (
             gateway := gateway_called(call.tool, arguments, self.rule_for(server, call.tool))
         ):
@@ -93,7 +93,7 @@ class Measurer:
         pictured = 0
         if images:
             result.estimated = True
-            pictured = shown.image_tokens
+            pictured = result.image_tokens = shown.image_tokens
             data += "".join(images).encode(errors="replace")
         result.digest = digest_of(data)
         self.counter.count_into(result, "tokens", text, pictured)

@@ -5,9 +5,11 @@ from collections import Counter
 from functools import cached_property
 from itertools import chain
 
+from mcpwatch.metrics.bill import Bill
 from mcpwatch.metrics.call_stats import CallStats, merge, stats_of
+from mcpwatch.metrics.context import lay_out
 from mcpwatch.metrics.menu import MenuMetrics, menu_metrics
-from mcpwatch.model import END, Call, CallKind, Request, Session, ToolKey, Usage, started_at
+from mcpwatch.model import END, Call, CallKind, Request, Session, ToolKey, Totals, Usage, started_at
 
 BLOCK = 256  # calls are added up in blocks of this many, so that a new call or a seek redoes few of them
 _CHANGING_BLOCKS = 2  # the last blocks of a live session change all the time
@@ -49,6 +51,7 @@ class MetricsCache:
     def __init__(self) -> None:
         self._blocks: dict[int, Block] = {}
         self._tools: dict[ToolKey, tuple[list[list[Call]], CallStats]] = {}
+        self._bill: tuple[object, Bill] | None = None
 
     def at(self, session: Session, timestamp: float = END) -> "Metrics":
         sent = bisect_right(session.calls, timestamp, key=started_at)
@@ -60,6 +63,21 @@ class MetricsCache:
         if block is None or block.calls != calls:  # quick, since unchanged calls are the same objects
             block = self._blocks[start] = Block(calls)
         return block if timestamp == END or block.settled_at <= timestamp else Block(_as_of(calls, timestamp))
+
+    def bill(self, metrics: "Metrics") -> Bill:
+        session, totals = metrics.session, metrics.totals
+        basis = (
+            metrics.requests,
+            metrics.calls,
+            metrics.others,
+            totals,
+            session.prices,
+            metrics.menu.in_context,
+        )
+        if self._bill is None or self._bill[0] != basis:
+            layout = lay_out(session, metrics.requests, [*metrics.calls, *metrics.others])
+            self._bill = (basis, Bill(session, layout, totals))
+        return self._bill[1]
 
     def has_tool(self, key: ToolKey) -> bool:
         return key in self._tools
@@ -158,12 +176,21 @@ class Metrics:
     def requests(self) -> list[Request]:
         return [request for request in self.session.requests if request.time <= self.timestamp]
 
+    @property
+    def totals(self) -> Totals | None:
+        totals = self.session.totals
+        return totals if totals and totals.time <= self.timestamp else None
+
+    @cached_property
+    def bill(self) -> Bill | None:
+        """None without usage per request."""
+        return self.cache.bill(self) if any(request.usage.total for request in self.requests) else None
+
     @cached_property
     def usage(self) -> Usage | None:
         """As the provider reported it, subagents included."""
-        totals = self.session.totals
-        if totals and totals.time <= self.timestamp:
-            return totals.usage
+        if self.totals:
+            return self.totals.usage
         if not self.requests:
             return None
         usages = [request.usage for request in self.requests]
@@ -176,8 +203,8 @@ class Metrics:
 
     @property
     def cost(self) -> float | None:
-        totals = self.session.totals
-        return totals.cost if totals and totals.time <= self.timestamp else None
+        """As the client reported it. `bill` also knows list prices."""
+        return self.totals.cost if self.totals else None
 
 
 def _as_of(calls: list[Call], timestamp: float) -> list[Call]:

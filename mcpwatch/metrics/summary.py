@@ -11,10 +11,12 @@ from msgspec.structs import asdict, replace
 
 from mcpwatch.errors import UserError
 from mcpwatch.jsontext import Json
+from mcpwatch.metrics.bill import Bill, BillShare, CostSource
 from mcpwatch.metrics.call_stats import NO_CALLS, CallStats, percentile
+from mcpwatch.metrics.context import INSTRUCTIONS, NAMES, Part
 from mcpwatch.metrics.measure import plain_name
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.model import Amount, CallKind, Labels, Server, Session, State, ToolKey, Usage
+from mcpwatch.model import Amount, CallKind, Charge, Labels, Server, Session, State, ToolKey, Usage
 
 # Summaries are also read from snapshots, which people can edit.
 Whole = Annotated[int, Meta(ge=0, le=10**15)]
@@ -66,7 +68,42 @@ class FaultCount(Struct):
     count: Whole
 
 
+class BillSummary(Struct):
+    """The provider's usage, shared out by cause."""
+
+    tokens: Whole
+    cost: Amount | None = None
+    parts: dict[Part, Charge] = {}
+    waste: Charge = Charge(0)
+    cost_source: CostSource | None = None
+    unknown_models: list[str] = []
+    unknown_menus: list[str] = []  # servers whose definitions are left in `other`
+    servers: "list[ServerBill]" = []  # largest first
+
+
+class Billed(Struct):
+    """A server's or a tool's share of the bill."""
+
+    tokens: Whole
+    cost: Amount | None = None
+    menu: Charge = Charge(0)
+    calls: Charge = Charge(0)
+    waste: Charge = Charge(0)
+
+    @property
+    def total(self) -> Charge:
+        return Charge(self.tokens, self.cost)
+
+
+class ServerBill(Billed, kw_only=True):
+    """Also for a server that only a transcript shows."""
+
+    server: str
+
+
 class ServerSummary(Struct):
+    """A server that the tee recorded."""
+
     name: str
     version: str | None = None
     protocol: str | None = None
@@ -91,6 +128,7 @@ class ToolSummary(Struct):
     largest_call_tokens: Whole | None = None
     p50_ms: float | None = None
     p95_ms: float | None = None
+    billed: Billed | None = None
 
 
 class SessionSummary(Struct, kw_only=True):
@@ -109,6 +147,8 @@ class SessionSummary(Struct, kw_only=True):
     client: str | None = None
     client_version: str | None = None
     model: str | None = None
+    project: str | None = None
+    prompt_digest: str | None = None  # equal for sessions with the same first prompt
     started: float | None = None
     seconds: Amount | None = None
     menu: MenuSummary = field(default_factory=MenuSummary)
@@ -127,7 +167,8 @@ class SessionSummary(Struct, kw_only=True):
     builtin: OtherCalls | None = None
     tool_searches: OtherCalls | None = None
     usage: Usage | None = None
-    cost: Amount | None = None
+    cost: Amount | None = None  # as the client reported it
+    bill: BillSummary | None = None
     model_requests: Whole | None = None
     provenance: dict[str, str | None] = {}
     unreadable_lines: Whole = 0
@@ -211,6 +252,8 @@ def summarize(metrics: Metrics) -> SessionSummary:
         client=session.client,
         client_version=session.client_version,
         model=session.model,
+        project=session.project,
+        prompt_digest=session.prompt_digest,
         started=session.started if session.timed else None,
         seconds=None if seconds is None else round(seconds, 3),
         menu=MenuSummary(
@@ -246,6 +289,7 @@ def summarize(metrics: Metrics) -> SessionSummary:
         tool_searches=searches,
         usage=metrics.usage,
         cost=metrics.cost,
+        bill=bill_summary(metrics.bill) if metrics.bill else None,
         model_requests=len(metrics.requests) if session.has_transcript else None,
         provenance=_provenance(metrics),
         unreadable_lines=session.unreadable_lines,
@@ -259,8 +303,10 @@ def summarize(metrics: Metrics) -> SessionSummary:
 
 
 def tool_summaries(metrics: Metrics) -> list[ToolSummary]:
-    """Of every tool that was listed or called, by name."""
+    """Of every tool that was listed, loaded or called, by name."""
     decided, definitions = not metrics.session.is_counterfactual, metrics.menu.definition_tokens
+    bill = metrics.bill
+    on_bill = [key for key in bill.by_tool if key[1] not in (NAMES, INSTRUCTIONS)] if bill else []
 
     def summary(key: ToolKey, stats: CallStats) -> ToolSummary:
         return ToolSummary(
@@ -276,11 +322,35 @@ def tool_summaries(metrics: Metrics) -> list[ToolSummary]:
             largest_call_tokens=_whole(stats.largest),
             p50_ms=milliseconds(percentile(stats.latencies, 0.5)),
             p95_ms=milliseconds(percentile(stats.latencies, 0.95)),
+            billed=billed(bill, bill.by_tool.get(key, [])) if bill else None,
         )
 
     return [
-        summary(key, metrics.by_tool.get(key, NO_CALLS)) for key in sorted({*metrics.by_tool, *definitions})
+        summary(key, metrics.by_tool.get(key, NO_CALLS))
+        for key in sorted({*metrics.by_tool, *definitions, *on_bill})
     ]
+
+
+def billed(bill: Bill, shares: list[BillShare]) -> Billed:
+    total = bill.sum(shares)
+    menu, calls = (bill.sum(each for each in shares if each.part == part) for part in ("menu", "calls"))
+    return Billed(total.tokens, total.cost, menu, calls, bill.sum_wasted(shares))
+
+
+def bill_summary(bill: Bill) -> BillSummary:
+    servers = [
+        ServerBill(**asdict(billed(bill, shares)), server=name) for name, shares in bill.by_server.items()
+    ]
+    return BillSummary(
+        tokens=bill.total.tokens,
+        cost=bill.total.cost,
+        parts=bill.parts,
+        waste=bill.waste,
+        cost_source=bill.cost_source,
+        unknown_models=bill.unknown_models if bill.cost_source is None else [],
+        unknown_menus=bill.layout.unknown_menus,
+        servers=sorted(servers, key=lambda each: -each.total.weight),
+    )
 
 
 def tokenizer_of(runs: list[SessionSummary]) -> str:
@@ -316,6 +386,8 @@ def _provenance(metrics: Metrics) -> dict[str, str | None]:
         "latency": "measured" if session.has_recording else None,
         "usage": "measured" if metrics.usage else None,
         "cost": None if metrics.cost is None else "measured",
+        "bill": "measured" if metrics.bill else None,
+        "bill_parts": "estimated" if metrics.bill else None,
     }
 
 

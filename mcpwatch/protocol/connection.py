@@ -263,7 +263,8 @@ class Connection:
         elif pending.method in ("initialize", "server/discover"):
             result = as_object(result)
             self.protocol = optional_name(result.get("protocolVersion")) or self.protocol
-            self.instructions = self.parser.measurer.counter.count(str(result.get("instructions") or ""))
+            text = result.get("instructions")
+            self.instructions = self.parser.measurer.counter.count(str(text)) if text else Count(0)
 
     def _answer(
         self, pending: PendingRequest, call: Call, request_id: object, reply: Response, exchange: Exchange

@@ -1,7 +1,5 @@
 """Words about a session that the report and the screens share."""
 
-from pathlib import PurePath
-
 from mcpwatch.model import Session, State
 from mcpwatch.redact.text import mask
 from mcpwatch.sessions.payloads import NotRetained, Payloads
@@ -16,7 +14,7 @@ KIND_TITLES = {
 
 
 def project_of(session: Session) -> str:
-    return one_line(PurePath(session.cwd.replace("\\", "/")).name) if session.cwd else ""
+    return one_line(session.project or "")
 
 
 def labels_of(session: Session) -> str:

@@ -40,7 +40,10 @@ def snapshot_text(runs: list[SessionSummary], folder: Path, derived: dict[str, A
 def _row(run: SessionSummary, folder: Path) -> dict[str, Any]:
     row = replace(run, sources=[portable(source, folder) for source in run.sources]).as_data()
     # A menu may have hundreds of tools that were never called, and their zeros would bury the rest.
-    unused = ("server", "tool", "definition_tokens")
+    unused = ("server", "tool", "definition_tokens", "billed")
+    for tool in row["tools"]:
+        if tool["billed"] and not tool["billed"]["tokens"]:
+            tool["billed"] = None
     row["tools"] = [tool if tool["calls"] else {key: tool[key] for key in unused} for tool in row["tools"]]
     return row
 

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mcpwatch.metrics.call_stats import percentile
-from mcpwatch.metrics.columns import TOOL_COLUMNS
+from mcpwatch.metrics.columns import TOOL_COLUMNS, titled
 from mcpwatch.metrics.session import Metrics, metrics_of
 from mcpwatch.metrics.summary import OTHER_KINDS, tool_summaries
 from mcpwatch.model import END, Session
@@ -115,7 +115,11 @@ def _called(metrics: Metrics, width: int) -> Table:
     called = (tool for tool in tool_summaries(metrics) if tool.calls)
     ranked = sorted(called, key=lambda tool: -tool.argument_tokens - tool.result_tokens)
     names = [one_line(f"{tool.server}.{tool.tool}") for tool in ranked[:ROWS_SHOWN]]
-    columns = [each for each in TOOL_COLUMNS if each.title != "infra" or metrics.stats.infrastructure]
+    columns = [
+        each
+        for each in titled(TOOL_COLUMNS, metrics)
+        if each.title != "infra" or metrics.stats.infrastructure
+    ]
     for column in sorted(
         columns, key=lambda each: -each.min_table_width
     ):  # they give way before a name is broken

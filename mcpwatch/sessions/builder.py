@@ -56,7 +56,7 @@ class SessionBuilder:
         self._measurer = measurer
         self._conversation = conversation
         self._tool_calls, self._others = CallList(), CallList()
-        self._menu_pricer = MenuPricer(measurer)
+        self._menu_pricers: dict[str, MenuPricer] = {}  # by agent
         self._first_uses: dict[tuple[str, str], Call] = {}
         self._attempts: list[Call] = []
         self._gateways: dict[str, float] = {}  # by server, when its gateway was first called
@@ -154,15 +154,15 @@ class SessionBuilder:
         session.cwd = optional_name(recordings[0].header.cwd) if recordings else None
         client = _describe_client(session, launches, transcripts)
         _describe_transcripts(session, transcripts)
-        shown = next((transcript.menus for transcript in transcripts if transcript.menus), [])
-        path = transcripts[0].path if transcripts else None
-        session.menus_in_context = self._menu_pricer.steps(
-            client,
-            shown,
-            servers,
-            [*self._first_uses.values()],
-            SettingsScope(session.cwd, path, session.started),
-        )
+        scope = SettingsScope(session.cwd, transcripts[0].path if transcripts else None, session.started)
+        shown = {agent: menus for each in reversed(transcripts) for agent, menus in each.menus.items()}
+        shown.setdefault("", [])
+        for agent, menus in shown.items():
+            pricer = self._menu_pricers.setdefault(agent, MenuPricer(self._measurer))
+            session.subagent_menus[agent] = pricer.steps(
+                client, menus, servers, [*self._first_uses.values()], scope
+            )
+        session.menus_in_context = session.subagent_menus.pop("")
 
     def _span(
         self, recordings: list[RecordingParser], transcripts: list[TranscriptParser], is_alone: bool
@@ -204,6 +204,8 @@ def _describe_transcripts(session: Session, transcripts: list[TranscriptParser])
         session.provider = optional_name(facts.provider) or session.provider
         session.cwd = optional_name(facts.cwd) or session.cwd
         session.window = facts.window or session.window
+        if transcript.title is not None:
+            session.title, session.prompt_digest = transcript.title, transcript.prompt_digest
         if facts.missing_servers is not None:
             session.missing_servers = [plain_name(name) for name in facts.missing_servers]
         for key, request in transcript.requests.items():

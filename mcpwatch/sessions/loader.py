@@ -6,7 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from mcpwatch.metrics.measure import Measurer
+from mcpwatch.metrics.prices import PriceList
 from mcpwatch.model import Session
 from mcpwatch.protocol.file_parser import FileParser
 from mcpwatch.sessions.cache import CacheEntry
@@ -21,6 +24,7 @@ SNAPSHOT_SECONDS = 0.2  # between snapshots while much is left to read
 
 class LoadSettings(Protocol):
     folder: Path
+    prices: PriceList
 
     def measurer(self, files: SessionFiles) -> Measurer: ...
 
@@ -191,5 +195,9 @@ class SessionLoader:
                 saving.start() if background else saving.run()
 
     def _show(self, sessions: list[Session]) -> None:
-        self._unlabelled = [each for each in sessions if self._is_wanted(each)]
+        """Labels and prices can change without the files changing, so they are added after the cache."""
+        self._unlabelled = [
+            replace(each, prices=self._settings.prices.of({one.model for one in each.requests if one.model}))
+            for each in filter(self._is_wanted, sessions)
+        ]
         self.sessions = [with_labels(each, self._settings.folder) for each in self._unlabelled]

@@ -102,6 +102,18 @@ class MenuPricer:
                 return None
             return [count_menu(definitions, counter), *map(counter.count, shown.texts.values())]
 
+        def own_name(server: str) -> str:
+            spelt = client.tool_name(server)
+            return next(
+                (log.server.name for log in servers if client.tool_name(log.alias) == spelt),
+                plain_name(spelt),
+            )
+
+        instructions = {log.server.name: log.server.instructions for log in servers}
+        if shown.instructions is not None:
+            instructions = {
+                own_name(server): counter.count(text) for server, text in shown.instructions.items()
+            }
         return MenuInContext(
             shown.time or 0.0,
             counts(counter),
@@ -112,6 +124,13 @@ class MenuPricer:
             counts(second),
             from_transcript,
             announced=bool(shown.texts),
+            framing=client.definition_framing,
+            names={own_name(server): [counter.count(text)] for server, text in shown.texts.items()},
+            instructions={
+                server: [count, Count(client.instruction_framing)]
+                for server, count in instructions.items()
+                if count and count.tokens != 0 and client.instruction_framing is not None
+            },
         )
 
 

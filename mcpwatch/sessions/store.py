@@ -14,6 +14,7 @@ from mcpwatch.errors import UserError
 from mcpwatch.files import modified
 from mcpwatch.folders import data_folder
 from mcpwatch.metrics.measure import Measurer
+from mcpwatch.metrics.prices import PriceList
 from mcpwatch.model import Session, State
 from mcpwatch.recording.format import SUFFIX
 from mcpwatch.sessions.cache import CacheEntry
@@ -49,6 +50,7 @@ class SessionStore:
             )
         self.catalog = Catalog(self.folder)
         self.cache_folder = self.folder / "cache"
+        self.prices = PriceList(self.config, self.cache_folder)
         self._claude_menus = claude_menus and claude.is_available()
 
     def with_tokenizer(self, tokenizer: str | None = None) -> "SessionStore":

@@ -7,11 +7,14 @@ from msgspec.structs import replace
 from mcpwatch.clients import events
 from mcpwatch.clients.registry import client_of
 from mcpwatch.clients.transcript import Transcript
-from mcpwatch.metrics.measure import Measurer, plain_name
+from mcpwatch.metrics.measure import Measurer, digest_of, optional_name, plain_name
 from mcpwatch.model import Basis, Call, Outcome, Request, Totals
 from mcpwatch.protocol.file_parser import FileParser
+from mcpwatch.redact.text import mask
 from mcpwatch.retries.wording import cues_in
 
+TITLE_LENGTH = 120
+CHARACTERS_PER_TOKEN = 4
 TIMED_TICK = 1e-5  # keeps rows without a time in order
 UNTIMED_TICK = 0.25  # a pace to replay at, where no row has a time
 
@@ -27,11 +30,16 @@ class TranscriptParser(FileParser):
         self.timed = bool(transcript.started)
         self.metadata = events.Metadata()
         self.requests: dict[str, Request] = {}
-        self.menus: list[events.MenuShown] = []
+        self.menus: dict[str, list[events.MenuShown]] = {}  # by agent
+        self.title: str | None = None
+        self.prompt_digest: str | None = None
         self.totals: Totals | None = None  # set while the last thing that the agent did was to finish
         self._events = self.client.open(transcript)
         self._uses: dict[str, Call] = {}
         self._last_words: dict[str, events.AgentText] = {}  # by agent
+        # By agent, what happened since its last request.
+        self._typed: dict[str, int] = {}
+        self._compacted: set[str] = set()
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -61,7 +69,11 @@ class TranscriptParser(FileParser):
         if isinstance(event, events.AgentText):
             self._last_words[event.agent] = event
             return
-        if isinstance(event, events.Prompt | events.Compacted):
+        if isinstance(event, events.Prompt):
+            self._prompt(event)
+            return
+        if isinstance(event, events.Compacted):
+            self._compacted.add(event.agent)
             return
         self.is_closed = False  # a conversation can be resumed
         if event.time is None:
@@ -74,24 +86,45 @@ class TranscriptParser(FileParser):
                 self._use(event, position)
             case events.ToolResult() if event.id in self._uses:
                 self._result(self._uses[event.id], event, position)
-            case events.ModelRequest() if event.id in self.requests:
-                self.requests[event.id] = replace(
-                    self.requests[event.id], usage=event.usage, is_side=event.is_side
-                )
             case events.ModelRequest():
-                self.totals = None
-                self.requests[event.id] = Request(
-                    self.time, plain_name(event.id), event.agent, event.usage, event.is_side
-                )
+                self._request(event)
             case events.MenuShown():
                 event.time = self.time
-                self.menus.append(event)
+                self.menus.setdefault(event.agent, []).append(event)
             case events.Finished():
                 self.totals = Totals(self.time, event.usage, event.cost, event.seconds)
             case events.Metadata():
                 for fact in fields(event):
                     if (value := getattr(event, fact.name)) is not None:
                         setattr(self.metadata, fact.name, value)
+
+    def _prompt(self, prompt: events.Prompt) -> None:
+        self._typed[prompt.agent] = (
+            self._typed.get(prompt.agent, 0) + len(prompt.text) // CHARACTERS_PER_TOKEN + 1
+        )
+        if self.title is None and not prompt.agent:
+            words = " ".join(prompt.text.split())
+            self.prompt_digest = f"{digest_of(words.encode(errors='replace')):014x}"
+            # Masked well past the cut, so that the cut cannot hide what marks a secret.
+            self.title = plain_name(" ".join(mask(prompt.text[: TITLE_LENGTH * 20]).split())[:TITLE_LENGTH])
+
+    def _request(self, event: events.ModelRequest) -> None:
+        request = self.requests.get(event.id)
+        if request is None:
+            self.totals = None
+            request = Request(self.time, plain_name(event.id), plain_name(event.agent), event.usage)
+            if not event.is_side:
+                request.prompt_size = self._typed.pop(event.agent, 0)
+                request.after_compaction = event.agent in self._compacted
+                self._compacted.discard(event.agent)
+        self.requests[event.id] = replace(
+            request,
+            usage=event.usage,
+            is_side=event.is_side,
+            model=optional_name(event.model or self.metadata.model),
+            cost=event.cost,
+            cache_write_1h=event.cache_write_1h,
+        )
 
     def _use(self, use: events.ToolUse, position: int) -> None:
         call = self.measurer.call(use.kind, plain_name(use.server), use.tool, use.arguments, self.time)

@@ -169,10 +169,10 @@ def test_a_message_that_the_client_wrote_is_no_request():
     assert events_in(chat.finish().rows, (ModelRequest, Finished)) == []
 
 
-def test_a_subagent_speaks_for_neither_the_menu_nor_the_ending():
+def test_a_subagent_has_its_own_menu_and_does_not_end_the_session():
     chat = ClaudeCodeChat(agent="a1").defer("db", "query").call("db", "query", {}, "ok").finish()
-    assert events_in(chat.rows, (MenuShown, Finished)) == []
-    assert {event.agent for event in events_in(chat.rows, (ToolUse, ModelRequest))} == {"a1"}
+    assert events_in(chat.rows, Finished) == []
+    assert {event.agent for event in events_in(chat.rows, (ToolUse, ModelRequest, MenuShown))} == {"a1"}
     assert [(about.conversation, about.model) for about in events_in(chat.rows, Metadata)] == [
         ("chat-1", None)
     ]

@@ -38,6 +38,7 @@ class MenuTracker:
         self._loaded: dict[ToolKey, Json | None] = {}
         self._announced: dict[ToolKey, str] = {}
         self._called_unsearched: set[str] = set()
+        self._instructions: dict[str, str] | None = None
         self._searched: set[str] = set()
         self._has_names = False
         self._deferral = False
@@ -75,6 +76,14 @@ class MenuTracker:
             self._loaded.pop(key, None)
         self._all_loaded = False
         self._has_names = self._deferral = self._changed = True
+
+    def instruct(self, delta: AttachmentBody) -> None:
+        """Apply an `mcp_instructions_delta` attachment."""
+        kept = {
+            name: text for name, text in (self._instructions or {}).items() if name not in delta.removedNames
+        }
+        self._instructions = kept | dict(zip(delta.addedNames, delta.addedBlocks, strict=False))
+        self._changed |= self._has_names or self._all_loaded or self._shape is not None
 
     def note_found(self, names: Iterable[str]) -> None:
         """A search loaded these tools."""
@@ -118,7 +127,7 @@ class MenuTracker:
             self._deferral = any(tool.name == SEARCH_TOOL for tool in tools)
             self.define(tools)
 
-    def take_change(self, time: float | None) -> MenuShown | None:
+    def take_change(self, time: float | None, agent: str) -> MenuShown | None:
         """The menu, if it has changed since this was last asked."""
         if not self._changed:
             return None
@@ -129,4 +138,5 @@ class MenuTracker:
         loaded = {key: None for key in self._announced if key not in announced} | self._loaded
         menu = menu_shown(time, loaded, announced, self._deferral)
         menu.all_loaded, menu.estimated = self._all_loaded, self._shape is None
+        menu.instructions, menu.agent = self._instructions, agent
         return menu

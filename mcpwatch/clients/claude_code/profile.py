@@ -37,6 +37,7 @@ class ClaudeCode(Client):
 
     name = "claude-code"
     wire_name = "claude-code"
+    instruction_framing = 22
 
     def wire_keys(self, meta: Json) -> WireKeys:
         return WireKeys(as_text(meta.get("claudecode/toolUseId")) or None)

@@ -138,11 +138,12 @@ class System(Row, tag="system"):
 
 
 class AttachmentBody(Struct):
-    """The fields of `deferred_tools_delta`, `deferred_tools_record` and `queued_command`."""
+    """The fields of `deferred_tools_delta`, `deferred_tools_record`, `mcp_instructions_delta` and `queued_command`."""
 
     type: str = ""
     addedNames: list[str] = []
     addedLines: list[str] = []
+    addedBlocks: list[str] = []
     removedNames: list[str] = []
     failedMcpServers: list[ServerStatus] | None = None
     entries: Any = None

@@ -89,7 +89,7 @@ class ClaudeCodeReader(RowReader):
             yield from self._system(row)
         elif isinstance(row, rows.StreamResult):
             yield from self._stream_end(row)
-        elif row.agent:
+        elif row.agent and not self.is_subagent:
             return
         elif isinstance(row, rows.Attachment):
             yield from self._attachment(row)
@@ -97,6 +97,8 @@ class ClaudeCodeReader(RowReader):
             self._menu.note_request(row)
         elif isinstance(row, rows.RequestShape):
             self._menu.note_shape(row)
+        elif row.agent:
+            return
         elif isinstance(row, rows.Route) and row.provider != self._provider:
             self._provider = row.provider
             yield Metadata(provider=row.provider)
@@ -141,12 +143,12 @@ class ClaudeCodeReader(RowReader):
         ]
         self._copied_uses.difference_update(use.id for use in uses)  # a local model may repeat an id
         yield from self._use_model(message.model, agent)
-        if not agent:
+        if not agent or self.is_subagent:
             self._menu.note_reply(row.requestRef)
             for use in uses:
                 if use.kind == "tool":
                     self._menu.note_called((use.server, use.tool))
-            if menu := self._menu.take_change(time):
+            if menu := self._menu.take_change(time, agent):
                 yield menu
         for block in blocks:
             if block.type == "text" and block.text:
@@ -171,7 +173,7 @@ class ClaudeCodeReader(RowReader):
         results = [block for block in blocks if block.type == "tool_result"]
         for block in results:
             shown, found = _show(block.content)
-            if found and not row.agent:
+            if found and (self.is_subagent or not row.agent):
                 self._menu.note_found(found)
             if block.tool_use_id and block.tool_use_id not in self._copied_uses:
                 failed = bool(block.is_error)
@@ -193,8 +195,10 @@ class ClaudeCodeReader(RowReader):
         body = row.attachment
         if body.type == "deferred_tools_delta":
             self._menu.announce(body)
-            if body.failedMcpServers is not None:
+            if body.failedMcpServers is not None and not row.agent:
                 yield Metadata(missing_servers=[server.name for server in body.failedMcpServers])
+        elif body.type == "mcp_instructions_delta":
+            self._menu.instruct(body)
         elif body.type == "deferred_tools_record":
             self._menu.define(validate(body.entries, list[rows.ToolDefinition]))
         elif (

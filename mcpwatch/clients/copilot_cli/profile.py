@@ -24,6 +24,7 @@ class CopilotCli(Client):
 
     name = "copilot-cli"
     wire_name = "copilot-cli"
+    definition_framing = 5  # {"type":"function","function":…}
 
     def _show_result(self, result: Json, tool: Json | None) -> ModelContent:
         shown = show_content(result, describe_unless_link, separator="")

@@ -41,6 +41,7 @@ class GeminiCli(Client):
 
     name = "gemini-cli"
     wire_name = "gemini-cli-mcp-client"
+    instruction_framing = 24
     usual_model = "gemini-3"
 
     def _show_result(self, result: Json, tool: Json | None) -> ModelContent:

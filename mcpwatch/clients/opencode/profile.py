@@ -42,6 +42,8 @@ class Opencode(Client):
 
     name = "opencode"
     wire_name = "opencode"
+    definition_framing = 5  # {"type":"function","function":…}
+    instruction_framing = 36
 
     def tool_name(self, listed_name: str) -> str:
         return UNSAFE_IN_NAME.sub("_", listed_name)

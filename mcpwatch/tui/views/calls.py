@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import Input
 
-from mcpwatch.metrics.columns import CALL_COLUMNS
+from mcpwatch.metrics.columns import CALL_COLUMNS, titled
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.model import END, Call, Outcome
 from mcpwatch.sessions.search import TextSearch
@@ -25,9 +25,8 @@ from mcpwatch.tui.views.view import SortedView
 from mcpwatch.tui.widgets.rows import Column, figure_columns
 
 BAR = 8
-FIGURES = [column for column in CALL_COLUMNS if column.title]
 SORT_KEYS: dict[str, SortKey] = {
-    **{column.title: column.value for column in sorted(FIGURES, key=lambda column: column.min_table_width)},
+    **{column.title: column.value for column in CALL_COLUMNS if column.title},
     "tool": lambda call, _: call.name,
     "status": lambda call, _: call.outcome,
 }
@@ -57,15 +56,12 @@ class CallsView(SortedView):
     """The list of calls, with its filter."""
 
     TITLE = "Calls"
-    SORTS = tuple(SORT_KEYS)
     COLUMNS = (
         Column("#", 5, right=True),
         Column("time", 8, min_table_width=70),
         Column("tool", share=4),
         Column("arguments", min_table_width=108, share=5),
         Column(" ", BAR, min_table_width=84),
-        *figure_columns(FIGURES),
-        Column("status", 11),
     )
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("f", "follow", "Follow", tooltip="Follow new calls, or pause the list"),
@@ -95,6 +91,8 @@ class CallsView(SortedView):
         self._found: dict[str, set[int]] = {}
         self._searched: object = None
         self._searcher = Background(self, rest=1.0)
+        self._figures = titled(CALL_COLUMNS, metrics)
+        self._bill = metrics.bill
         self._paused_at = 0
         self._largest = 1.0
 
@@ -106,9 +104,20 @@ class CallsView(SortedView):
         metrics, rows = self.metrics, self.rows
         selected = self._numbers[rows.cursor] if rows.cursor < len(self._numbers) else None
         self._search()
+        if metrics.bill is not self._bill and (self.sort or self._filter.tests):
+            self._bill = metrics.bill  # every call's share has grown, so none of the order holds
+            self._order = self._new_order()
         numbers = self._numbers = self._order.of(metrics)
         number_column = Column("#", len(str(len(metrics.calls))) + 1, right=True)
-        rows.columns = (number_column, *self.COLUMNS[1:])
+        self._figures = titled(CALL_COLUMNS, metrics)
+        rows.columns = (
+            number_column,
+            *self.COLUMNS[1:],
+            *figure_columns(self._figures),
+            Column("status", 11),
+        )
+        by_importance = sorted(self._figures, key=lambda column: column.min_table_width)
+        self.sorts = [*(column.title for column in by_importance), "tool", "status"]
         self._largest = metrics.stats.largest or 1
         if self.follows and not self.sort:
             rows.show(len(numbers), len(numbers) - 1)
@@ -135,7 +144,7 @@ class CallsView(SortedView):
     def cells(self, row: int) -> Sequence[Cell]:
         metrics, call = self.metrics, self._call(row)
         result, timed = call.result, metrics.session.timed
-        figures: dict[str, Cell] = {column.title: column.text(call, metrics) for column in FIGURES}
+        figures: dict[str, Cell] = {column.title: column.text(call, metrics) for column in self._figures}
         figures["result"] = result_size(call)
         if call.argument_tokens is None:
             figures["args"] = "…"
@@ -186,11 +195,14 @@ class CallsView(SortedView):
         self.reorder()
 
     def reorder(self) -> None:
+        self._order = self._new_order()
+        self.show(self.metrics)
+
+    def _new_order(self) -> CallOrder:
         tests = [*self._filter.tests]
         for text, wanted in self._filter.texts:
             tests.append(_text_test(self._found.get(text), wanted))
-        self._order = CallOrder(tests, SORT_KEYS.get(self.sort or ""), self.descending)
-        self.show(self.metrics)
+        return CallOrder(tests, SORT_KEYS.get(self.sort or ""), self.descending)
 
     def filter_by(self, text: str) -> None:
         self._input.display = True

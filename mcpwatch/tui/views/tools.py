@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mcpwatch.metrics.call_stats import NO_CALLS
-from mcpwatch.metrics.columns import TOOL_COLUMNS
+from mcpwatch.metrics.columns import TOOL_COLUMNS, titled
 from mcpwatch.metrics.summary import ToolSummary, tool_summaries
 from mcpwatch.text import counted, number
 from mcpwatch.tui.base import app_of
@@ -29,13 +29,15 @@ class ToolsView(SortedView):
     """Every tool that was listed or called."""
 
     TITLE = "Tools"
-    SORTS = (*_BY_TITLE, "tool")
-    COLUMNS = (Column("tool"), *figure_columns(TOOL_COLUMNS))
+    COLUMNS = (Column("tool"),)
     _rows: Sequence[ToolSummary] = ()
 
     def fill(self) -> None:
         metrics = self.metrics
         selected = self._rows[self.rows.cursor] if self.rows.cursor and self._rows else None
+        figures = titled(TOOL_COLUMNS, metrics)
+        self.rows.columns = (*self.COLUMNS, *figure_columns(figures))
+        self.sorts = [*(column.title for column in figures), "tool"]
         rows = tool_summaries(metrics)
         if self.sort == "tool":
             rows.sort(key=lambda row: (row.server, row.tool), reverse=self.descending)
@@ -56,7 +58,7 @@ class ToolsView(SortedView):
 
     def cells(self, row: int) -> Sequence[Cell]:
         tool = self._rows[row]
-        values = ((column, column.value(tool, self.metrics)) for column in TOOL_COLUMNS)
+        values = ((column, column.value(tool, self.metrics)) for column in titled(TOOL_COLUMNS, self.metrics))
         return (
             tool_name(tool.server, tool.tool, self.rows.width_of("tool"), "" if tool.calls else "muted"),
             *(

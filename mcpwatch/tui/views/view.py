@@ -110,7 +110,7 @@ class View(Vertical):
 class SortedView(View):
     """A view whose rows can be sorted by a column."""
 
-    SORTS: ClassVar[Sequence[str]]  # column titles
+    sorts: Sequence[str] = ()  # column titles
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("o", "next_sort", "Sort", tooltip="Sort by the next column"),
         Binding("O", "reverse", "Reverse", show=False, tooltip="Reverse the sort"),
@@ -129,13 +129,13 @@ class SortedView(View):
             self.rows.move_to(0)
 
     def action_next_sort(self) -> None:
-        choices = [None, *self.SORTS, None]
-        title = choices[choices.index(self.sort) + 1]
+        choices = [None, *self.sorts, None]
+        title = choices[choices.index(self.sort) + 1] if self.sort in choices else None
         self._sort_by(title, title != "tool")
 
     def action_reverse(self) -> None:
         self._sort_by(self.sort, not self.descending)
 
     def on_rows_heading_clicked(self, event: Rows.HeadingClicked) -> None:
-        title = event.title if event.title in self.SORTS else None
+        title = event.title if event.title in self.sorts else None
         self._sort_by(title, not self.descending if title == self.sort else title != "tool")

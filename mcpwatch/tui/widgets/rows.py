@@ -28,7 +28,7 @@ class Column:
 
 
 def figure_columns(columns: Sequence[metrics_columns.Column[Any]]) -> list[Column]:
-    return [Column(each.title, each.width, True, each.min_table_width) for each in columns if each.title]
+    return [Column(each.title, each.width, True, each.min_table_width) for each in columns]
 
 
 class Rows(ScrollView, can_focus=True, inherit_bindings=False):
