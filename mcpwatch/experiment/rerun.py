@@ -15,6 +15,7 @@ from mcpwatch.clients.registry import client_of
 from mcpwatch.compare.same_calls import RERUN, was_answered
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.client import Connection, connect
+from mcpwatch.experiment.routing import Router
 from mcpwatch.experiment.targets import Target, new_group, sessions_of_group, tee_command
 from mcpwatch.experiment.workload import Request, Workload, workload_of
 from mcpwatch.model import Call, Session
@@ -24,6 +25,7 @@ from mcpwatch.text import one_line
 
 ORIGINAL_CALL = "mcpwatch/rerunOf"  # in a request's _meta: the `n` of the call that it repeats
 VANISHED = "vanished: the server does not list it"
+LOOKUP = "skipped: a look-up of a gateway that is not there"
 WRITES = "skipped: not marked read-only"
 STOPPED = "not answered: the rerun stopped"
 
@@ -57,6 +59,7 @@ class _Step:
 
     request: Request
     tool: str
+    arguments: dict[str, Any]
     is_read_only: bool
 
 
@@ -75,7 +78,8 @@ async def rerun(store: SessionStore, workload: Workload, target: Target, options
     client_name = client_of(original.client).wire_name or "mcpwatch-rerun"
     left_out = workload.left_out.copy()
     async with connect(server, client_name, options.timeout) as connection:
-        steps = _plan(workload, connection, options.allowed, left_out) * options.repeat
+        router = Router(workload.server, connection.tools, client_of(original.client), store.config)
+        steps = _plan(workload, router, options.allowed, left_out) * options.repeat
         sender = _Sender(connection, options.concurrency)
         await sender.send(steps)
     session = (await anyio.to_thread.run_sync(sessions_of_group, store, group))[0]
@@ -98,21 +102,19 @@ async def rerun_call(
 
 
 def _plan(
-    workload: Workload, connection: Connection, allowed: Sequence[str], left_out: Counter[tuple[str, str]]
+    workload: Workload, router: Router, allowed: Sequence[str], left_out: Counter[tuple[str, str]]
 ) -> list[_Step]:
-    # A transcript spells a tool's name in its client's way.
-    spell = client_of(workload.session.client).tool_name
-    tools = {spell(name): tool for name, tool in connection.tools.items()} | connection.tools
     steps = []
     for request in workload.requests:
         name = request.call.tool
-        if name not in tools:
-            left_out[name, VANISHED] += 1
+        if (route := router.route(request)) is None:
+            left_out[name, LOOKUP if request.call.is_lookup else VANISHED] += 1
             continue
-        hints = tools[name].annotations
+        hints = route.tool.annotations
         is_read_only = bool(hints and hints.read_only_hint)
-        if is_read_only or any(fnmatchcase(name, pattern) for pattern in allowed):
-            steps.append(_Step(request, tools[name].name, is_read_only))
+        names = (name, request.call.listed_tool)
+        if is_read_only or any(fnmatchcase(each, pattern) for each in names for pattern in allowed):
+            steps.append(_Step(request, route.tool.name, route.arguments, is_read_only))
         else:
             left_out[name, WRITES] += 1
     return steps
@@ -140,11 +142,11 @@ class _Sender:
 
     async def _call(self, step: _Step, slots: int) -> None:
         connection, call = self._connection, step.request.call
-        name = f"call #{call.n} ({one_line(step.tool)})"
+        name = f"call #{call.n} ({one_line(call.tool)})"
         try:
             with anyio.fail_after(connection.timeout):
                 await connection.client.call_tool(
-                    step.tool, step.request.arguments, meta=cast(Any, {ORIGINAL_CALL: call.n})
+                    step.tool, step.arguments, meta=cast(Any, {ORIGINAL_CALL: call.n})
                 )
         except TimeoutError:
             self._stop(

@@ -146,3 +146,15 @@ async def test_one_call_is_rerun_silently_and_a_write_needs_leave(original, log,
     await rerun_call(library, session, session.calls[1], target, allow_writes=True)
     assert log()[::2] == ["start lookup b", "start store s"]
     assert capfd.readouterr() == ("", "") and Path(new_session.sources[0]).exists()
+
+
+def test_calls_go_through_a_gateway_and_back(original, log, rerun, invoke):
+    invoke("rerun", original, "--", *HAND_SERVER, "gateway", status=2)
+    assert log() == []  # the gateway is not marked read-only
+    found = rerun(original, "--allow", "lookup", quirks=["gateway"])
+    assert log()[::2] == ["start lookup a", "start lookup b"]
+    assert (found["calls"], found["changed_results"], found["new_errors"]) == (2, 0, 0)
+    (through,) = json.loads(invoke("report", found["after"]["session"], "--json").stdout)["sessions"]
+    assert [(call["tool"], call["inner_tool"]) for call in through["calls"]] == [("call_tool", "lookup")] * 2
+    back = rerun(found["after"]["session"])
+    assert (back["calls"], back["changed_results"], back["left_out"]) == (2, 0, [])

@@ -15,6 +15,9 @@ lock = threading.Lock()
 
 
 def tools():
+    if "gateway" in QUIRKS:
+        properties = {"name": {"type": "string"}, "args_json": {"type": "string"}}
+        return [{"name": "call_tool", "inputSchema": {"type": "object", "properties": properties}}]
     about = "Does one thing. " * (20 if "wordy" in QUIRKS else 1)
     return [
         {
@@ -34,6 +37,8 @@ def log(line):
 
 
 def call(name, arguments):
+    if name == "call_tool":
+        name, arguments = arguments["name"], json.loads(arguments["args_json"])
     log(f"start {name} {arguments.get('key')}")
     if arguments.get("key") == "b" and QUIRKS & {"hangs", "dies"}:
         print("out of handles", file=sys.stderr, flush=True)
