@@ -214,7 +214,7 @@ class Call(Struct, gc=False, array_like=True):
     @property
     def is_attempt(self) -> bool:
         """False for a gateway's look-up, and for a call that was refused or cancelled before it was sent."""
-        unsent = None if self.server_result else self.model_result
+        unsent = None if self.server_result or self.corrected_outcome else self.model_result
         return not (self.is_lookup or (unsent and unsent.outcome is Outcome.CANCELLED))
 
     @property

@@ -33,8 +33,10 @@ def correction_dialog(app: BaseApp, session: Session, call: Call) -> FormScreen:
     link = str(call.retry.of) if call.retry else "none"
     now = f"a retry of #{link}" if call.retry else "not a retry"
     words = (
-        f"Now: {call.outcome}, and {now}.\n\nThe outcome is {OUTCOME_WORDS}. A retry is of an earlier call's "
-        "number, or of none. Leave a field empty to let mcpwatch decide."
+        f"Now: {call.outcome}, and {now}.\n\n"
+        f"outcome: {OUTCOME_WORDS}\n"
+        "retry of: an earlier call's number, or none\n"
+        "Leave a field empty to let mcpwatch decide."
     )
     fields = {"outcome": call.corrected_outcome or "", "retry of": link if call.is_link_corrected else ""}
     return FormScreen(f"Correct #{call.n} {call.name}", words, fields, save)

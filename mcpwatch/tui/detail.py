@@ -123,6 +123,8 @@ def _link(payloads: Payloads, call: Call, link: Retry, earlier: Call, mask: Mask
     """Why it is a retry, what the earlier attempt was told, and what changed."""
     kind = "Infrastructure" if link.infrastructure else "Likely a corrective" if link.likely else "Corrective"
     yield Prose(f"{kind} retry of #{link.of}: {link.reason}.", "warning")
+    if link.likely:
+        yield Prose("If it is not, press e in the Calls view to correct it.", "muted")
     shown = payloads.model_content(earlier)
     answer = shown.tool_text if shown else earlier.result.cause if earlier.result else ""
     if text := " ".join(mask(answer[: EARLIER_ERROR + 4000]).split()):

@@ -69,7 +69,7 @@ class CallsView(SortedView):
         Binding(
             "x", "rerun", "Rerun", show=False, tooltip="Send the selected call again, to a server you confirm"
         ),
-        Binding("e", "correct", "Correct", tooltip="Correct the selected call's outcome or retry link"),
+        Binding("e", "correct", "Correct", show=False, tooltip="Correct the call's outcome or retry link"),
     ]
 
     @dataclass
