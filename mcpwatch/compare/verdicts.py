@@ -113,7 +113,7 @@ def _obstacles(baseline: Arm, arm: Arm, accounting: Accounting, tasks: list[str]
             )
     repeated = _repeated_tasks(by_task(baseline.runs), by_task(arm.runs))
     if not repeated:
-        yield f"No task has {needed} complete runs in both arms. SessionSummary a task {needed} times in each."
+        yield f"No task has {needed} complete runs in both arms. Run a task {needed} times in each."
     if unjudged := [each.name for each in pair if not any(run.judged for run in each.runs)]:
         yield (
             f"Completion is unknown for {' and '.join(unjudged)}. "

@@ -43,14 +43,10 @@ class Change(NamedTuple):
     @property
     def likeness(self) -> float:
         """Of the targets, from 0 to 1: by their words, or for a name also by its spelling."""
-        if not self.targets:
-            return 1.0
-        by_words = overlap(words(self.old), words(self.new))
-        return max(by_words, overlap(*map(_letter_pairs, (self.old, self.new)))) if self.is_name else by_words
-
-    @property
-    def is_name(self) -> bool:
-        return bool(_NAME.fullmatch(self.old) and _NAME.fullmatch(self.new))
+        by_words = overlap(words(self.old), words(self.new)) if self.targets else 1.0
+        if _NAME.fullmatch(self.old) and _NAME.fullmatch(self.new):
+            return max(by_words, overlap(_letter_pairs(self.old), _letter_pairs(self.new)))
+        return by_words
 
     @property
     def only_target_swapped(self) -> bool:

@@ -102,11 +102,14 @@ def _could_retry(call: Call, earlier: Call) -> bool:
 
 
 def _corrects(found: Features) -> bool:
-    """The tool's next use after an error, if it is alike enough. The less the tool has worked, the less that takes."""
-    if not found["earlier_error"] or found["tool_used_since"] or found["earlier_in_batch"]:
+    """The tool's next use after an error or an empty answer, if it is alike enough."""
+    if found["tool_used_since"] or found["earlier_in_batch"] or found["several_targets_changed"]:
         return False
+    if found["earlier_empty"] and not found["earlier_blank"]:
+        return bool(found["words_only_added_or_dropped"] and not found["statement_changed"])
+    # The less the tool has worked so far, the less likeness it takes.
     needed = 0 if found["first_use"] else 0.5 if found["failed_before"] else 0.7
-    return not found["several_targets_changed"] and found["target_likeness"] >= needed
+    return bool(found["earlier_error"]) and found["target_likeness"] >= needed
 
 
 def _moves_on(found: Features) -> bool:

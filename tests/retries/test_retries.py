@@ -62,6 +62,7 @@ RETRIES = {
     "a value of the right type": [step(BROKE, a="one", b=2), step(a=1, b=2)],
     "a missing argument added": [step(INVALID, a=1), step(a=1, b=2)],
     "a misspelt name": [step(MISSING, table="user"), step(table="users")],
+    "fewer words, whatever the name": [step(NOTHING, about="refund policy"), step(about="refund")],
     "a typo": [step(MISSING, city="Olso"), step(city="Oslo")],
     "another id for a wrong one": [step(MISSING, id=999), step(id=12)],
     "a wholly different value": [step(INVALID, date="the day after next"), step(date="2026-03-01")],
