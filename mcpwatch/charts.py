@@ -63,31 +63,3 @@ def line_chart(
     for x, y, mark in marks:
         grid[height - 1 - y // 4][x // 2] = mark
     return _with_axis(grid, short_number(top))
-
-
-def scatter(
-    points: Sequence[tuple[float, float, Span, str]], right: str, width: int, height: int
-) -> list[Line]:
-    """Each point is x from 0, a share as y, a mark and a name. `right` labels the largest x."""
-    room, rows = max(1, width - AXIS), max(2, height - 2)
-    grid: list[list[Span]] = [[(" ", "")] * room for _ in range(rows)]
-    top = max((x for x, *_ in points), default=0) or 1
-    reach = max(1, room - 2 - min(room // 3, max((len(name) for *_, name in points), default=0)))
-    placed = [
-        (round(x / top * reach), rows - 1 - round(y * (rows - 1)), mark, name) for x, y, mark, name in points
-    ]
-    for column, row, mark, _ in placed:
-        while column < room - 1 and grid[row][column][0] != " ":
-            column += 1
-        grid[row][column] = mark
-    for column, row, mark, name in placed:
-        beside = [(row, column + 2), (row, column - len(name) - 1)]
-        centred = min(room - len(name), column - len(name) // 2)
-        for line, start in (*beside, (min(rows - 1, row + 1), centred), (max(0, row - 1), centred)):
-            cells = grid[line][max(0, start) : start + len(name)]
-            if start >= 0 and len(cells) == len(name) and all(text == " " for text, _ in cells):
-                grid[line][start : start + len(name)] = [(letter, mark[1]) for letter in name]
-                break
-    floor: Line = [(" " * (AXIS - 1) + "└" + "─" * reach + "┬" + "─" * (room - reach - 1), "border")]
-    labels: Line = [(" " * AXIS + "0" + right.rjust(reach + len(right) // 2), "muted")]
-    return [*_with_axis(grid, "100%", "0%"), floor, labels]

@@ -323,6 +323,14 @@ class Location(Struct, frozen=True, gc=False, array_like=True):
     item: int = 0
 
 
+class Argument(Struct, frozen=True, gc=False, omit_defaults=True):
+    """An argument in a tool's input schema."""
+
+    name: str
+    type: str = ""  # empty where the schema gives none, or several
+    required: bool = False
+
+
 class Tool(Struct, gc=False, array_like=True):
     """One listed tool and what its definition costs."""
 
@@ -336,6 +344,7 @@ class Tool(Struct, gc=False, array_like=True):
     pinned: bool  # by _meta["anthropic/alwaysLoad"]
     has_output_schema: bool
     schema_is_object: bool
+    arguments: list[Argument] = []
 
     @property
     def parts(self) -> tuple[int, int, int]:

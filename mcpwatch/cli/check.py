@@ -1,6 +1,7 @@
 """mcpwatch check"""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -21,6 +22,8 @@ STYLES = {"ok": "green", "breach": "bold red", "cannot-judge": "bold yellow", "s
 
 
 class Share(click.ParamType[float, Any]):
+    """A share such as 5% or 0.05."""
+
     name = "share"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
@@ -33,6 +36,17 @@ class Share(click.ParamType[float, Any]):
         if not (0 <= share <= 1 if text.endswith("%") else 0 <= share < 1):
             self.fail(f"{text} is not a share. Write it as 5% or 0.05, up to 100%.", param, ctx)
         return share
+
+
+class Dollars(click.ParamType[float, Any]):
+    """An amount such as 0.50 or $0.50."""
+
+    name = "dollars"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if not re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", text := str(value).strip()):
+            self.fail(f"{text} is not an amount of dollars. Write it as 0.50.", param, ctx)
+        return float(text.removeprefix("$"))
 
 
 def _budget(flag: str, name: str, words: str) -> Callable[[Command], Command]:
@@ -66,8 +80,10 @@ def _budget(flag: str, name: str, words: str) -> Callable[[Command], Command]:
     show_default=True,
     help="Compare first-attempt success only when both sides have this many intents.",
 )
-@_budget("--max-menu-tokens", "menu_tokens", "Budget for the offered menu.")
+@_budget("--max-menu-tokens", "menu_tokens", "Budget for the offered menu, with instructions.")
 @_budget("--max-call-tokens", "call_tokens", "Budget for any one call's arguments and result.")
+@_budget("--max-billed-tokens", "billed_tokens", "Budget for the provider's usage in a run.")
+@click.option("--max-cost", "cost", type=Dollars(), help="Budget for the cost of a run, in US dollars.")
 @click.option(
     "--min-first-attempt", "first_attempt_success", type=Share(), help="Floor for first-attempt success."
 )
@@ -92,8 +108,8 @@ def check(
 ) -> None:
     """Exit 1 when a session is over budget or worse than a snapshot, and 2 when that cannot be judged.
 
-    A PATH is a recording, an agent transcript, a folder of them, a session id or a snapshot. With none,
-    the latest session is used. It is counted with the snapshot's tokenizer.
+    A PATH is a recording, an agent transcript, a folder of them, a session id, a runs CSV or a snapshot.
+    With none, the latest session is used. It is counted with the snapshot's tokenizer.
     """
     from mcpwatch.compare.arms import baseline_first, gather, load_runs, store_for
     from mcpwatch.compare.gate import Budgets, Tolerances, check_against, check_budgets, outcome_of
@@ -136,7 +152,7 @@ def _print(heading: str, checks: "list[Check]", outcome: str) -> None:
     for each in checks:
         status = (each.status.replace("-", " "), STYLES[each.status])
         lines.append(Text.assemble(status, f"  {each.name}: {one_line(each.detail)}"))
-        lines += [Text(f"    {one_line(tool)}  {words}") for tool, words in each.tools.items()]
+        lines += [Text(f"    {one_line(tool)}  {one_line(words)}") for tool, words in each.tools.items()]
     if all(each.status != outcome for each in checks):
         lines.append(Text.assemble(("cannot judge", STYLES[outcome]), "  no rule applies to both sides"))
     console().print(*lines, sep="\n", soft_wrap=True)

@@ -10,6 +10,7 @@ from mcpwatch.cli.options import folder_option, json_option, open_store, tokeniz
 from mcpwatch.overwrite import check_overwrite
 
 if TYPE_CHECKING:
+    from mcpwatch.compare.comparison import Comparison
     from mcpwatch.compare.runs import Arm
 
 
@@ -34,6 +35,9 @@ outputs_option = click.option(
     callback=_known_formats,
     help="Also save the comparison as .html, .md, .json or .toml. May be repeated.",
 )
+fail_on_worse_option = click.option(
+    "--fail-on-worse", is_flag=True, help="Exit 1 if any arm is clearly worse on any of the three answers."
+)
 
 
 @click.command()
@@ -43,6 +47,7 @@ outputs_option = click.option(
 @click.option("--baseline", metavar="ARM", help="Compare the others with this arm. Default: the first.")
 @what_if_option
 @outputs_option
+@fail_on_worse_option
 @json_option
 @tokenizer_option
 @folder_option
@@ -51,15 +56,20 @@ def compare(
     baseline: str | None,
     what_ifs: tuple[str, ...],
     outputs: tuple[Path, ...],
+    fail_on_worse: bool,
     as_json: bool,
     tokenizer: str | None,
     folder: Path,
 ) -> None:
-    """Compare arms with the first, and say whether the difference is a saving.
+    """Compare arms with the first, and say which did better and why.
 
     A PATH is a recording, an agent transcript, a folder of them, or a session id. Repeat an ARM to give
     it more runs. A plain PATH takes its arms from its labels, or else is one arm. A runs CSV has the
     columns path,arm,task,run,verdict. With no arguments, every labelled session is compared.
+
+    Cost, completion and first-attempt success are each better, worse or unclear. An answer is clear when
+    its 95% interval does not hold zero, which takes at least 4 runs in each arm. The intervals come from
+    10,000 seeded shuffles of the arm labels within each task, so they speak of these tasks alone.
 
     \b
       mcpwatch compare before=runs/old after=runs/new
@@ -70,10 +80,12 @@ def compare(
 
     store = open_store(folder, tokenizer)
     arms = baseline_first(load_arms(store, specs, tokenizer), baseline)
-    print_comparison(with_what_ifs(store, arms, what_ifs), as_json, outputs)
+    comparison = print_comparison(with_what_ifs(store, arms, what_ifs), as_json, outputs)
+    if fail_on_worse and comparison.is_worse:
+        raise SystemExit(1)
 
 
-def print_comparison(arms: "list[Arm]", as_json: bool, outputs: Sequence[Path] = ()) -> None:
+def print_comparison(arms: "list[Arm]", as_json: bool, outputs: Sequence[Path] = ()) -> "Comparison":
     from mcpwatch.compare.comparison import compare as compare_arms
     from mcpwatch.compare.render.data import comparison_json
     from mcpwatch.compare.render.files import write_comparison
@@ -93,3 +105,4 @@ def print_comparison(arms: "list[Arm]", as_json: bool, outputs: Sequence[Path] =
             terminal.print(part)
     for path in outputs:
         click.echo(f"Saved {path}", err=True)
+    return comparison

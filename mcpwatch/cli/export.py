@@ -80,9 +80,10 @@ def export(
 
     Arguments and results are left out unless you give --payloads, since masking cannot know every secret.
 
-    A PATH is a recording, an agent transcript, a folder of them, or a session id. With none, the
-    latest session is used.
+    A PATH is a recording, an agent transcript, a folder of them, a session id or a runs CSV. With none,
+    the latest session is used.
     """
+    from mcpwatch.compare.arms import load_sessions
     from mcpwatch.export.recording import check_line_lengths
     from mcpwatch.redact.redactor import Redactor
 
@@ -108,7 +109,7 @@ def export(
             "A recording holds every argument and result, and masking cannot know every secret. "
             "Add --payloads to export it all the same, or export csv or jsonl, which leave them out."
         )
-    sessions = store.sessions(paths)
+    sessions = load_sessions(store, paths)
     if payloads:
         for path in {file.path for session in sessions for file in session.files if not file.client}:
             check_line_lengths(Path(path))
@@ -188,12 +189,14 @@ def _send(
             "--otlp needs the OpenTelemetry SDK: in mcpwatch's clone, run pip install '.[otlp]'."
         ) from error
 
+    from mcpwatch.compare.arms import load_sessions
+
     sender = otlp.Sender(url, redactor)
     if follow:
         treat_termination_as_ctrl_c()
         say("Sending calls as they finish. Press Ctrl+C to stop.")
         otlp.follow(store, paths, sender, say)
     else:
-        for session in store.sessions(paths):
+        for session in load_sessions(store, paths):
             sender.send(session)
     say(sender.summary)

@@ -35,16 +35,17 @@ def findings(
 ) -> None:
     """Say what to change, and what it would save. Nothing is changed for you.
 
-    A PATH is a recording, an agent transcript, a folder of them, or a session id. With none, the
-    last week's sessions are read, or failing that the latest.
+    A PATH is a recording, an agent transcript, a folder of them, a session id or a runs CSV. With none,
+    the last week's sessions are read, or failing that the latest.
     """
+    from mcpwatch.compare.arms import load_sessions
     from mcpwatch.findings.collect import findings_of
     from mcpwatch.findings.render import findings_json, findings_text
     from mcpwatch.terminal import console
 
     store = open_store(folder, tokenizer)
     cutoff = time.time() - (age_in_seconds(DEFAULT_AGE) if age is None else age)
-    sessions = store.sessions(paths) if paths else list(store.recent(cutoff))
+    sessions = load_sessions(store, paths) if paths else list(store.recent(cutoff))
     if age is not None:
         sessions = [session for session in sessions if session.ended >= cutoff]
     elif not sessions:

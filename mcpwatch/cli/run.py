@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcpwatch.cli.compare import fail_on_worse_option, print_comparison
 from mcpwatch.cli.dialogue import confirm
 from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option, yes_option
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
@@ -16,6 +17,7 @@ from mcpwatch.text import counted
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from mcpwatch.compare.comparison import Comparison
     from mcpwatch.experiment.caps import Cap
     from mcpwatch.experiment.plan import Cell
     from mcpwatch.experiment.runner import Runner
@@ -44,6 +46,7 @@ INTERRUPTED_STATUS = 130
     "--max-tokens", type=click.IntRange(1), metavar="N", help="The same, for agents that report no cost."
 )
 @click.option("--dry-run", is_flag=True, help="Check the file and show the plan, and run nothing.")
+@fail_on_worse_option
 @yes_option
 @json_option
 @tokenizer_option
@@ -55,6 +58,7 @@ def run(
     max_cost: float | None,
     max_tokens: int | None,
     dry_run: bool,
+    fail_on_worse: bool,
     yes: bool,
     as_json: bool,
     tokenizer: str | None,
@@ -90,11 +94,14 @@ def run(
     except KeyboardInterrupt:
         click.echo(f"Interrupted. {_how_to_resume(runner)}", err=True)
         raise SystemExit(INTERRUPTED_STATUS) from None
+    is_worse = False
     if runner.complete:
-        _compare(runner, as_json)
+        is_worse = _compare(runner, as_json).is_worse
         terminal.print(f"\nSee it again: {_command('compare', results.runs_csv)}", soft_wrap=True)
     if runner.waiting:
         raise UserError(f"{runner.stopped or ''} {_how_to_resume(runner)}".strip())
+    if fail_on_worse and is_worse:
+        raise SystemExit(1)
 
 
 def _run_showing_progress(runner: "Runner", jobs: int, caps: "list[Cap]", terminal: "Console") -> None:
@@ -114,11 +121,10 @@ def _run_showing_progress(runner: "Runner", jobs: int, caps: "list[Cap]", termin
     terminal.print("" if terminal.is_terminal else "\n")
 
 
-def _compare(runner: "Runner", as_json: bool) -> None:
-    from mcpwatch.cli.compare import print_comparison
+def _compare(runner: "Runner", as_json: bool) -> "Comparison":
     from mcpwatch.compare.arms import load_arms
 
-    print_comparison(load_arms(runner.store, [str(runner.results.runs_csv)]), as_json)
+    return print_comparison(load_arms(runner.store, [str(runner.results.runs_csv)]), as_json)
 
 
 def _command(name: str, path: Path) -> str:

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpwatch.cli.options import folder_option, open_store, paths_argument, tokenizer_option
+from mcpwatch.cli.options import folder_option, open_store, tokenizer_option
 
 if TYPE_CHECKING:
+    from mcpwatch.compare.runs import Arm
     from mcpwatch.model import Session
 
 
 @click.command()
-@paths_argument
+@click.argument("paths", nargs=-1, type=click.Path(), metavar="[ARM=PATH | PATH | RUNS.csv]...")
 @click.option(
     "--output",
     "-o",
@@ -26,19 +27,34 @@ if TYPE_CHECKING:
 def snapshot(paths: tuple[str, ...], output: Path, tokenizer: str | None, folder: Path) -> None:
     """Save figures as TOML, for `check --against` or as an arm in `compare`.
 
-    It holds figures and names, and no arguments or results. A PATH is a recording, an agent transcript,
-    a folder of them, or a session id. With none, the latest session is used.
+    It holds figures and names, and no argument values or results. A PATH is a recording, an agent transcript,
+    a folder of them, or a session id. With none, the latest session is used. Given arms, as `compare`
+    takes them, it saves the whole comparison.
     """
-    save_snapshot(open_store(folder, tokenizer).sessions(paths), output)
+    from mcpwatch.compare.arms import gather, load_arms, load_runs, names_sessions_alone
+
+    store = open_store(folder, tokenizer)
+    if all(map(names_sessions_alone, paths)):
+        _save(gather(load_runs(store, paths)), output)
+    else:
+        _save(load_arms(store, paths, tokenizer), output)
 
 
 def save_snapshot(sessions: "list[Session]", output: Path) -> None:
-    from mcpwatch.compare.arms import runs_of
+    from mcpwatch.compare.arms import gather, runs_of
+
+    _save(gather(runs_of(sessions)), output)
+
+
+def _save(arms: "list[Arm]", output: Path) -> None:
+    from mcpwatch.compare.comparison import compare
+    from mcpwatch.compare.render.data import comparison_data
     from mcpwatch.report.snapshot import write_snapshot
     from mcpwatch.text import counted
 
-    runs = runs_of(sessions)
-    write_snapshot(output, runs)
+    runs = [run for arm in arms for run in arm.runs]
+    is_comparison = len(arms) > 1 and all(arm.name for arm in arms)
+    write_snapshot(output, runs, comparison_data(compare(arms)) if is_comparison else None)
     partial = sum(not run.complete for run in runs)
     caution = f"; {partial} not complete, which `compare` leaves out" if partial else ""
     click.echo(f"Saved {output} ({counted(len(runs), 'run')}{caution})", err=True)

@@ -11,6 +11,8 @@ MenuBasis = Literal["in context", "offered"]
 
 @dataclass(frozen=True)
 class Accounting:
+    """Which tokens a comparison counts."""
+
     provider: bool  # the headline is provider usage; otherwise MCP tokens
     menu: MenuBasis | None  # the size that every run has; with neither, MCP tokens are calls only
 
@@ -25,13 +27,25 @@ class Accounting:
     def menu_tokens(self, run: SessionSummary) -> int | None:
         if self.menu is None:
             return None
-        return run.menu.in_context if self.menu == "in context" else run.menu.tokens
+        return menu_in_context(run) if self.menu == "in context" else menu_offered(run)
 
     def mcp_tokens(self, run: SessionSummary) -> int | None:
         return (self.menu_tokens(run) or 0) + run.call_tokens if run.measured else None
 
     def tokens(self, run: SessionSummary) -> int | None:
         return run.provider_tokens if self.provider else self.mcp_tokens(run)
+
+
+def menu_offered(run: SessionSummary) -> int | None:
+    """The definitions and the servers' instructions, so that moving text between them saves nothing."""
+    return None if run.menu.tokens is None else run.menu.tokens + (run.menu.instruction_tokens or 0)
+
+
+def menu_in_context(run: SessionSummary) -> int | None:
+    """A transcript shows whatever instructions the model was given. Without one, all are taken to be."""
+    if run.menu.in_context is None or run.model_requests is not None:
+        return run.menu.in_context
+    return run.menu.in_context + (run.menu.instruction_tokens or 0)
 
 
 def accounting_for(arms: list[Arm]) -> Accounting:

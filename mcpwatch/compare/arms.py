@@ -20,6 +20,8 @@ from mcpwatch.sessions.store import SessionStore
 
 
 class Spec(NamedTuple):
+    """An argument of `compare`: a path, and the arm that it was given to, if any."""
+
     arm: str | None
     path: str
 
@@ -53,13 +55,13 @@ def load_arms(store: SessionStore, specs: Sequence[str | Spec], tokenizer: str |
     runs: list[SessionSummary] = []
     for spec, fallback in zip(parsed, _fallback_names(parsed), strict=True):
         if spec.is_snapshot or spec.is_csv:
-            own = _chosen(saved[spec] if spec.is_snapshot else _listed(store, Path(spec.path)), spec)
+            own = _chosen(saved[spec] if spec.is_snapshot else _listed_runs(store, Path(spec.path)), spec)
         elif spec.arm or by_label:
             own = found.pop(spec.arm, [])
             own = _oldest_first(own) if len(together[spec.arm]) == 1 else own
         else:
             own = _oldest_first(runs_of(store.sessions([spec.path])))
-        own += [_broken_off(row, store.tokenizer) for row in runs_csv.partial_cells(Path(spec.path))]
+        own += [_partial_run(row, store.tokenizer) for row in runs_csv.partial_cells(Path(spec.path))]
         runs += [replace(run, arm=spec.arm or run.arm or fallback) for run in own]
     return gather(on_same_calls(store, runs))
 
@@ -67,13 +69,26 @@ def load_arms(store: SessionStore, specs: Sequence[str | Spec], tokenizer: str |
 def load_runs(
     store: SessionStore, paths: Sequence[str], tokenizer: str | None = None
 ) -> list[SessionSummary]:
-    """The runs in these paths, which may be snapshots too; with none, the latest session's."""
+    """The runs in these paths, which may be snapshots or runs CSVs too; with none, the latest session's."""
     saved = [path for path in paths if Spec(None, path).is_snapshot]
     runs = [run for path in saved for run in snapshot.read_snapshot(Path(path))]
     if runs:
         store = store_for(runs, store, tokenizer)
     others = [path for path in paths if path not in saved]
-    return runs + (runs_of(store.sessions(others)) if others or not saved else [])
+    return runs + (runs_of(load_sessions(store, others)) if others or not saved else [])
+
+
+def load_sessions(store: SessionStore, paths: Sequence[str]) -> list[Session]:
+    """The sessions in these paths, which may be runs CSVs too; with none, the latest."""
+    lists = [path for path in paths if Spec(None, path).is_csv and not os.path.isdir(path)]
+    others = [path for path in paths if path not in lists]
+    sessions = store.sessions(others) if others or not lists else []
+    for path in lists:
+        complete = [rows for rows in _rows_by_run(Path(path)) if not rows[0].is_partial]
+        if not complete:
+            raise UserError(f"{path} lists no complete run.")
+        sessions += [session for rows in complete for session in _listed_sessions(store, Path(path), rows)]
+    return list({(session.id, *session.sources): session for session in sessions}.values())
 
 
 def arms_of(named: Sequence[tuple[str, Session]]) -> list[Arm]:
@@ -93,7 +108,7 @@ def session_of(store: SessionStore, run: SessionSummary) -> Session | None:
 
 
 def store_for(saved: list[SessionSummary], store: SessionStore, insisted: str | None = None) -> SessionStore:
-    """A library that counts as these runs were counted."""
+    """A store that counts as these runs were counted."""
     tokenizer = tokenizer_of(saved)
     if insisted not in (None, tokenizer):
         raise UserError(f"The snapshot was counted with {tokenizer}, not {insisted}. Leave out --tokenizer.")
@@ -133,7 +148,8 @@ def _fallback_names(specs: list[Spec]) -> list[str]:
     for names in (stems, [f"{path.parent.name}/{stem}" for path, stem in zip(paths, stems, strict=True)]):
         if len(set(names)) == len(set(paths)):
             return names
-    return [spec.path for spec in specs]
+    shared = os.path.commonpath(paths) if len({path.anchor for path in paths}) == 1 else ""
+    return [str(path).removeprefix(shared).lstrip(os.sep) or path.name for path in paths]
 
 
 def runs_of(sessions: Iterable[Session]) -> list[SessionSummary]:
@@ -164,24 +180,33 @@ def _chosen(runs: list[SessionSummary], spec: Spec) -> list[SessionSummary]:
     return [run for run in runs if run.arm == spec.arm]
 
 
-def _listed(store: SessionStore, path: Path) -> list[SessionSummary]:
-    same_run: dict[object, list[runs_csv.Listed]] = {}
-    for row in runs_csv.read_runs_csv(path):
-        same_run.setdefault(tuple(row.labels.items()) if "run" in row.labels else row.line, []).append(row)
+def _listed_runs(store: SessionStore, path: Path) -> list[SessionSummary]:
     runs = []
-    for rows in same_run.values():
+    for rows in _rows_by_run(path):
         if rows[0].is_partial:
-            runs += [_broken_off(row, store.tokenizer) for row in rows]
-            continue
-        try:
-            sessions = store.sessions([row.path for row in rows])
-        except UserError as error:
-            raise UserError(f"{path}, line {' or '.join(str(row.line) for row in rows)}: {error}") from error
-        runs += [replace(run, **rows[0].labels) for run in runs_of(sessions)]
+            runs += [_partial_run(row, store.tokenizer) for row in rows]
+        else:
+            runs += runs_of(_listed_sessions(store, path, rows))
     return runs
 
 
-def _broken_off(row: runs_csv.Listed, tokenizer: str) -> SessionSummary:
+def _rows_by_run(path: Path) -> list[list[runs_csv.Listed]]:
+    """Rows with the same labels and run number are the files of one run."""
+    runs: dict[object, list[runs_csv.Listed]] = {}
+    for row in runs_csv.read_runs_csv(path):
+        runs.setdefault(tuple(row.labels.items()) if "run" in row.labels else row.line, []).append(row)
+    return list(runs.values())
+
+
+def _listed_sessions(store: SessionStore, path: Path, rows: list[runs_csv.Listed]) -> list[Session]:
+    try:
+        sessions = store.sessions([row.path for row in rows])
+    except UserError as error:
+        raise UserError(f"{path}, line {' or '.join(str(row.line) for row in rows)}: {error}") from error
+    return [replace(session, labels=replace(session.labels, **rows[0].labels)) for session in sessions]
+
+
+def _partial_run(row: runs_csv.Listed, tokenizer: str) -> SessionSummary:
     """A run with nothing measured, which a comparison leaves out and counts."""
     return SessionSummary(
         arm=row.labels["arm"],

@@ -26,6 +26,8 @@ VERDICTS = {
 
 
 class Listed(NamedTuple):
+    """A row of a runs CSV."""
+
     line: int
     path: str  # of a file or folder, or else a session id
     labels: dict[str, str]  # only those that the row fills in
@@ -66,13 +68,19 @@ def read_runs_csv(path: Path) -> list[Listed]:
     return listed
 
 
-def partial_cells(folder: Path) -> list[Listed]:
-    """If this is an experiment's results folder, its attempts that broke off, which load as no session."""
+def partial_cells(path: Path) -> list[Listed]:
+    """The attempts that broke off in an experiment's results folder, or in a part of one.
+
+    They load as no session, so only the experiment's list tells of them.
+    """
+    path = Path(os.path.abspath(path))
     rows = []
-    if os.path.exists(folder / EXPERIMENT_LOCK):
+    if folder := next(
+        (each for each in (path, *path.parents) if os.path.exists(each / EXPERIMENT_LOCK)), None
+    ):
         with suppress(UserError):  # it lists nothing until a cell has ended
             rows = read_runs_csv(folder / EXPERIMENT_LIST)
-    return [row for row in rows if row.is_partial]
+    return [row for row in rows if row.is_partial and Path(row.path).is_relative_to(path)]
 
 
 def read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:

@@ -8,8 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import SessionSummary, summarize
-from mcpwatch.model import Call, Outcome, Session
+from mcpwatch.metrics.summary import RerunChanges, SessionSummary, summarize
+from mcpwatch.model import FAILED, Call, Outcome, Session
+from mcpwatch.retries.outcomes import EMPTY
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.sessions.matching import SessionFiles
 from mcpwatch.sessions.store import SessionStore
@@ -17,7 +18,7 @@ from mcpwatch.text import counted
 
 RERUN = "rerun"  # the `counterfactual` label of one
 
-Sameness = tuple[str, int]  # a tool, and the digest of its arguments
+CallKey = tuple[str, int]  # a tool, and the digest of its arguments
 
 
 def was_answered(call: Call) -> bool:
@@ -56,29 +57,52 @@ def on_same_calls(store: SessionStore, runs: list[SessionSummary]) -> list[Sessi
     server = servers.pop()
     views = [on_the_wire(store, session, server) for session in sessions]
     answered = [list(filter(was_answered, calls.values())) for _, calls in views]
-    shared = reduce(operator.and_, (Counter(map(_sameness, calls)) for calls in answered))
+    shared = reduce(operator.and_, (Counter(map(_call_key, calls)) for calls in answered))
     if not shared:
         return runs
     left_out = sum(len(session.calls) - shared.total() for session in sessions)
-    how = RERUN + f"; {counted(left_out, 'call')} that not every side made left out" * bool(left_out)
+    how = f"{RERUN}; {counted(left_out, 'call')} that not every side made left out" if left_out else RERUN
+    sides = [_with_only(seen, calls, shared.copy()) for (seen, _), calls in zip(views, answered, strict=True)]
+    original = next((side for run, side in zip(runs, sides, strict=True) if not run.counterfactual), sides[0])
     cut = []
-    for run, (seen, _), calls in zip(runs, views, answered, strict=True):
-        new = summarize(metrics_of(_with_only(seen, calls, shared.copy())))
+    for run, side in zip(runs, sides, strict=True):
+        new = summarize(metrics_of(side))
+        new.rerun = None if side is original else _changes(original.calls, side.calls)
         labels = {key: getattr(run, key) for key in ("id", "arm", "task", "run", "verdict", "state")}
         cut.append(replace(new, **labels, counterfactual=run.counterfactual and how))
     return cut
 
 
-def _sameness(call: Call) -> Sameness:
+def _changes(before: list[Call], after: list[Call]) -> RerunChanges:
+    """Both lists hold the same calls, though perhaps in another order."""
+    pairs = list(zip(sorted(before, key=_call_key), sorted(after, key=_call_key), strict=True))
+    worked = [(old, new) for old, new in pairs if old.outcome not in FAILED]
+    return RerunChanges(
+        calls=len(pairs),
+        changed_results=sum(_digest(old) != _digest(new) for old, new in pairs),
+        new_errors=sum(new.outcome in FAILED for _, new in worked),
+        newly_empty=sum(_is_empty(new) and not _is_empty(old) for old, new in worked),
+    )
+
+
+def _digest(call: Call) -> int | None:
+    return call.result.digest if call.result else None
+
+
+def _is_empty(call: Call) -> bool:
+    return call.outcome not in FAILED and call.result is not None and bool(call.result.marks & EMPTY)
+
+
+def _call_key(call: Call) -> CallKey:
     return call.tool, call.argument_digest
 
 
-def _with_only(session: Session, calls: list[Call], wanted: Counter[Sameness]) -> Session:
+def _with_only(session: Session, calls: list[Call], wanted: Counter[CallKey]) -> Session:
     kept: list[Call] = []
     numbers: dict[int, int] = {}
     for call in calls:
-        if wanted[_sameness(call)] > 0:
-            wanted[_sameness(call)] -= 1
+        if wanted[_call_key(call)] > 0:
+            wanted[_call_key(call)] -= 1
             numbers[call.n] = len(kept)
             link = call.retry
             link = replace(link, of=numbers[link.of]) if link and link.of in numbers else None

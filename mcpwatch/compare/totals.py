@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import fsum
 
-from mcpwatch.compare.accounting import Accounting
+from mcpwatch.compare.accounting import Accounting, menu_in_context, menu_offered
 from mcpwatch.metrics.summary import OtherCalls, SessionSummary, ToolSummary
 
 Reading = Callable[[SessionSummary], float | None]
@@ -30,6 +30,7 @@ class Totals:
     menu_in_context: float | None
     menu_offered: float | None
     menu_tools: float | None
+    requests_per_run: float | None
     calls_per_run: float | None
     argument_tokens_per_run: float | None
     result_tokens_per_run: float | None
@@ -107,9 +108,10 @@ def totals_of(runs: list[SessionSummary], accounting: Accounting) -> Totals:
         else None,
         cost_per_run=mean(runs, _cost),
         mcp_tokens_per_run=mean(runs, accounting.mcp_tokens),
-        menu_in_context=mean(runs, lambda run: run.menu.in_context),
-        menu_offered=mean(runs, lambda run: run.menu.tokens),
+        menu_in_context=mean(runs, menu_in_context),
+        menu_offered=mean(runs, menu_offered),
         menu_tools=mean(runs, lambda run: run.menu.tools),
+        requests_per_run=mean(runs, lambda run: None if run.counterfactual else run.model_requests),
         calls_per_run=mean(runs, lambda run: run.call_count),
         argument_tokens_per_run=mean(runs, lambda run: run.tokens.arguments),
         result_tokens_per_run=mean(runs, lambda run: run.tokens.results),

@@ -1,17 +1,25 @@
 """Say what an arm's difference from the baseline amounts to. The first rule that matches decides."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from mcpwatch.compare import sentences
 from mcpwatch.compare.accounting import Accounting
-from mcpwatch.compare.permutation import Trial, permutation_test
-from mcpwatch.compare.runs import Arm, by_task
-from mcpwatch.compare.totals import Totals, change, mean, totals_of
+from mcpwatch.compare.answers import Answer, Answers, completion_answer, cost_answer, first_attempt_answer
+from mcpwatch.compare.difference import Difference, difference_of
+from mcpwatch.compare.estimates import MIN_RUNS
+from mcpwatch.compare.pairing import Pairing, pair, passed
+from mcpwatch.compare.runs import Arm
+from mcpwatch.compare.totals import change
 from mcpwatch.metrics.summary import SessionSummary
+
+COMPLETION_DROP = 0.05  # a fall beyond this keeps a cheaper arm from being a saving, even if it may be chance
 
 
 class Verdict(StrEnum):
+    """One word for an arm's three answers, for programs. docs/compare.md defines each."""
+
     BASELINE = "baseline"
     COUNTERFACTUAL = "counterfactual"
     WITHHELD = "withheld"
@@ -23,114 +31,157 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Thresholds:
-    runs_per_task: int = 4
-    completion_drop: float = 0.05
-    significance: float = 0.05
-    permutations: int = 10_000
-    seed: int = 0
-
-
-THRESHOLDS = Thresholds()
-
-
-@dataclass(frozen=True)
 class Judgement:
+    """All that is concluded about one arm. The baseline's has no answers."""
+
     verdict: Verdict
-    reason: str
-    p: float | None = None
-    saving: float | None = None  # a share of the baseline's headline; negative when the arm is costlier
-    tasks: tuple[str, ...] = ()  # those that the test rests on
+    sentence: str  # what happened, and why
+    cautions: tuple[str, ...] = ()  # how far to trust that, and what would settle it
+    answers: Answers | None = None
+    difference: Difference | None = None
+    tasks: tuple[str, ...] = ()  # those that the verdict rests on
+    now_failing: list[str] = field(default_factory=list)  # tasks that went from passing to failing
+
+    @property
+    def reason(self) -> str:
+        return " ".join((self.sentence, *self.cautions))
+
+    @property
+    def p(self) -> float | None:
+        return self.answers.cost.p if self.answers else None
+
+    @property
+    def saving(self) -> float | None:
+        """A share of the baseline's tokens per completed task; negative when the arm is costlier."""
+        if self.verdict in (Verdict.SAVING, Verdict.COSTLIER) and self.answers and self.answers.cost.change:
+            return -self.answers.cost.change
+        return None
 
 
 def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
     """Both arms hold only the runs that count."""
+    if empty := [each.name for each in (baseline, arm) if not each.runs]:
+        sentence = f"No run of {' or '.join(empty)} is complete."
+        return Judgement(Verdict.WITHHELD, sentence, ("Let its runs end, and compare again.",), Answers())
+    paired = pair(baseline.runs, arm.runs)
+    pooled = paired or Pairing({"": (baseline.runs, arm.runs)})
     if baseline.is_counterfactual or arm.is_counterfactual:
-        return Judgement(Verdict.COUNTERFACTUAL, _counterfactual_reason(baseline, arm, accounting))
-    before, after = (by_task([run for run in each.runs if run.judged]) for each in (baseline, arm))
-    tasks = _repeated_tasks(before, after)
-    if obstacles := list(_obstacles(baseline, arm, accounting, tasks)):
-        return Judgement(Verdict.WITHHELD, " ".join(obstacles))
+        return _counterfactual(baseline, arm, pooled, replace(accounting, provider=False))
+    difference = difference_of(pooled, accounting)
+    if difference and baseline.is_menu_only and arm.is_menu_only:
+        sentence = sentences.menu_sentence(baseline.name, arm.name, difference)
+        return Judgement(Verdict.WITHHELD, sentence, (), Answers(), difference)
 
-    def trials(runs: list[SessionSummary]) -> list[Trial]:
-        return [(accounting.tokens(run) or 0, run.verdict == "pass") for run in runs]
-
-    chances = permutation_test(
-        [(trials(before[task]), trials(after[task])) for task in tasks],
-        THRESHOLDS.permutations,
-        THRESHOLDS.seed,
+    answers = Answers(
+        cost_answer(paired, accounting.tokens), completion_answer(paired), first_attempt_answer(paired)
     )
-    old_runs, new_runs = ([run for task in tasks for run in side[task]] for side in (before, after))
-    old, new = totals_of(old_runs, accounting), totals_of(new_runs, accounting)
-    moved = change(old.tokens_per_completed_task, new.tokens_per_completed_task)
-    cost = change(old.cost_per_completed_task, new.cost_per_completed_task)
-    p = f"({p_words(chances.tokens)})"
-    difference = f"{_more_or_fewer(moved)} {accounting.unit} per completed task"
-    saving = None
-    if round((old.completion_rate or 0) - (new.completion_rate or 0), 9) > THRESHOLDS.completion_drop:
-        verdict, reason = Verdict.REGRESSION, _regression_reason(old, new, chances.completion)
-    elif moved is None:
-        verdict, reason = (
-            Verdict.WITHHELD,
-            f"{arm.name} passed nothing, so it has no cost per completed task.",
+    obstacles = list(_unlike_work(baseline, arm, paired))
+    if obstacles:
+        answers = Answers(*(each.untested() for each in answers))
+    if unlike_counts := list(_unlike_counts(baseline, arm, pooled, accounting, answers.cost)):
+        answers = answers._replace(cost=answers.cost.untested())
+        obstacles += unlike_counts
+    judged = paired.judged
+    verdict, caution = (
+        _decide(answers, difference, judged, accounting) if not obstacles else (Verdict.WITHHELD, "")
+    )
+    now_failing = [
+        task
+        for task, (old, new) in judged.tasks.items()
+        if sum(map(passed, old)) * 2 > len(old) and sum(map(passed, new)) * 2 < len(new)
+    ]
+    cautions = [
+        *obstacles,
+        caution,
+        sentences.doubt(answers, paired),
+        sentences.failing_tasks(judged, now_failing),
+        _missing_verdicts(baseline, arm, paired),
+    ]
+    return Judgement(
+        verdict,
+        sentences.result_sentence(baseline.name, arm.name, answers, difference, judged),
+        tuple(filter(None, cautions)),
+        answers,
+        difference,
+        tuple(judged.tasks) if answers.completion.p is not None else (),
+        now_failing,
+    )
+
+
+def _decide(
+    answers: Answers, difference: Difference | None, judged: Pairing, accounting: Accounting
+) -> tuple[Verdict, str]:
+    """The verdict on arms that can be compared, and any reason for it that the sentence does not give."""
+    cost, completion, first_attempt = answers
+    if difference is None or min(len(judged.before), len(judged.after)) < MIN_RUNS:
+        return Verdict.WITHHELD, ""
+    if completion.answer == "worse":
+        return Verdict.REGRESSION, ""
+    if cost.answer == "better" and round(completion.change or 0, 9) < -COMPLETION_DROP:
+        return Verdict.WITHHELD, ""
+    if not cost.is_clear:
+        return Verdict.NO_CLEAR_DIFFERENCE, ""
+    if round(difference.cost or 0, 9) * difference.tokens < 0:
+        return Verdict.MIXED, ""
+    if cost.answer == "better" and first_attempt.answer == "worse":
+        return Verdict.MIXED, ""
+    if not accounting.provider and _carried_change(judged, accounting) * difference.tokens < 0:
+        return Verdict.MIXED, sentences.reversal(judged, accounting)
+    return Verdict.SAVING if cost.answer == "better" else Verdict.COSTLIER, ""
+
+
+def _carried_change(judged: Pairing, accounting: Accounting) -> float:
+    """How sizes would differ as a bill, with a request for each call and one for the answer.
+
+    Every request carries the menu, and on average half of them carry a call.
+    """
+    before, after = judged.means(
+        lambda run: (run.call_count + 1) * ((accounting.menu_tokens(run) or 0) + run.call_tokens / 2)
+    )
+    old_rate, new_rate = judged.means(passed)
+    return after / new_rate - before / old_rate
+
+
+def _counterfactual(baseline: Arm, arm: Arm, pairing: Pairing, accounting: Accounting) -> Judgement:
+    difference = difference_of(pairing, accounting)
+    how = ", ".join(sorted({run.counterfactual for run in pairing.runs if run.counterfactual}))
+    cautions = [
+        *_unknown_result_form(pairing, accounting),
+        f"No agent was deciding ({how}), so nothing is known of completion or success.",
+    ]
+    return Judgement(
+        Verdict.COUNTERFACTUAL,
+        sentences.counterfactual_sentence(baseline.name, arm.name, difference, pairing),
+        tuple(cautions),
+        Answers(cost=Answer(change=difference.change if difference else None)),
+        difference,
+    )
+
+
+def _unlike_work(baseline: Arm, arm: Arm, paired: Pairing) -> Iterator[str]:
+    """Each reason why no answer can be given, with what would settle it."""
+    if not paired:
+        yield (
+            "The arms have no task in common, so they cannot be compared. Give both the same prompt in the same "
+            "project, or label their runs with `mcpwatch mark --task`."
         )
-    elif chances.tokens >= THRESHOLDS.significance:
-        verdict = Verdict.NO_CLEAR_DIFFERENCE
-        reason = f"{difference}, but runs vary enough for that to be chance {p}."
-    elif against := _moving_against(old_runs, new_runs, accounting, moved, cost):
-        verdict, reason = Verdict.MIXED, f"{difference} {p}, but {against}."
-    else:
-        verdict, saving = Verdict.SAVING if moved < 0 else Verdict.COSTLIER, -moved
-        reason = f"{difference} {p}, measured on {_menu_words(old)}."
-        reason += f" That is a saving of {saving:.1%}." if saving < 0 else ""
-    every_task = by_task(baseline.runs + arm.runs)
-    if len(tasks) < len(every_task):
-        reason += (
-            f" This rests on {len(tasks)} of {len(every_task)} tasks; the others have fewer than "
-            f"{THRESHOLDS.runs_per_task} runs with a verdict in an arm."
-        )
-    return Judgement(verdict, reason, chances.tokens, saving, tuple(tasks))
+    if len(models := sorted({run.model for run in baseline.runs + arm.runs if run.model})) > 1:
+        yield f"The runs have mixed main models ({', '.join(models)}). Use one model in both arms."
 
 
-def _repeated_tasks(
-    before: dict[str, list[SessionSummary]], after: dict[str, list[SessionSummary]]
-) -> list[str]:
-    shared = sorted(before.keys() & after.keys())
-    return [task for task in shared if min(len(before[task]), len(after[task])) >= THRESHOLDS.runs_per_task]
-
-
-def _obstacles(baseline: Arm, arm: Arm, accounting: Accounting, tasks: list[str]) -> Iterator[str]:
-    """Each reason to withhold a verdict, with what would settle it."""
-    pair, needed = (baseline, arm), THRESHOLDS.runs_per_task
-    if empty := [each.name for each in pair if not each.runs]:
-        yield f"No run of {' or '.join(empty)} is complete. Let its runs end normally, and compare again."
-        return
-    for each in pair:
+def _unlike_counts(
+    baseline: Arm, arm: Arm, pairing: Pairing, accounting: Accounting, cost: Answer
+) -> Iterator[str]:
+    """Each reason why the arms' tokens cannot be compared, with what would settle it."""
+    for each in (baseline, arm):
         if blank := sum(not run.measured for run in each.runs):
             yield (
                 f"Nothing was measured in {blank} of {len(each.runs)} runs of {each.name}. "
                 "Check that its servers go through the tee, and run them again."
             )
-    repeated = _repeated_tasks(by_task(baseline.runs), by_task(arm.runs))
-    if not repeated:
-        yield f"No task has {needed} complete runs in both arms. Run a task {needed} times in each."
-    if unjudged := [each.name for each in pair if not any(run.judged for run in each.runs)]:
-        yield (
-            f"Completion is unknown for {' and '.join(unjudged)}. "
-            "Give each run a verdict, with `mcpwatch mark` or in a runs CSV."
-        )
-    elif repeated and not tasks:
-        yield f"Completion is unknown: no task has {needed} runs with a verdict in both arms. Mark the rest."
-    elif not any(run.verdict == "pass" for run in baseline.runs if not tasks or (run.task or "") in tasks):
-        yield "The baseline passed nothing, so it has no cost per completed task. Add tasks that it can pass."
-    yield from _unlike([run for each in pair for run in each.runs if run.measured], accounting)
-
-
-def _unlike(runs: list[SessionSummary], accounting: Accounting) -> Iterator[str]:
-    if len(models := sorted({run.model for run in runs if run.model})) > 1:
-        yield f"The runs have mixed main models ({', '.join(models)}). Use one model in both arms."
     if accounting.provider:
         return
+    runs = [run for run in pairing.runs if run.measured]
     if 0 < (reported := sum(bool(run.provider_tokens) for run in runs)) < len(runs):
         yield (
             f"Accounting is mixed: {reported} of {len(runs)} runs have provider usage. "
@@ -142,63 +193,37 @@ def _unlike(runs: list[SessionSummary], accounting: Accounting) -> Iterator[str]
         accounting.menu == "offered" and not all(run.menu.complete for run in runs)
     ):
         yield "The whole menu was not seen in every run, and calls alone prove no saving. Record the listings."
+    elif cost.is_clear or cost.p is None:
+        yield from _unknown_result_form(pairing, accounting)
 
 
-def _regression_reason(old: Totals, new: Totals, chance: float) -> str:
-    luck = "could be chance" if chance >= THRESHOLDS.significance else "is unlikely to be chance"
-    return (
-        f"Completion fell from {old.passed} of {old.judged} to {new.passed} of {new.judged}, more than "
-        f"{THRESHOLDS.completion_drop * 100:g} points, which no cut in tokens makes up for. "
-        f"The drop {luck} ({p_words(chance)})."
-    )
+def _unknown_result_form(pairing: Pairing, accounting: Accounting) -> Iterator[str]:
+    """The text of a result is what was counted, but a client may give the model its structured form."""
+
+    def as_text(run: SessionSummary) -> int:
+        return accounting.mcp_tokens(run) or 0
+
+    def as_structured(run: SessionSummary) -> int:
+        results = run.tokens.results_if_structured
+        return as_text(run) if results is None else as_text(run) - run.tokens.results + results
+
+    counted, possible = change(*pairing.means(as_text)), change(*pairing.means(as_structured))
+    if counted and possible is not None and possible / counted < 0.5:
+        yield (
+            "That holds only if the client gives the model each result's text, which is not known. If it gives "
+            f"structuredContent, the change is about {possible:+.0%}. Use a client that mcpwatch knows, or "
+            "change both forms."
+        )
 
 
-def _moving_against(
-    old: list[SessionSummary],
-    new: list[SessionSummary],
-    accounting: Accounting,
-    moved: float,
-    cost: float | None,
-) -> str | None:
-    if cost and cost * moved < 0:
-        return f"reported cost per completed task {'rose' if cost > 0 else 'fell'} {abs(cost):.1%}"
-    menu, calls = _shifts(old, new, accounting)
-    if not accounting.provider and menu and calls and menu * calls < 0:
-        return f"the menu ({menu:+,} tokens) and the calls ({calls:+,} a run) move against each other"
-    return None
-
-
-def _shifts(old: list[SessionSummary], new: list[SessionSummary], accounting: Accounting) -> list[int | None]:
-    """By how many tokens a run's menu and its calls grew."""
-    pairs = [
-        (mean(old, reading), mean(new, reading))
-        for reading in (accounting.menu_tokens, lambda run: run.call_tokens)
-    ]
-    return [None if before is None or after is None else round(after - before) for before, after in pairs]
-
-
-def _counterfactual_reason(baseline: Arm, arm: Arm, accounting: Accounting) -> str:
-    how = ", ".join(sorted({run.counterfactual for run in baseline.runs + arm.runs if run.counterfactual}))
-    reason = f"No agent was deciding ({how}), so nothing is known of completion or success."
-    moved = change(mean(baseline.runs, accounting.mcp_tokens), mean(arm.runs, accounting.mcp_tokens))
-    if moved is None:
-        return reason
-    menu, calls = _shifts(baseline.runs, arm.runs, accounting)
-    parts = f"menu {'unknown' if menu is None else f'{menu:+,}'}, arguments and results {calls or 0:+,}"
-    return f"{_more_or_fewer(moved)} {accounting.mcp_unit} per run: {parts}. {reason}"
-
-
-def _menu_words(baseline: Totals) -> str:
-    if baseline.menu_offered is not None and baseline.menu_tools is not None:
-        return f"a {baseline.menu_tools:,.0f}-tool baseline menu of {baseline.menu_offered:,.0f} tokens"
-    if baseline.menu_in_context is not None:
-        return f"a baseline menu of {baseline.menu_in_context:,.0f} tokens in context"
-    return "a menu whose size was not recorded"
-
-
-def _more_or_fewer(moved: float | None) -> str:
-    return f"{abs(moved):.1%} {'more' if moved > 0 else 'fewer'}" if moved else "The same"
-
-
-def p_words(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+def _missing_verdicts(baseline: Arm, arm: Arm, paired: Pairing) -> str:
+    if unjudged := [each.name for each in (baseline, arm) if not any(run.judged for run in each.runs)]:
+        return (
+            f"Completion is unknown for {' and '.join(unjudged)}: mark each run with `mcpwatch mark --pass` "
+            "or `--fail`."
+        )
+    if missing := len(paired.tasks) - len(paired.judged.tasks):
+        return (
+            f"Completion is unknown for {missing} of {len(paired.tasks)} tasks, where an arm has no verdict."
+        )
+    return ""

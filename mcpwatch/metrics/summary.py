@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field, to_builtins
 from msgspec.structs import asdict, replace
 
+from mcpwatch.clients.registry import UNKNOWN, client_of
 from mcpwatch.errors import UserError
 from mcpwatch.jsontext import Json
 from mcpwatch.metrics.bill import Bill, BillShare, CostSource
@@ -16,13 +17,14 @@ from mcpwatch.metrics.call_stats import NO_CALLS, CallStats, percentile
 from mcpwatch.metrics.context import INSTRUCTIONS, NAMES, Part
 from mcpwatch.metrics.measure import plain_name
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.model import Amount, CallKind, Charge, Labels, Server, Session, State, ToolKey, Usage
+from mcpwatch.model import Amount, Argument, CallKind, Charge, Labels, Server, Session, State, ToolKey, Usage
 
 # Summaries are also read from snapshots, which people can edit.
 Whole = Annotated[int, Meta(ge=0, le=10**15)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 RunVerdict = Literal["pass", "fail"]
 
+BYTES_PER_TOKEN = 4  # for text whose size is known, but which was not counted
 OTHER_KINDS: tuple[CallKind, ...] = ("resource", "prompt", "builtin", "search")
 
 
@@ -51,6 +53,18 @@ class CallSizes(Struct):
     results_sent: Whole | None = None
     waste: Whole | None = None
     p95_per_call: Whole | None = None
+    results_if_structured: Whole | None = (
+        None  # should an unknown client read structuredContent, not the text
+    )
+
+
+class RerunChanges(Struct):
+    """How the results of a rerun differ from those of the baseline's same calls."""
+
+    calls: Whole
+    changed_results: Whole
+    new_errors: Whole
+    newly_empty: Whole  # calls that found something before, and now find nothing
 
 
 class OtherCalls(Struct):
@@ -129,6 +143,7 @@ class ToolSummary(Struct):
     p50_ms: float | None = None
     p95_ms: float | None = None
     billed: Billed | None = None
+    arguments: list[Argument] | None = None  # from its definition, if that was listed
 
 
 class SessionSummary(Struct, kw_only=True):
@@ -177,6 +192,7 @@ class SessionSummary(Struct, kw_only=True):
     servers: list[ServerSummary] = []
     tools: list[ToolSummary] = []
     break_even_searches: Amount | None = None  # of a run repriced with deferred loading
+    rerun: RerunChanges | None = None  # set when it is compared with its original
     session: Session | None = None  # never saved; `compare.arms.session_of` loads it for a snapshot's row
 
     @property
@@ -204,7 +220,10 @@ class SessionSummary(Struct, kw_only=True):
 
     @property
     def spent(self) -> float | None:
-        return None if self.counterfactual else self.cost
+        """The cost that the client reported, or else the bill's at list prices."""
+        if self.counterfactual:
+            return None
+        return self.bill.cost if self.bill and not self.cost else self.cost
 
     @property
     def absent_servers(self) -> set[str]:
@@ -281,6 +300,7 @@ def summarize(metrics: Metrics) -> SessionSummary:
             results_sent=stats.sent_tokens if session.has_recording else None,
             waste=stats.waste if decided else None,
             p95_per_call=_whole(percentile(stats.sizes, 0.95)),
+            results_if_structured=_results_if_structured(metrics),
         ),
         result_bytes=stats.result_bytes,
         resources=resources,
@@ -307,6 +327,11 @@ def tool_summaries(metrics: Metrics) -> list[ToolSummary]:
     decided, definitions = not metrics.session.is_counterfactual, metrics.menu.definition_tokens
     bill = metrics.bill
     on_bill = [key for key in bill.by_tool if key[1] not in (NAMES, INSTRUCTIONS)] if bill else []
+    arguments = {
+        (server, tool.name): tool.arguments
+        for server, listing in metrics.menu.listings.items()
+        for tool in listing.tools
+    }
 
     def summary(key: ToolKey, stats: CallStats) -> ToolSummary:
         return ToolSummary(
@@ -323,6 +348,7 @@ def tool_summaries(metrics: Metrics) -> list[ToolSummary]:
             p50_ms=milliseconds(percentile(stats.latencies, 0.5)),
             p95_ms=milliseconds(percentile(stats.latencies, 0.95)),
             billed=billed(bill, bill.by_tool.get(key, [])) if bill else None,
+            arguments=arguments.get(key),
         )
 
     return [
@@ -389,6 +415,17 @@ def _provenance(metrics: Metrics) -> dict[str, str | None]:
         "bill": "measured" if metrics.bill else None,
         "bill_parts": "estimated" if metrics.bill else None,
     }
+
+
+def _results_if_structured(metrics: Metrics) -> int | None:
+    """None where it is known which form of a result the client reads, or no result has both."""
+    if metrics.session.has_transcript or client_of(metrics.session.client) is not UNKNOWN:
+        return None
+    both = [result for call in metrics.calls if (result := call.result) and result.spare_size]
+    if not both:
+        return None
+    growth = sum(result.spare_size // BYTES_PER_TOKEN - (result.tokens or 0) for result in both)
+    return max(0, metrics.stats.result_tokens + growth)
 
 
 def _retry_counts(stats: CallStats, decided: bool) -> RetryCounts:

@@ -6,6 +6,7 @@ from mcpwatch.jsontext import Json, as_object, compact
 from mcpwatch.metrics.measure import Measurer, digest_of, plain_name
 from mcpwatch.model import Count, Listing, Location, Tool
 from mcpwatch.protocol.messages import ToolsPage
+from mcpwatch.protocol.schemas import arguments_of
 from mcpwatch.tokens.counter import Counter
 
 _MISSING_START = object()  # among the cursors of a listing whose first page was not seen
@@ -45,6 +46,7 @@ def price_tool(tool: Json, counter: Counter) -> Tool:
         pinned=as_object(tool.get("_meta")).get("anthropic/alwaysLoad") is True,
         has_output_schema="outputSchema" in tool,
         schema_is_object=as_object(schema).get("type") == "object",
+        arguments=arguments_of(schema),
     )
 
 

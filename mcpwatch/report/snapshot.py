@@ -18,10 +18,11 @@ FORMAT_VERSION = 1
 SUFFIX = ".toml"
 
 
-def write_snapshot(path: Path, runs: Iterable[SessionSummary]) -> None:
+def write_snapshot(path: Path, runs: Iterable[SessionSummary], derived: dict[str, Any] | None = None) -> None:
+    """`derived` is written before the runs, for people to read."""
     if path.suffix.lower() != SUFFIX:
         raise UserError(f"A snapshot's name ends in {SUFFIX}, and {path} does not.")
-    save(path, snapshot_text(list(runs), path.parent))
+    save(path, _snapshot_text(list(runs), path.parent, derived))
 
 
 def save(path: Path, text: str) -> None:
@@ -30,8 +31,7 @@ def save(path: Path, text: str) -> None:
     write_atomically(path, text.encode(errors="replace"))
 
 
-def snapshot_text(runs: list[SessionSummary], folder: Path, derived: dict[str, Any] | None = None) -> str:
-    """`folder` is where the file will be. `derived` is written before the runs, for people to read."""
+def _snapshot_text(runs: list[SessionSummary], folder: Path, derived: dict[str, Any] | None) -> str:
     heading = {"mcpwatch": "snapshot", "format": FORMAT_VERSION, "tokenizer": tokenizer_of(runs)}
     rows = [_row(run, folder) for run in runs]
     return tomli_w.dumps(_without_none(msgspec.to_builtins(heading | (derived or {}) | {"runs": rows})))
@@ -40,7 +40,7 @@ def snapshot_text(runs: list[SessionSummary], folder: Path, derived: dict[str, A
 def _row(run: SessionSummary, folder: Path) -> dict[str, Any]:
     row = replace(run, sources=[portable(source, folder) for source in run.sources]).as_data()
     # A menu may have hundreds of tools that were never called, and their zeros would bury the rest.
-    unused = ("server", "tool", "definition_tokens", "billed")
+    unused = ("server", "tool", "definition_tokens", "billed", "arguments")
     for tool in row["tools"]:
         if tool["billed"] and not tool["billed"]["tokens"]:
             tool["billed"] = None

@@ -189,6 +189,16 @@ class SessionStore:
             raise UserError(f"{name} holds no recording and no agent transcript.")
         if path.suffix == SUFFIX and not path.stat().st_size:
             raise UserError(f"{name} is empty: the tee could not write to it, most likely on a full disk.")
+        if path.suffix.lower() == ".toml":
+            raise UserError(
+                f"{name} is not a recording or a transcript. A snapshot holds figures and no calls: open one with "
+                "`mcpwatch compare`, `mcpwatch replay` or `mcpwatch check`."
+            )
+        if path.suffix.lower() in (".csv", ".tsv"):
+            raise UserError(
+                f"{name} is not a recording or a transcript. Open a runs CSV with `mcpwatch compare`, or name "
+                "one of the files that it lists."
+            )
         raise UserError(
             f"{name} is neither an mcpwatch recording nor the transcript of an agent that it knows."
         )

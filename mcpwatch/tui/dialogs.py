@@ -14,6 +14,7 @@ from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.screens.form import FormScreen
 
 if TYPE_CHECKING:
+    from mcpwatch.compare.comparison import Comparison
     from mcpwatch.metrics.summary import SessionSummary
 
 
@@ -39,6 +40,18 @@ def save_runs(app: BaseApp, runs: "list[SessionSummary]") -> None:
 
     try:
         write_snapshot(path := _new_file(), runs)
+    except UserError as error:
+        app.notify_error(error)
+    else:
+        app.notify_info(f"Saved {path}")
+
+
+def save_comparison(app: BaseApp, comparison: "Comparison") -> None:
+    """Every run of every arm, with the answers."""
+    from mcpwatch.compare.render.files import write_comparison
+
+    try:
+        write_comparison(path := _new_file(), comparison)
     except UserError as error:
         app.notify_error(error)
     else:

@@ -1,11 +1,11 @@
-"""Time the alignment of two arms, the permutation test and `compare`: `python -m tests.bench.comparison`."""
+"""Time the alignment of two arms, one interval and `compare`: `python -m tests.bench.comparison`."""
 
 import random
 import subprocess
 from functools import partial
 
 from mcpwatch.compare.alignment import align
-from mcpwatch.compare.permutation import permutation_test
+from mcpwatch.compare.estimates import ratio_change
 from mcpwatch.model import Call
 from tests.bench.harness import clean_home, medians, show
 from tests.support.command import MCPWATCH
@@ -47,7 +47,7 @@ def main():
         show(f"align: {label}", times, "ms", 1e3)
     designs = {"17x5": (17, 5), "170x5": (170, 5), "1x100": (1, 100)}
     tests = {
-        name: partial(permutation_test, [(trials(runs), trials(runs)) for _ in range(tasks)], 10_000, 0)
+        name: partial(ratio_change, [(trials(runs), trials(runs)) for _ in range(tasks)])
         for name, (tasks, runs) in designs.items()
     }
     show("10,000 shuffles, tasks x runs", medians(tests, rounds=3), "ms", 1e3)

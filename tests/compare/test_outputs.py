@@ -80,8 +80,7 @@ def test_all_formats_agree(two_arms, command):
             *(f"{arm['tokens_per_completed_task']:,.0f}" for arm in (base, lean)),
         ],
         ["change", f"{lean['change']:+.1%}"],
-        ["p", f"{lean['p']:.3f}"],
-        ["Verdict", "baseline", "saving"],
+        ["In all", f"{lean['tokens_per_completed_task'] - base['tokens_per_completed_task']:+,.0f}"],
         [
             "refund",
             *(
@@ -93,11 +92,15 @@ def test_all_formats_agree(two_arms, command):
         ],
     ]
     html, markdown = pages()
-    assert html.rows == markdown.rows
+    # HTML names each arm once, in a row above its columns, where Markdown names it in every title.
+    assert [row for row in markdown.rows if row not in html.rows] == [
+        row for row in markdown.rows if row[0] in ("Task", "Tool")
+    ]
     printed = [re.split(r" {2,}", line.strip()) for line in terminal.splitlines()]
     for row in expected:
         assert row in printed and row in [[cell for cell in cells if cell] for cells in html.rows]
-    assert all(lean["reason"] in text for text in (terminal, html.text, markdown.text))
+    assert terminal.startswith(lean["sentence"]) and f"<h1>{lean['sentence']}</h1>" in read("out.html")
+    assert read("out.md").splitlines()[2] == f"**{lean['sentence']}**"
 
 
 def test_figures_can_be_traced_to_their_runs(two_arms, compared):
@@ -133,12 +136,12 @@ def test_markup_in_names_stays_text(command):
         for _ in range(2):
             recording("runs", [(f"{name}\x1b[2J", {}, 5)], server="", arm=arm, task=name, verdict="fail")
     terminal = command("compare", "runs", *SAVE_ALL).stdout
-    assert f"2 {name}: withheld" in terminal and "\x1b" not in terminal
+    assert f"2 {name} used the same" in terminal and "\x1b" not in terminal
     for page in pages():
         assert not page.tags & {"script", "img", "a", "em", "code", "s", "link"}
         assert not page.attributes & {"src", "href", "onerror"}
         firsts = [row[0] for row in page.rows]
-        assert name in firsts and any(f"{name}\\x1b[2J" in cell for cell in firsts)
+        assert any(name in row for row in page.rows) and any(f"{name}\\x1b[2J" in cell for cell in firsts)
 
 
 def test_many_arms_fit_80_columns_with_no_figure_cut(command, arms, monkeypatch):

@@ -1,7 +1,6 @@
 """The rules that keep a comparison from overclaiming."""
 
 import json
-import random
 import re
 import tomllib
 from pathlib import Path
@@ -21,11 +20,15 @@ def row(text, title):
     )[1:]
 
 
+def answers(arm):
+    return [arm["answers"][name]["answer"] for name in ("cost", "completion", "first_attempt")]
+
+
 def transcripts(sizes, **options):
     return [transcript("runs", size, **options) for size in sizes]
 
 
-def test_a_repeated_clear_cut_is_a_saving_that_names_its_menu(mcpwatch):
+def test_a_repeated_clear_cut_is_a_saving_that_names_its_cause(mcpwatch):
     recordings("base", DEAR)
     recordings("lean", CHEAP)
     base, lean = json.loads(mcpwatch("compare", "runs", "--json").stdout)["arms"]
@@ -33,8 +36,16 @@ def test_a_repeated_clear_cut_is_a_saving_that_names_its_menu(mcpwatch):
     assert (base["verdict"], base["tokens_per_completed_task"]) == ("baseline", 1015 + fixed)
     assert (lean["verdict"], lean["runs"], lean["completion_rate"]) == ("saving", 4, 1)
     assert lean["saving"] == pytest.approx(500 / (1015 + fixed))
-    assert lean["p"] == pytest.approx(2 / 70, abs=0.006)  # of the 70 ways to split eight runs
-    assert f"menu of {base['menu_offered']:.0f} tokens" in lean["reason"]
+    assert lean["p"] == pytest.approx(2 / 70)  # of the 70 ways to split eight runs
+    assert lean["reason"] == (
+        f"lean used {500 / (1015 + fixed):.0%} fewer MCP tokens per completed task than base, "
+        "mostly from the results of db.query."
+    )
+    # With four runs each, the bounds are those of the most unlike pairs of runs.
+    cost = lean["answers"]["cost"]
+    assert (cost["answer"], base["answers"]) == ("better", None)
+    assert cost["low"] == pytest.approx((500 + fixed) / (1030 + fixed) - 1)
+    assert cost["high"] == pytest.approx((530 + fixed) / (1000 + fixed) - 1)
 
 
 def test_one_run_per_arm_gives_raw_numbers_and_no_saving(arms, command):
@@ -49,17 +60,70 @@ def test_one_run_per_arm_gives_raw_numbers_and_no_saving(arms, command):
         None,
         None,
     )
-    assert "4 complete runs" in lean["reason"]
+    assert lean["reason"].endswith("With one run each that may be chance; about 3 more would tell.")
+    assert [lean["answers"]["cost"][key] for key in ("answer", "low", "high")] == ["unclear", None, None]
     assert "saving" not in command("compare", "runs").stdout
 
 
-def test_a_cheaper_arm_that_completes_fewer_tasks_is_a_regression(arms):
+def test_a_cheaper_arm_is_no_saving_while_its_completion_may_have_fallen(arms):
     recordings("base", DEAR * 2)
     recordings("lean", [10] * 8, "pppppppf")
-    base, lean = arms("runs")
-    assert lean["tokens_per_completed_task"] < base["tokens_per_completed_task"] / 5
-    assert (lean["verdict"], lean["saving"]) == ("regression", None)
-    assert "8 of 8 to 7 of 8" in lean["reason"] and "could be chance" in lean["reason"]
+    lean = arms("runs")[1]
+    assert (lean["verdict"], lean["saving"]) == ("withheld", None)
+    assert answers(lean) == ["better", "unclear", "unclear"]
+    assert "7 of 8 runs against 8 of 8" in lean["reason"] and "completion may be chance" in lean["reason"]
+
+
+def test_fail_on_worse_exits_1_only_for_a_clear_change_for_the_worse(command):
+    recordings("base", DEAR)
+    recordings("lean", CHEAP)
+    command("compare", "runs", "--fail-on-worse")
+    command("compare", "runs", "--baseline", "lean")
+    command("compare", "runs", "--baseline", "lean", "--fail-on-worse", "-o", "out.md", status=1)
+    assert "worse" in Path("out.md").read_text()
+
+
+def attempts(failures):
+    """Five calls to different tools, so that none is a retry."""
+    return [(f"tool{index}", {}, None if index < failures else 5) for index in range(5)]
+
+
+def test_first_attempt_success_is_answered_in_both_directions(arms, command):
+    for _ in range(4):
+        recording("runs", attempts(3), menu={"query": 50}, arm="base", verdict="pass")
+        recording("runs", attempts(0), menu={"query": 500}, arm="clear", verdict="pass")
+    clear = arms("runs")[1]
+    assert answers(clear) == ["worse", "unclear", "better"]
+    assert clear["answers"]["first_attempt"]["change"] == pytest.approx(0.6)
+    assert "first-attempt success rose from 40% to 100%" in clear["sentence"]
+    back = arms("runs", "--baseline", "clear")[1]
+    assert (back["verdict"], answers(back)) == ("mixed", ["better", "unclear", "worse"])
+    command("compare", "runs", "--baseline", "clear", "--fail-on-worse", status=1)
+
+
+def test_a_task_that_went_from_passing_to_failing_is_named(arms):
+    for task in range(25):
+        recordings("base", [100] * 4, task=f"task{task}")
+        recordings("lean", [50] * 4, "ffff" if task == 7 else "pppp", task=f"task{task}")
+    lean = arms("runs")[1]
+    assert (lean["verdict"], lean["now_failing"]) == ("regression", ["task7"])
+    assert "Went from passing to failing: task7 (4 of 4 to 0 of 4)." in lean["reason"]
+
+
+def test_many_tasks_with_few_runs_each_get_a_verdict(arms):
+    for task in range(20):
+        recordings("base", [200 + 20 * task], task=str(task))
+        recordings("lean", [100 + 10 * task], task=str(task))
+    assert arms("runs")[1]["verdict"] == "saving"
+
+
+def test_running_the_cheap_task_more_often_is_no_saving(arms):
+    for arm, cheap_runs, dear_runs in (("base", 2, 8), ("lean", 8, 2)):
+        recordings(arm, [100] * cheap_runs, task="cheap")
+        recordings(arm, [2000] * dear_runs, task="dear")
+    lean = arms("runs")[1]
+    assert lean["change"] < -0.5
+    assert (lean["verdict"], lean["answers"]["cost"]["change"]) == ("no-clear-difference", 0)
 
 
 def test_an_arm_that_passes_nothing_has_no_cost_per_completed_task(arms):
@@ -71,10 +135,10 @@ def test_an_arm_that_passes_nothing_has_no_cost_per_completed_task(arms):
         0,
         None,
     )
-    assert "unlikely to be chance" in lean["reason"]
+    assert lean["reason"].startswith("lean passed fewer runs than base (0 of 4 against 4 of 4)")
 
 
-def test_a_drop_of_exactly_five_points_is_not_a_regression(arms):
+def test_a_drop_of_exactly_five_points_leaves_a_saving(arms):
     for task in "abcde":
         recordings("base", DEAR, task=task)
         recordings("lean", CHEAP, "pppf" if task == "a" else "pppp", task=task)
@@ -86,12 +150,12 @@ def test_a_dearer_arm_shows_a_negative_saving(arms, command):
     recordings("heavy", DEAR)
     heavy = arms("runs")[1]
     assert heavy["verdict"] == "costlier" and heavy["saving"] == -heavy["change"] < -0.8
-    assert f"a saving of {heavy['saving']:.1%}" in " ".join(command("compare", "runs").stdout.split())
+    assert command("compare", "runs").stdout.startswith(f"heavy used {heavy['change']:.0%} more MCP tokens")
 
 
 def test_editing_a_stored_verdict_changes_nothing(command, compared):
     recordings("base", DEAR)
-    recordings("lean", [100, 100, 100, 100], "ppff")
+    recordings("lean", [100, 100, 100, 100], "ffff")
     command("compare", "runs", "-o", "saved.toml")
     saved = tomllib.loads(Path("saved.toml").read_text())
     assert saved["arms"][1]["verdict"] == "regression"
@@ -138,14 +202,28 @@ def test_provider_usage_includes_subagents(compared):
 
 def test_fewer_tokens_at_a_higher_cost_are_mixed(arms):
     lean = arms(runs_csv({"base": transcripts(DEAR, cost=0.1), "lean": transcripts(CHEAP, cost=0.2)}))[1]
-    assert (lean["verdict"], lean["saving"]) == ("mixed", None) and "rose 100.0%" in lean["reason"]
+    assert (lean["verdict"], lean["saving"]) == (
+        "mixed",
+        None,
+    ) and "49% fewer tokens but $0.100 more" in lean["reason"]
 
 
-def test_a_smaller_menu_with_larger_calls_is_mixed(arms):
-    recordings("base", CHEAP, menu={"query": 5000})
-    recordings("lean", DEAR, menu={"query": 50})
+@pytest.mark.parametrize(
+    ("menu", "results", "verdict"),
+    [
+        (1006, [179], "saving"),  # the menu moves against the total, but by far too little
+        (1600, [179], "mixed"),  # two requests pay 1,200 for the menu, and one saves 821 on the result
+        (500, [100] * 5, "mixed"),  # six requests carry what two did
+        (500, [1200], "saving"),
+    ],
+)
+def test_sizes_are_mixed_only_where_a_bill_would_reverse_them(arms, menu, results, verdict):
+    for _ in range(4):
+        recording("runs", [1000], menu={"query": 1000}, arm="base", verdict="pass")
+        recording("runs", results, menu={"query": menu}, arm="lean", verdict="pass")
     lean = arms("runs")[1]
-    assert lean["verdict"] == "mixed" and "menu (-4,950 tokens) and the calls (+500" in lean["reason"]
+    assert (lean["verdict"], lean["answers"]["cost"]["answer"]) == (verdict, "better")
+    assert ("A bill may well go the other way" in lean["reason"]) == (verdict == "mixed")
 
 
 def test_mixed_models_are_withheld_and_other_differences_warned_of(compared):
@@ -161,10 +239,9 @@ def test_mixed_models_are_withheld_and_other_differences_warned_of(compared):
     ("base", "lean", "reason"),
     [
         ({"verdicts": "----"}, {"verdicts": "----"}, "Completion is unknown for base and lean"),
-        ({}, {"verdicts": "ppp-"}, "no task has 4 runs with a verdict"),
-        ({"verdicts": "ffff"}, {}, "The baseline passed nothing"),
+        ({}, {"verdicts": "ppp-"}, "about 1 more run of each arm"),
         ({}, {"menu": False}, "calls alone prove no saving"),
-        ({"task": "a"}, {"task": "b"}, "No task has 4 complete runs in both arms"),
+        ({"task": "a"}, {"task": "b"}, "no task in common"),
     ],
 )
 def test_a_withheld_verdict_says_why_and_keeps_the_raw_numbers(arms, base, lean, reason):
@@ -197,16 +274,6 @@ def test_partial_runs_and_unshared_tasks_are_left_out_and_counted(compared):
     ]
 
 
-def test_a_task_with_few_runs_is_left_out_of_the_verdict(arms):
-    recordings("base", DEAR, task="a")
-    recordings("lean", DEAR, task="a")
-    recordings("base", [9000] * 3, task="b")
-    recordings("lean", [1] * 3, task="b")
-    lean = arms("runs")[1]
-    assert lean["change"] < -0.8 and (lean["verdict"], lean["p"]) == ("no-clear-difference", 1)
-    assert "1 of 2 tasks" in lean["reason"]
-
-
 def test_labels_are_shuffled_within_each_task(arms):
     """Shuffled across tasks, the gap between the two tasks would drown the steady saving in each."""
     for task, size in (("small", 100), ("large", 9000)):
@@ -232,7 +299,10 @@ def test_a_counterfactual_has_no_completion_and_is_counted_in_mcp_tokens(arms):
         is None
     )
     assert again["change"] == pytest.approx(-400 / base["mcp_tokens_per_run"])
-    assert "menu +100, arguments and results -500" in again["reason"]
+    assert [(part["name"], part["tokens"]) for part in again["difference"]["parts"]] == [
+        ("db.query", -500),
+        ("Menu", 100),
+    ]
 
 
 def test_a_counterfactual_leaves_the_verdict_on_a_real_arm_alone(arms):
@@ -245,34 +315,6 @@ def test_a_counterfactual_leaves_the_verdict_on_a_real_arm_alone(arms):
     assert (again["verdict"], again["tokens_per_run"]) == ("counterfactual", None)
 
 
-def test_an_arm_is_seldom_told_from_resamples_of_itself(command, arms):
-    generator, trials = random.Random(1), 150
-    for task, scale in (("a", 100), ("b", 400)):
-        recordings("self", [round(scale * generator.lognormvariate(0, 0.6)) for _ in range(20)], task=task)
-    command("snapshot", "runs", "-o", "self.toml")
-    saved = tomllib.loads(Path("self.toml").read_text())
-    tasks = [[run for run in saved["runs"] if run["task"] == task] for task in "ab"]
-    verdicts = []
-    for _ in range(trials):
-        drawn = [(arm, run) for arm in "xy" for runs in tasks for run in generator.choices(runs, k=4)]
-        rows = [run | {"arm": arm, "id": str(index)} for index, (arm, run) in enumerate(drawn)]
-        Path("drawn.toml").write_text(tomli_w.dumps(saved | {"runs": rows}))
-        verdicts.append(arms("drawn.toml")[1]["verdict"])
-    assert set(verdicts) <= {"no-clear-difference", "saving", "costlier"}
-    # At a true rate of 5%, 150 trials stay under this 97 times in 100.
-    assert trials - verdicts.count("no-clear-difference") <= 13
-
-
 def test_a_run_with_an_impossible_cost_is_left_out(arms):
     (arm,) = arms(transcript("runs", 1000, cost=-1))
     assert (arm["runs"], arm["runs_left_out"], arm["total_cost"]) == (0, 1, None)
-
-
-def test_a_shift_of_under_one_token_is_no_shift(arms):
-    recordings("base", DEAR, menu={"query": 50})
-    recordings("lean", CHEAP[:3], menu={"query": 50})
-    recordings("lean", CHEAP[3:], menu={"query": 51})
-    recordings("guess", [999, *DEAR[1:]], counterfactual="repriced")
-    _, lean, guess = arms("runs")
-    assert lean["verdict"] == "saving"
-    assert "results +0." in guess["reason"]

@@ -64,7 +64,7 @@ def test_a_later_comparison_finds_no_saving_in_skipped_calls_nor_cost_in_repeats
     assert (found["calls"], found["changed_results"]) == (12, 0)
     compared = invoke("compare", f"old={original}", f"new={found['after']['session']}", "--json")
     new = json.loads(compared.stdout)["arms"][1]
-    assert new["verdict"] == "counterfactual" and new["reason"].startswith("The same")
+    assert new["verdict"] == "counterfactual" and new["reason"].startswith("new used the same")
 
 
 def test_what_only_a_transcript_knows_is_not_taken_for_a_change(data, rerun, invoke, tmp_path):

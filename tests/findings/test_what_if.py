@@ -89,7 +89,7 @@ def test_the_original_is_left_alone(workload):
 def test_a_negative_saving_is_shown(mcpwatch, data):
     path = Traffic(MENU[:1]).call("t0", {}).save(data)
     shown = mcpwatch("compare", f"base={path}", "--what-if", "deferred").stdout
-    assert "more MCP tokens per run: menu +" in shown
+    assert "more MCP tokens than base, mostly from its larger menu" in shown
     assert "Searches to break even" in shown
 
 

@@ -70,7 +70,7 @@ async def test_arms_share_rows_and_show_their_differences(shop, lean, data):
         await screen.press("escape", "a")
         await screen.shows("align: time", r"│.\s+. db\.query")
         await screen.press("c")
-        await screen.shows("lean: withheld", "First-attempt success\\s+67%\\s+100%")
+        await screen.shows(r"lean used \d+% fewer", r"First-attempt success\s+unclear\s+\+33.3 pts")
 
 
 async def test_more_than_four_arms_scroll_beside_the_baseline(data):
@@ -103,27 +103,29 @@ async def test_picking_the_task_and_the_run(study):
 async def test_a_snapshot_opens_as_a_comparison_whose_rows_open_their_runs(study, tmp_path):
     run("snapshot", study, "-o", "saved.toml")
     async with replaying("saved.toml") as screen:
-        await screen.shows(r"Completion\s+100%\s+100%", "Cost against completion", "base 100% at")
+        await screen.shows(r"Completion\s+unclear")
         await screen.press("2")
+        await screen.shows(r"Completion\s+100%\s+100%")
+        await screen.press("3")
         await screen.click("triage ", times=2)
         await screen.shows("side by side", "triage_new_1")
-        await screen.press("escape", "6", "4", "enter")
+        await screen.press("escape", "5", "enter")
         await screen.shows("↺ replay")
     [path.unlink() for path in study.glob("recordings/*")]
     async with replaying("saved.toml") as screen:
         await screen.shows("Completion")
-        await screen.press("4")
+        await screen.press("5")
         await screen.shows("not retained")
 
 
-async def test_the_table_of_arms_never_cuts_a_verdict_short(data):
+async def test_the_comparison_opens_on_its_sentence(data):
     for arm in ("base", "new"):
         for number in "1234":
             Traffic([tool("query")], arm=arm, run=number, verdict="pass").call("query", {}).save(data)
     async with replaying(data) as screen:
         await screen.shows("side by side")
         await screen.press("c")
-        await screen.shows(r"Verdict\s+baseline\s+no-clear-difference")
+        await screen.shows("new used the same MCP tokens per completed task as base")
 
 
 async def test_an_arm_can_still_be_live(shop, data):

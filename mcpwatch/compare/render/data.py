@@ -1,15 +1,17 @@
-"""A comparison as JSON, and as a TOML snapshot."""
+"""A comparison as plain data, for JSON and for a snapshot."""
 
 import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
+
+from mcpwatch.compare import estimates
 from mcpwatch.compare.comparison import ArmResult, Comparison
-from mcpwatch.compare.render.notes import limits_of, warnings_of
-from mcpwatch.compare.verdicts import THRESHOLDS
+from mcpwatch.compare.render.notes import limits_of, setup_of, warnings_of
+from mcpwatch.compare.verdicts import COMPLETION_DROP
 from mcpwatch.metrics.summary import SessionSummary
-from mcpwatch.report.snapshot import portable, snapshot_text
 
 FORMAT_VERSION = 1
 
@@ -19,22 +21,27 @@ def comparison_json(comparison: Comparison) -> str:
     document = {
         "format": FORMAT_VERSION,
         "tokenizer": comparison.tokenizer,
-        **_derived(comparison),
+        **comparison_data(comparison),
         "runs": runs,
     }
     return json.dumps(document, indent=1) + "\n"
 
 
-def comparison_toml(comparison: Comparison, folder: Path) -> str:
-    runs = [run for arm in comparison.arms for run, _ in arm.every_run]
-    return snapshot_text(runs, folder, _derived(comparison))
-
-
-def _derived(comparison: Comparison) -> dict[str, Any]:
+def comparison_data(comparison: Comparison) -> dict[str, Any]:
+    """All that is derived from the runs."""
     accounting = comparison.accounting
     return {
         "accounting": {"source": "provider" if accounting.provider else "mcp", "menu": accounting.menu},
-        "thresholds": asdict(THRESHOLDS),
+        "thresholds": {
+            "runs_per_task": 1,
+            "runs_per_arm": estimates.MIN_RUNS,
+            "completion_drop": COMPLETION_DROP,
+            "significance": estimates.SIGNIFICANCE,
+            "permutations": estimates.SHUFFLES,
+            "seed": estimates.SEED,
+        },
+        "sentence": comparison.sentence,
+        "setup": setup_of(comparison),
         "arms": [_arm(arm) for arm in comparison.arms],
         "warnings": warnings_of(comparison),
         "limits": limits_of(comparison),
@@ -43,10 +50,23 @@ def _derived(comparison: Comparison) -> dict[str, Any]:
 
 def _arm(arm: ArmResult) -> dict[str, Any]:
     judgement = arm.judgement
+    answers, difference = judgement.answers, judgement.difference
     return {
         "name": arm.name,
         "verdict": judgement.verdict.value,
         "reason": judgement.reason,
+        "sentence": judgement.sentence,
+        "answers": answers and {name: asdict(each) for name, each in answers._asdict().items()},
+        "now_failing": [task for task in judgement.now_failing if task],
+        "difference": difference
+        and {
+            "per": difference.per,
+            "tokens": difference.tokens,
+            "cost": difference.cost,
+            "parts": [part._asdict() for part in difference.parts],
+        },
+        "definitions": [asdict(each) for each in arm.definitions],
+        "rerun": next((to_builtins(run.rerun) for run in arm.runs if run.rerun), None),
         "p": judgement.p,
         "saving": judgement.saving,
         "change": arm.change,
@@ -70,6 +90,12 @@ def _run(arm: ArmResult, run: SessionSummary, left_out: str | None, comparison: 
         "tokens": None if left_out else comparison.accounting.tokens(run),
         "cost": run.spent,
         "id": run.id,
-        "sources": [portable(source) for source in run.sources],
+        "sources": [_without_root(source) for source in run.sources],
         "retained": run.retained,
     }
+
+
+def _without_root(source: str) -> str:
+    """A path from the current folder, or else just the file's name, since a comparison is shared."""
+    path = Path(source)
+    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name

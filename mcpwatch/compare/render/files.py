@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from mcpwatch.compare.comparison import Comparison
-from mcpwatch.compare.render.data import comparison_json, comparison_toml
+from mcpwatch.compare.render.data import comparison_data, comparison_json
 from mcpwatch.compare.render.markdown import comparison_markdown
 from mcpwatch.compare.render.view import view_of
 from mcpwatch.errors import UserError
-from mcpwatch.report.snapshot import save
+from mcpwatch.report.snapshot import save, write_snapshot
 
 SUFFIXES = (".html", ".md", ".json", ".toml")
 
@@ -29,4 +29,4 @@ def write_comparison(path: Path, comparison: Comparison) -> None:
         case ".json":
             save(path, comparison_json(comparison))
         case ".toml":
-            save(path, comparison_toml(comparison, path.parent))
+            write_snapshot(path, comparison.given_runs, comparison_data(comparison))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import groupby
 from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,13 +15,15 @@ from mcpwatch.text import number, one_line, short_number
 
 
 class Axis(NamedTuple):
-    """`place` gives a value's position, from 0 to 1."""
+    """A chart's axis. `place` gives a value's position, from 0 to 1."""
 
     place: Callable[[float], float]
     ticks: list[tuple[float, str]]
 
 
 class Dot(NamedTuple):
+    """One run on the chart."""
+
     arm: int
     tokens: int
     failed: bool
@@ -40,12 +43,18 @@ def comparison_html(comparison: Comparison) -> str:
     return environment.get_template("comparison.html").render(
         view=view,
         names=view.arms.columns[1:],
-        cost_axis=_linear_axis([point.cost for point in view.plot.points], view.plot.write_cost),
+        grouped=_grouped,
         lanes=lanes,
         token_axis=_token_axis([dot.tokens for dots in lanes.values() for dot in dots]),
         unit=comparison.accounting.unit,
         version=__version__,
     )
+
+
+def _grouped(columns: list[str]) -> list[tuple[str, int]]:
+    """The arms' names over a table's columns, each with how many it spans. Empty if no column is an arm's."""
+    names = [title.rpartition("\n")[0] for title in columns]
+    return [(name, len(list(group))) for name, group in groupby(names)] if any(names) else []
 
 
 def _lanes(comparison: Comparison) -> dict[str, list[Dot]]:
@@ -67,13 +76,6 @@ def _round_numbers(low: float, high: float) -> list[float]:
     values = [digit * 10.0**power for power in powers for digit in (1, 2, 5)]
     first, last = max(each for each in values if each < low), min(each for each in values if each > high)
     return [each for each in values if first <= each <= last]
-
-
-def _linear_axis(values: list[float], write: Callable[[float], str]) -> Axis:
-    largest = max(values, default=0) or 1
-    step = _round_numbers(largest / 5, largest / 5)[-1]
-    ticks = [index * step for index in range(math.floor(largest / step) + 2)]
-    return Axis(lambda value: value / ticks[-1], [(tick, write(tick) if tick else "0") for tick in ticks])
 
 
 def _token_axis(values: list[int]) -> Axis:

@@ -4,17 +4,56 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from mcpwatch.compare.comparison import ArmResult, Comparison
-from mcpwatch.compare.verdicts import THRESHOLDS
 from mcpwatch.metrics.summary import SessionSummary
 from mcpwatch.text import counted, one_line
 
 
+def setup_of(comparison: Comparison) -> list[str]:
+    """A line each for the models, the clients and the servers, by arm where the arms differ."""
+    facts: dict[str, Callable[[SessionSummary], list[str]]] = {
+        "Model": lambda run: [run.model or ""],
+        "Client": lambda run: [_with_version(run.client, run.client_version)],
+        "Servers": lambda run: [_with_version(server.name, server.version) for server in run.servers],
+    }
+    lines = []
+    for fact, reading in facts.items():
+        seen = {
+            arm.name: ", ".join(sorted({value for run in arm.runs for value in reading(run) if value}))
+            for arm in comparison.arms
+            if arm.runs
+        }
+        if len(values := set(seen.values())) > 1:
+            lines.append(
+                f"{fact}: " + "; ".join(f"{each or 'unknown'} ({arm})" for arm, each in seen.items())
+            )
+        elif any(values):
+            lines.append(f"{fact}: {values.pop()}")
+    return [one_line(line) for line in lines]
+
+
+def _with_version(name: str | None, version: str | None) -> str:
+    return " ".join(filter(None, (name, version)))
+
+
+def basis_of(comparison: Comparison) -> str:
+    accounting, tokenizer = comparison.accounting, one_line(comparison.tokenizer)
+    if accounting.provider:
+        return (
+            f"Tokens are provider usage, subagents included. Menus and results are counted with {tokenizer}."
+        )
+    if accounting.menu:
+        return (
+            f"MCP tokens are the menu {accounting.menu} with the servers' instructions, once, plus arguments "
+            f"and results, in {tokenizer}."
+        )
+    return f"MCP call tokens are arguments and results, in {tokenizer}. No menu size is known for every run."
+
+
 def warnings_of(comparison: Comparison) -> list[str]:
     arms = comparison.arms
-    notes = ["There is only one arm, so there is nothing to compare it with."] * (len(arms) == 1)
-    notes += _unlike([arm for arm in arms if not arm.is_counterfactual])
+    notes = list(_differing_setups([arm for arm in arms if not arm.is_counterfactual]))
     for arm in arms:
-        notes += [f"{arm.name}: {note}" for note in _about(arm)]
+        notes += [f"{arm.name}: {note}" for note in _gaps(arm)]
     mixes = {
         tuple((task, totals.runs / len(arm.runs)) for task, totals in arm.tasks.items())
         for arm in arms
@@ -22,12 +61,13 @@ def warnings_of(comparison: Comparison) -> list[str]:
     }
     if len(mixes) > 1:
         notes.append(
-            "The arms ran different mixes of tasks, which tilts their totals. Read the table by task."
+            "The arms ran different mixes of tasks, which tilts their totals. The answers allow for that: "
+            "they weigh each task alike in both arms."
         )
     return [one_line(note) for note in notes]
 
 
-def _unlike(arms: list[ArmResult]) -> Iterator[str]:
+def _differing_setups(arms: list[ArmResult]) -> Iterator[str]:
     facts: dict[str, Callable[[SessionSummary], str | None]] = {
         "client": lambda run: run.client,
         "client version": lambda run: run.client_version,
@@ -40,7 +80,8 @@ def _unlike(arms: list[ArmResult]) -> Iterator[str]:
             yield f"The runs differ in {fact} ({listed})."
 
 
-def _about(arm: ArmResult) -> Iterator[str]:
+def _gaps(arm: ArmResult) -> Iterator[str]:
+    """What is missing from an arm's figures."""
     runs, totals = arm.runs, arm.totals
     for cause, count in Counter(cause for _, cause in arm.left_out).items():
         yield f"{counted(count, 'run')} left out ({cause})."
@@ -64,15 +105,18 @@ def _about(arm: ArmResult) -> Iterator[str]:
 
 def limits_of(comparison: Comparison) -> list[str]:
     runs = [run for arm in comparison.arms for run, _ in arm.every_run]
-    notes = [
-        f"A verdict needs {THRESHOLDS.runs_per_task} complete runs of a task in both arms, completion no more than "
-        f"{THRESHOLDS.completion_drop * 100:g} points below the baseline's, and p below "
-        f"{THRESHOLDS.significance:g} to be a saving. p comes from {THRESHOLDS.permutations:,} seeded shuffles of "
-        "the arm labels within each task.",
-        "A verdict holds for these tasks, this model and this menu. Pass and fail were given by a scorer or a person.",
-    ]
+    notes = []
+    if any(run.judged for run in runs):
+        notes.append(
+            "The answers hold for these tasks, this model and this menu. Pass and fail were given by a scorer "
+            "or a person."
+        )
     if not comparison.accounting.provider:
         notes.append("MCP tokens are not a bill: they leave out the prompt, the answers and re-read context.")
+    elif any(arm.judgement.difference and arm.judgement.difference.parts for arm in comparison.arms):
+        notes.append("The difference in all is measured; its split by cause is estimated.")
+    if any(run.spent and not run.cost for run in runs):
+        notes.append("Where the client reported no cost, money is at list prices.")
     estimated = {"in_context": "Menu sizes in context", "results": "Some result sizes"}
     notes += [
         f"{what} are estimated from what the client is known to do."

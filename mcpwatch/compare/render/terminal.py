@@ -1,52 +1,69 @@
-"""A comparison as tables for a terminal."""
+"""A comparison as text and tables for a terminal."""
 
 from collections.abc import Iterator
-from itertools import cycle, groupby
-from string import ascii_uppercase
+from itertools import groupby
 
 from rich.cells import cell_len
 from rich.console import RenderableType
 from rich.text import Text
 
-from mcpwatch.charts import AXIS, scatter
-from mcpwatch.compare.render.view import Plot, Sheet, View
+from mcpwatch.compare.render.view import Table, View
 from mcpwatch.terminal import table
 
 TOOLS_SHOWN = 10
+DEFINITIONS_SHOWN = 30
 WIDEST_NAME = 36
 WIDEST_TITLE = 16  # an arm's name is folded past this
 GAP = 2
-PLOT_WIDTH, PLOT_HEIGHT = 60, 8
-VERDICT_STYLES = {"saving": "green", "costlier": "red", "regression": "red", "mixed": "yellow"}
+ANSWER_STYLES = {"better": "green", "worse": "red"}
 
 
 def comparison_tables(view: View, width: int) -> Iterator[RenderableType]:
-    yield Text(view.title, "bold")
-    yield Text(view.basis, "dim")
-    yield from _tables(view.arms._replace(title=""), width)
-    for ruling in view.rulings:
-        yield ""
-        yield Text.assemble(
-            f"{ruling.arm}: ", (ruling.verdict, VERDICT_STYLES.get(ruling.verdict, "")), style="bold"
-        )
-        yield Text(ruling.reason)
+    if len(view.results) != 1:
+        yield Text(view.sentence, "bold")
+    for result in view.results:
+        if len(view.results) > 1:
+            yield from ("", Text(result.name, "bold underline"))
+        yield Text(result.sentence, "bold" if len(view.results) == 1 else "")
+        yield from map(Text, result.cautions)
+        for each in (result.answers, result.why, _first_rows(result.definitions, DEFINITIONS_SHOWN)):
+            if each.rows:
+                yield from ("", _whole(each))
+        yield from _rest(result.definitions, DEFINITIONS_SHOWN)
     if view.warnings:
         yield ""
         yield from (Text(f"! {warning}", "yellow") for warning in view.warnings)
+    yield from _by_arm(view.arms._replace(title=""), width)
     if len(view.tasks.rows) > 1:
-        yield from _tables(view.tasks, width)
+        yield from _by_arm(view.tasks, width)
     if view.tools.rows:
-        yield from _tables(view.tools._replace(rows=view.tools.rows[:TOOLS_SHOWN]), width)
-    if len(view.tools.rows) > TOOLS_SHOWN:
-        yield Text(f"and {len(view.tools.rows) - TOOLS_SHOWN:,} more; --json has them all", "dim")
-    if len(view.plot.points) > 1:
-        yield from ("", Text(f"{view.plot.title}: {view.plot.cost_title}", "bold"))
-        yield _plot(view.plot, min(PLOT_WIDTH, width - 8))
+        yield from _by_arm(_first_rows(view.tools, TOOLS_SHOWN), width)
+        yield from _rest(view.tools, TOOLS_SHOWN)
+    yield ""
+    yield from (Text(line, "dim") for line in (*view.setup, view.basis))
 
 
-def _tables(sheet: Sheet, width: int) -> Iterator[RenderableType]:
+def _first_rows(source: Table, count: int) -> Table:
+    return source._replace(rows=source.rows[:count])
+
+
+def _rest(source: Table, shown: int) -> Iterator[Text]:
+    if len(source.rows) > shown:
+        yield Text(f"and {len(source.rows) - shown:,} more; --json has them all", "dim")
+
+
+def _whole(source: Table) -> RenderableType:
+    made = table(*source.columns, left=source.left)
+    for row in source.rows:
+        name, *cells = row.cells
+        styled = (Text(cell, ANSWER_STYLES.get(cell, "")) for cell in cells)
+        made.add_row(Text(name), *styled, style="bold" if row.headline else None)
+    return made
+
+
+def _by_arm(source: Table, width: int) -> Iterator[RenderableType]:
     """Arms that do not fit go in another table below, so no figure is ever cut short."""
-    titles = list(sheet.columns)
+    titles = list(source.columns)
     arms = [
         [*group]
         for _, group in groupby(range(1, len(titles)), lambda index: titles[index].partition("\n")[0])
@@ -56,7 +73,7 @@ def _tables(sheet: Sheet, width: int) -> Iterator[RenderableType]:
     widths = [
         max(
             min(WIDEST_TITLE, max(map(cell_len, title.split("\n")))),
-            *(cell_len(row.cells[index]) for row in sheet.rows),
+            *(cell_len(row.cells[index]) for row in source.rows),
         )
         for index, title in enumerate(titles)
     ]
@@ -68,23 +85,11 @@ def _tables(sheet: Sheet, width: int) -> Iterator[RenderableType]:
         pages[-1] += arm
     for page in pages:
         yield ""
-        if sheet.title and page is pages[0]:
-            yield Text(sheet.title, "bold")
+        if source.title and page is pages[0]:
+            yield Text(source.title, "bold")
         made = table(*(titles[index] for index in page))
         for column, index in zip(made.columns, page, strict=True):
             column.max_width, column.no_wrap, column.overflow = widths[index], False, "fold"
-        for row in sheet.rows:
+        for row in source.rows:
             made.add_row(*(Text(row.cells[index]) for index in page), style="bold" if row.headline else None)
         yield made
-
-
-def _plot(plot: Plot, width: int) -> Text:
-    """A letter for each arm, and a key."""
-    marked = list(zip(cycle(ascii_uppercase), plot.points, strict=False))
-    points = [(point.cost, point.completion, (mark, ""), "") for mark, point in marked]
-    dearest = plot.write_cost(max(point.cost for point in plot.points))
-    chart = (
-        "".join(text for text, _ in line).rstrip() for line in scatter(points, dearest, width, PLOT_HEIGHT)
-    )
-    key = (f"{'':{AXIS}}{mark} {point.arm}: {point.label}" for mark, point in marked)
-    return Text("\n".join([*chart, *key]))

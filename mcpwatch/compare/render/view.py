@@ -1,54 +1,50 @@
-"""A comparison as titled tables of plain strings. Every format and the screen show this, so they agree."""
+"""A comparison as sentences and tables of plain strings. Every format and the screen show this, so they agree."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
+from mcpwatch.compare.answers import Answer
 from mcpwatch.compare.comparison import ArmResult, Comparison
-from mcpwatch.compare.render.notes import limits_of, warnings_of
+from mcpwatch.compare.render.notes import basis_of, limits_of, setup_of, warnings_of
 from mcpwatch.compare.totals import Totals, change, ratio
-from mcpwatch.compare.verdicts import p_words
 from mcpwatch.metrics.summary import SessionSummary
-from mcpwatch.report.snapshot import portable
 from mcpwatch.text import UNKNOWN, duration, money, number, one_line, percent, signed
 
 NO_TASK = "(no task)"
+PARTS_SHOWN = 8
 Reading = Callable[[Totals], float | None]
+ListedRun = tuple[ArmResult, SessionSummary, str | None]  # with the cause, if it was left out
 
 
 class Row(NamedTuple):
+    """A row of a table."""
+
     cells: list[str]
     key: str = ""  # the task or tool that the row is about
     headline: bool = False
 
 
-class Sheet(NamedTuple):
+class Table(NamedTuple):
+    """A titled table. One with no rows is not shown."""
+
     title: str
-    columns: list[str]  # a title may have a second line
+    columns: list[str]  # a column of one arm's is titled with the arm, a newline and its own name
     rows: list[Row]
-    left: int = 1  # this many columns hold names; the rest hold numbers
+    left: int = 1  # this many columns hold words; the rest hold numbers
 
 
-class Ruling(NamedTuple):
-    arm: str
+class ArmView(NamedTuple):
+    """What is concluded about one arm, set against the baseline."""
+
+    name: str
     verdict: str
-    reason: str
-
-
-class Point(NamedTuple):
-    arm: str
-    cost: float
-    completion: float  # 0 to 1
-    label: str
-
-
-class Plot(NamedTuple):
-    """Cost against completion, with a point for each arm that has both."""
-
-    title: str
-    cost_title: str
-    write_cost: Callable[[float], str]
-    points: list[Point]
+    sentence: str
+    cautions: list[str]
+    answers: Table
+    why: Table
+    definitions: Table
 
 
 @dataclass(frozen=True)
@@ -56,15 +52,16 @@ class View:
     """All its strings are safe to print, but they are recorded text: never parse them as markup."""
 
     title: str
-    basis: str  # what the tokens are
-    arms: Sheet
-    rulings: list[Ruling]  # for every arm but the baseline
+    sentence: str  # who won and why
+    results: list[ArmView]  # for every arm but the baseline
     warnings: list[str]
-    tasks: Sheet
-    tools: Sheet
-    plot: Plot
-    runs: Sheet  # traces the figures to their files
-    failures: Sheet
+    arms: Table
+    tasks: Table
+    tools: Table
+    runs: Table
+    failures: Table
+    setup: list[str]  # the models, clients and servers
+    basis: str  # what the tokens are
     limits: list[str]
 
 
@@ -74,43 +71,97 @@ def view_of(comparison: Comparison) -> View:
     failures = [(arm, run, cause) for arm, run, cause in every_run if cause or run.verdict == "fail"]
     return View(
         title=f"{', '.join(names[1:])} against {names[0]}" if names[1:] else names[0],
-        basis=basis_of(comparison),
-        arms=Sheet("Arms", ["", *names], list(_arm_rows(comparison))),
-        rulings=[
-            Ruling(one_line(arm.name), arm.judgement.verdict.value, one_line(arm.judgement.reason))
-            for arm in comparison.arms[1:]
-        ],
+        sentence=comparison.sentence,
+        results=[_arm_view(arm, comparison) for arm in comparison.arms[1:]],
         warnings=warnings_of(comparison),
+        arms=Table("Arms", ["", *names], list(_arm_rows(comparison))),
         tasks=_tasks(comparison),
         tools=_tools(comparison),
-        plot=_plot(comparison),
         runs=_runs("Runs", every_run, comparison),
         failures=_runs("Failed or left out", failures, comparison),
+        setup=setup_of(comparison),
+        basis=basis_of(comparison),
         limits=limits_of(comparison),
     )
 
 
-def basis_of(comparison: Comparison) -> str:
-    accounting, tokenizer = comparison.accounting, one_line(comparison.tokenizer)
-    if accounting.provider:
-        return (
-            f"Tokens are provider usage, subagents included. Menus and results are counted with {tokenizer}."
+def _arm_view(arm: ArmResult, comparison: Comparison) -> ArmView:
+    judgement = arm.judgement
+    return ArmView(
+        name=one_line(arm.name),
+        verdict=judgement.verdict.value,
+        sentence=one_line(judgement.sentence),
+        cautions=[*map(one_line, judgement.cautions)],
+        answers=_answers(arm, comparison),
+        why=_why(arm),
+        definitions=_definitions(arm, comparison),
+    )
+
+
+def _answers(arm: ArmResult, comparison: Comparison) -> Table:
+    answers, difference = arm.judgement.answers, arm.judgement.difference
+
+    def row(title: str, answer: Answer, write: Callable[[float | None], str], unit: str = "") -> Row:
+        interval = UNKNOWN
+        if answer.low is not None:
+            interval = (
+                f"{write(answer.low)} {'or more' if answer.high is None else f'to {write(answer.high)}'}"
+            )
+        moved = UNKNOWN if answer.change is None else write(answer.change) + unit
+        more = f"~{answer.more_runs:,}" if answer.more_runs else UNKNOWN
+        return Row([title, answer.answer, moved, interval, more])
+
+    rows = []
+    # With no agent deciding, or nothing measured, there is nothing to answer.
+    if answers and any(each.before is not None for each in answers):
+        per = "completed task" if arm.totals.judged and comparison.baseline.totals.judged else "run"
+        rows.append(row(f"{_capital(comparison.accounting.unit)} per {per}", answers.cost, signed))
+        if difference and difference.cost_change is not None and difference.per == per:
+            rows.append(Row(["  in money", "", signed(difference.cost_change), "", ""]))
+        rows.append(row("Completion", answers.completion, _points, " pts"))
+        rows.append(row("First-attempt success", answers.first_attempt, _points, " pts"))
+    return _without_empty_columns(Table("", ["", "answer", "change", "95% interval", "more runs"], rows, 2))
+
+
+def _why(arm: ArmResult) -> Table:
+    difference = arm.judgement.difference
+    if not difference or not difference.parts or arm.is_menu_only:
+        return Table("", [], [])
+    parts = [(part.name, part.tokens, part.cost) for part in difference.parts]
+    if len(rest := difference.parts[PARTS_SHOWN - 1 :]) > 1:
+        cost = None if difference.cost is None else sum(part.cost or 0 for part in rest)
+        parts[PARTS_SHOWN - 1 :] = [(f"{len(rest):,} smaller parts", sum(part.tokens for part in rest), cost)]
+    rows = [
+        Row([one_line(name), _signed_number(tokens), _signed_money(cost)]) for name, tokens, cost in parts
+    ]
+    rows.append(
+        Row(["In all", _signed_number(difference.tokens), _signed_money(difference.cost)], headline=True)
+    )
+    return _without_empty_columns(Table("", [f"Why, per {difference.per}", difference.unit, "money"], rows))
+
+
+def _definitions(arm: ArmResult, comparison: Comparison) -> Table:
+    rows = [
+        Row(
+            [
+                one_line(each.tool),
+                one_line(each.description),
+                UNKNOWN if each.status == "added" else number(each.tokens_before),
+                UNKNOWN if each.status == "removed" else number(each.tokens_after),
+                _signed_number(each.tokens),
+            ],
+            each.tool,
         )
-    if accounting.menu:
-        return f"MCP tokens are the menu {accounting.menu}, once, plus arguments and results, in {tokenizer}."
-    return f"MCP call tokens are arguments and results, in {tokenizer}. No menu size is known for every run."
-
-
-def _capital(words: str) -> str:
-    return words[0].upper() + words[1:]
-
-
-def _decimal(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:,.2f}".rstrip("0").rstrip(".")
-
-
-def _passes(totals: Totals | None, between: str) -> str:
-    return UNKNOWN if not totals or totals.passed is None else f"{totals.passed:,}{between}{totals.judged:,}"
+        for each in arm.definitions
+    ]
+    old, new = (
+        max((run.menu.instruction_tokens or 0 for run in each.runs), default=0)
+        for each in (comparison.baseline, arm)
+    )
+    if old != new and all(run.menu.complete for run in comparison.baseline.runs + arm.runs):
+        words = "longer" if new > old else "shorter"
+        rows.append(Row(["Server instructions", words, number(old), number(new), _signed_number(new - old)]))
+    return Table("", ["Definition", "what changed", "tokens before", "after", "change"], rows, 2)
 
 
 def _arm_rows(comparison: Comparison) -> Iterator[Row]:
@@ -124,58 +175,56 @@ def _arm_rows(comparison: Comparison) -> Iterator[Row]:
         write: Callable[[float | None], str] = number,
         *,
         compared: bool = False,
-        always: bool = False,
         headline: bool = False,
+        show_zeros: bool = False,
     ) -> Iterator[Row]:
+        """Nothing for a figure that is unknown in every arm, nor as a rule for one that is 0."""
         values = [reading(each) for each in totals]
-        if always or headline or any(value is not None for value in values):
+        if any(value is not None if headline or show_zeros else value for value in values):
             yield Row([title, *map(write, values)], headline=headline)
         changes = [change(values[0], value) for value in values[1:]]
-        if compared and any(each is not None for each in changes):
+        if compared and any(changes):
             yield Row(["  change", "", *map(signed, changes)])
 
     judged = any(each.judged for each in totals)
-    yield from rows("Completion", lambda t: t.completion_rate, percent, always=True, headline=judged)
+    yield from rows("Completion", lambda t: t.completion_rate, percent, headline=True)
     if judged:
         yield Row(["  passed", *(_passes(each, " of ") for each in totals)])
         yield from rows(
             f"{unit} per completed task", lambda t: t.tokens_per_completed_task, compared=True, headline=True
         )
         yield from rows("Cost per completed task", lambda t: t.cost_per_completed_task, money, compared=True)
-    yield from rows(
-        f"{unit} per run", lambda t: t.tokens_per_run, compared=True, always=True, headline=not judged
-    )
-    yield from rows("  standard deviation", lambda t: t.tokens_per_run_sd)
+    if not all(arm.is_menu_only for arm in arms):
+        yield from rows(f"{unit} per run", lambda t: t.tokens_per_run, compared=True, headline=not judged)
+        yield from rows("  standard deviation", lambda t: t.tokens_per_run_sd)
     yield from rows("Cost per run", lambda t: t.cost_per_run, money, compared=not judged)
     if accounting.provider and has_counterfactual:
         yield from rows(f"{accounting.mcp_unit} per run", lambda t: t.mcp_tokens_per_run, compared=True)
-    yield from rows("First-attempt success", lambda t: t.first_attempt_success, percent, always=True)
+    yield from rows("First-attempt success", lambda t: t.first_attempt_success, percent, headline=True)
     yield from rows("  intents", lambda t: t.intents)
     yield from rows("Corrective retries per run", lambda t: t.corrective_retries_per_run, _decimal)
     yield from rows("Infrastructure retries per run", lambda t: t.infrastructure_retries_per_run, _decimal)
     yield from rows("Menu tokens in context", lambda t: t.menu_in_context, compared=True)
-    yield from rows("Menu tokens offered", lambda t: t.menu_offered, compared=True, always=True)
-    yield from rows("Searches to break even", lambda t: t.break_even_searches, _decimal)
+    yield from rows("Menu tokens offered", lambda t: t.menu_offered, compared=True)
+    yield from rows("  tools", lambda t: t.menu_tools)
+    yield from rows("Searches to break even", lambda t: t.break_even_searches, _decimal, show_zeros=True)
+    yield from rows("Model requests per run", lambda t: t.requests_per_run, _decimal)
     yield from rows("MCP calls per run", lambda t: t.calls_per_run, _decimal)
     yield from rows("MCP argument tokens per run", lambda t: t.argument_tokens_per_run)
     yield from rows(
         "MCP result tokens per run", lambda t: t.result_tokens_per_run, compared=has_counterfactual
     )
-    yield from rows("  bytes", lambda t: t.result_bytes_per_run)
     yield from rows("Built-in result tokens per run", lambda t: t.builtin_result_tokens_per_run)
-    yield from rows("  bytes", lambda t: t.builtin_result_bytes_per_run)
-    if any(round(each.resource_tokens_per_run or 0) for each in totals):
-        yield from rows("Resource tokens per run", lambda t: t.resource_tokens_per_run)
+    yield from rows(
+        "Resource tokens per run", lambda t: t.resource_tokens_per_run and round(t.resource_tokens_per_run)
+    )
     yield from rows("Time per run", lambda t: t.seconds_per_run, duration)
-    yield from rows("Runs", lambda t: t.runs)
+    yield Row(["Runs", *(number(each.runs) for each in totals)])
     if any(arm.left_out for arm in arms):
         yield Row(["  left out", *(number(len(arm.left_out)) for arm in arms)])
-    chances = [arm.judgement.p for arm in arms[1:]]
-    yield Row(["p", "", *(UNKNOWN if p is None else p_words(p).lstrip("p =") for p in chances)])
-    yield Row(["Verdict", *(arm.judgement.verdict.value for arm in arms)], headline=True)
 
 
-def _tasks(comparison: Comparison) -> Sheet:
+def _tasks(comparison: Comparison) -> Table:
     arms, accounting = comparison.arms, comparison.accounting
     judged = all(arm.totals.judged for arm in arms)
     in_mcp = any(arm.is_counterfactual for arm in arms)
@@ -188,24 +237,26 @@ def _tasks(comparison: Comparison) -> Sheet:
         return totals.mcp_tokens_per_run if in_mcp else totals.tokens_per_run
 
     columns = ["Task"]
-    for index, arm in enumerate(arms):
-        parts = ["passed" if judged else "runs", "tokens", *["change"] * bool(index)]
+    for arm in arms:
+        parts = ["passed" if judged else "runs", "tokens", "change"]
         columns += [f"{one_line(arm.name)}\n{part}" for part in parts]
     rows = []
     for task in comparison.tasks:
         cells = [one_line(task) or NO_TASK]
-        for index, totals in enumerate(arm.tasks.get(task) for arm in arms):
+        for arm in arms:
+            totals = arm.tasks.get(task)
             cells += [
                 _passes(totals, "/") if judged else number(totals.runs if totals else 0),
                 number(tokens(totals)),
+                "" if arm is arms[0] else signed(change(tokens(arms[0].tasks.get(task)), tokens(totals))),
             ]
-            cells += [signed(change(tokens(arms[0].tasks.get(task)), tokens(totals)))] * bool(index)
         rows.append(Row(cells, task))
     unit = accounting.mcp_unit if in_mcp else accounting.unit
-    return Sheet(f"By task: {unit} per {'completed task' if judged else 'run'}", columns, rows)
+    title = f"By task: {unit} per {'completed task' if judged else 'run'}"
+    return _without_empty_columns(Table(title, columns, rows))
 
 
-def _tools(comparison: Comparison) -> Sheet:
+def _tools(comparison: Comparison) -> Table:
     arms = comparison.arms
     spent: dict[str, float] = {}
     for arm in arms:
@@ -222,47 +273,67 @@ def _tools(comparison: Comparison) -> Sheet:
             number(ratio(tool.tokens, len(arm.runs))),
         ]
 
-    return Sheet(
-        "By tool: calls in all, first-attempt success, tokens per run",
-        ["Tool", *(f"{one_line(arm.name)}\n{part}" for arm in arms for part in ("calls", "first", "tokens"))],
-        [
-            Row([one_line(name), *(cell for arm in arms for cell in cells(arm, name))], name)
-            for name in sorted(spent, key=lambda name: (-spent[name], name))
-        ],
-    )
+    columns = [f"{one_line(arm.name)}\n{part}" for arm in arms for part in ("calls", "first", "tokens")]
+    rows = [
+        Row([one_line(name), *(cell for arm in arms for cell in cells(arm, name))], name)
+        for name in sorted(spent, key=lambda name: (-spent[name], name))
+    ]
+    title = "By tool: calls in all, first-attempt success, and size in tokens per run"
+    return _without_empty_columns(Table(title, ["Tool", *columns], rows))
 
 
-def _plot(comparison: Comparison) -> Plot:
-    arms = [arm for arm in comparison.arms if arm.totals.completion_rate is not None]
-    in_money = bool(arms) and all(arm.totals.cost_per_run is not None for arm in arms)
-    write = money if in_money else number
-    points = []
-    for arm in arms:
-        cost = arm.totals.cost_per_run if in_money else arm.totals.tokens_per_run
-        if cost is not None:
-            completion = arm.totals.completion_rate or 0.0
-            points.append(
-                Point(one_line(arm.name), cost, completion, f"{percent(completion)} at {write(cost)}")
-            )
-    unit = "cost" if in_money else comparison.accounting.unit
-    return Plot("Cost against completion", f"{unit} per run", write, points)
-
-
-def _runs(
-    title: str, runs: list[tuple[ArmResult, SessionSummary, str | None]], comparison: Comparison
-) -> Sheet:
+def _runs(title: str, runs: list[ListedRun], comparison: Comparison) -> Table:
+    """Files go by their names alone: a report is shared, and a path says whose machine it came from."""
     rows = []
     for arm, run, cause in runs:
         cells = [
             arm.name,
-            run.task or NO_TASK,
+            run.task or UNKNOWN,
             run.run or UNKNOWN,
             f"left out: {cause}" if cause else run.verdict if run.judged and run.verdict else UNKNOWN,
-            ", ".join(map(portable, run.sources)) if run.retained else f"{run.id}: not retained",
+            ", ".join(Path(each).name for each in run.sources) if run.retained else f"{run.id}: not retained",
             number(None if cause else comparison.accounting.tokens(run)),
             money(run.spent),
         ]
         rows.append(Row([*map(one_line, cells)], run.task or ""))
-    return Sheet(
-        title, ["Arm", "task", "run", "verdict", "source", comparison.accounting.unit, "cost"], rows, 5
+    columns = ["Arm", "task", "run", "result", "source", comparison.accounting.unit, "cost"]
+    return _without_empty_columns(Table(title, columns, rows, 5))
+
+
+def _without_empty_columns(table: Table) -> Table:
+    kept = [
+        index
+        for index in range(len(table.columns))
+        if not index or any(row.cells[index] not in ("", UNKNOWN) for row in table.rows)
+    ]
+    return table._replace(
+        columns=[table.columns[index] for index in kept],
+        rows=[row._replace(cells=[row.cells[index] for index in kept]) for row in table.rows],
+        left=sum(index < table.left for index in kept),
     )
+
+
+def _capital(words: str) -> str:
+    return words[0].upper() + words[1:]
+
+
+def _decimal(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.2f}".rstrip("0").rstrip(".")
+
+
+def _points(share: float | None) -> str:
+    return signed(share).removesuffix("%")
+
+
+def _signed_number(value: float) -> str:
+    return f"{value:+,.0f}" if round(value) else "0"
+
+
+def _signed_money(dollars: float | None) -> str:
+    if dollars is None or not round(dollars, 3):
+        return money(dollars and 0.0)
+    return f"{'+' if dollars > 0 else '-'}{money(abs(dollars))}"
+
+
+def _passes(totals: Totals | None, between: str) -> str:
+    return UNKNOWN if not totals or totals.passed is None else f"{totals.passed:,}{between}{totals.judged:,}"
