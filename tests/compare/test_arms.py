@@ -1,5 +1,8 @@
 """Where arms come from: arguments, labels, marks and a runs CSV."""
 
+import csv
+import json
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -108,3 +111,26 @@ def test_a_runs_csv_reads_the_same_however_it_was_saved(compared, listed, text):
 )
 def test_a_bad_runs_csv_is_refused_with_the_cause(command, listed, old, new, message):
     assert message in command("compare", listed(CLEAN.replace(old, new)), status=2).stderr
+
+
+def test_findings_export_and_check_take_a_runs_csv(command, listed):
+    path = listed(CLEAN + "runs/broke-off,lean,sum,2,partial\n")
+    rows = list(csv.DictReader(command("export", path).stdout.splitlines()))
+    assert [(row["arm"], row["run"]) for row in rows] == [("Base", "1"), ("Base", "2"), ("lean", "1")]
+    assert json.loads(command("findings", path, "--json").stdout)["sessions"] == 3
+    assert "3 sessions" in command("check", path, "--max-retries", 0).stdout
+
+
+@pytest.mark.parametrize("name", ["report", "findings", "export", "mark --pass", "rerun", "watch"])
+def test_a_command_that_needs_calls_says_which_ones_open_a_snapshot(command, name, monkeypatch):
+    monkeypatch.setattr("mcpwatch.cli.watch.require_terminal", lambda: None)
+    command("snapshot", recording("runs"), "-o", "one.toml")
+    assert "open one with `mcpwatch compare`" in command(*name.split(), "one.toml", status=2).stderr
+
+
+def test_snapshot_given_arms_saves_the_whole_comparison(command, compared):
+    recordings("x", [900] * 4, folder="a")
+    recordings("x", [100] * 4, folder="b")
+    command("snapshot", "old=a", "new=b", "-o", "both.toml")
+    assert tomllib.loads(Path("both.toml").read_text())["arms"][1]["answers"]["cost"]["answer"] == "better"
+    assert compared("both.toml") == compared("old=a", "new=b")

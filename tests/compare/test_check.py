@@ -1,10 +1,12 @@
 """The gate: 0 for within bounds, 1 for a breach, 2 when it cannot judge."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from tests.support.runs import recording
+from tests.support.runs import recording, words
+from tests.support.transcripts import ClaudeCodeChat, usage_of
 
 
 def intents(failures, total):
@@ -83,6 +85,23 @@ def test_budgets(command, option, within, beyond):
     (check,) = json.loads(command("check", path, option, beyond, "--json", status=1).stdout)["checks"]
     assert list(check["tools"]) == ["db.query"]
     command("check", recording("blank", [], menu=False), option, within, status=2)
+
+
+def test_budgets_on_the_bill(command):
+    chat = ClaudeCodeChat().call("db", "query", {}, words(500)).finish(cost=0.25)
+    path, billed = chat.write(Path("chat.jsonl")), usage_of(1).total + usage_of(2).total
+    command("check", path, "--max-billed-tokens", billed, "--max-cost", "$0.25")
+    for option, beyond in (("--max-billed-tokens", billed - 1), ("--max-cost", 0.24)):
+        assert "db.query" in command("check", path, option, beyond, status=1).stdout
+        assert "transcript" in command("check", recording("runs"), option, 10**6, status=2).stdout
+    assert "0.50" in command("check", path, "--max-cost", "nan", status=2).stderr
+
+
+def test_a_model_with_no_price_never_passes_a_budget_on_cost(command):
+    chat = ClaudeCodeChat()
+    chat.model = "home-made"
+    path = chat.call("db", "query", {}, "rows").finish().write(Path("chat.jsonl"))
+    assert "no known price" in command("check", path, "--max-cost", 100, status=2).stdout
 
 
 def test_part_of_a_session_can_show_a_breach_but_not_a_pass(command):

@@ -130,6 +130,17 @@ def test_no_format_holds_payloads_or_the_home_folder(command, data, home):
     assert all("others cannot reproduce" in read(name) for name in FILES)
 
 
+def test_a_report_holds_no_absolute_path_and_no_empty_row(command, tmp_path, monkeypatch):
+    paths = [recording(tmp_path / "private" / name / "same/run").parent for name in ("a", "b")]
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    printed = command("compare", *paths, "-o", "out.md", "-o", "out.html", "-o", "out.json").stdout
+    for text in (printed, *map(read, ("out.md", "out.html", "out.json"))):
+        assert "b/same/run" in text and "private/" not in text and tmp_path.name not in text
+    (arm_rows,) = re.findall(r"## Arms(.*?)##", read("out.md"), re.DOTALL)
+    assert "MCP calls per run" in arm_rows and not re.search(r"\| [0—] \| [0—] \|", arm_rows)
+
+
 def test_markup_in_names_stays_text(command):
     name = "<script>x</script><img src=y onerror=z> [red]*a*|`b` _c_ [l](u) &lt; \\ ~~s~~"
     for arm in (f"1 {name}", f"2 {name}"):

@@ -59,6 +59,7 @@ def test_the_scripted_example_finds_a_saving_and_a_cheaper_regression(mcpwatch, 
     ]
     assert arms[2]["tokens_per_completed_task"] < arms[0]["tokens_per_completed_task"]
     assert "36 cells" in done.stderr and "scripted" in done.stderr
+    invoke("run", EXAMPLES / "scripted/experiment.toml", "-o", "out", "--fail-on-worse", status=1)
     Path("out").rename("moved")
     for specs in (
         ["moved/runs.csv"],
@@ -157,6 +158,8 @@ def test_an_attempt_that_broke_off_is_still_counted_after_a_second_try(invoke):
     invoke("compare", RESULTS / "runs.csv", "--what-if", "diffs", "-o", "kept.toml")
     for again in ("kept.toml", RESULTS):
         assert "may flatter" in invoke("compare", again, "--json").stdout
+    by_folder = json.loads(invoke("compare", f"a={RESULTS}/a", f"b={RESULTS}/b", "--json").stdout)["arms"]
+    assert [arm["runs_left_out"] for arm in by_folder] == [1, 0] and "may flatter a" in by_folder[1]["reason"]
 
 
 def test_keep_never_puts_a_cells_settings_in_place_of_the_users(invoke, home):
