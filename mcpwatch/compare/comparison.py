@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from mcpwatch.compare.accounting import Accounting, accounting_for
+from mcpwatch.compare.answers import Answer
 from mcpwatch.compare.runs import Arm, by_task, listed_tools, tool_names, with_inferred_tasks
 from mcpwatch.compare.totals import ToolTotals, Totals, change, tool_totals, totals_of
 from mcpwatch.compare.verdicts import Judgement, Verdict, judge
@@ -59,9 +60,14 @@ class Comparison:
         return any(each.answer == "worse" for arm in self.arms for each in arm.judgement.answers or ())
 
     @property
+    def lead(self) -> ArmResult:
+        """The arm to speak of first: a rerun that broke something, or else the one that did best."""
+        return min(self.arms[1:] or self.arms, key=_rank)
+
+    @property
     def sentence(self) -> str:
-        """Who won and why, safe to print. Of several arms it speaks of the one that did best."""
-        return one_line(min(self.arms[1:] or self.arms, key=_rank).judgement.sentence)
+        """Who won and why, safe to print."""
+        return one_line(self.lead.judgement.sentence)
 
 
 def compare(arms: Sequence[Arm]) -> Comparison:
@@ -108,20 +114,17 @@ def compare_runs(runs: Sequence[tuple[str, SessionSummary]]) -> Comparison:
     )
 
 
-def _rank(arm: ArmResult) -> tuple[bool, bool, bool, float]:
-    """Clear savings first, then the cheapest. An arm that broke something cannot win by being cheap."""
+def _rank(arm: ArmResult) -> tuple[bool, bool, bool, bool, float]:
+    """Smallest first. An arm that failed more, clearly or in too few runs to test, cannot win by being cheap."""
     judgement = arm.judgement
-    difference, answers = judgement.difference, judgement.answers
-    is_broken = judgement.verdict is Verdict.REGRESSION or any(
-        run.rerun and (run.rerun.new_errors or run.rerun.newly_empty) for run in arm.runs
-    )
-    if answers and answers.completion.p is None and (answers.completion.change or 0) < 0:
-        is_broken = True
+    completion = judgement.answers.completion if judgement.answers else Answer()
+    failed_more = (completion.change or 0) < 0 and (completion.is_clear or completion.p is None)
     return (
+        not any(run.rerun and (run.rerun.new_errors or run.rerun.newly_empty) for run in arm.runs),
         judgement.verdict is not Verdict.SAVING,
-        difference is None,
-        is_broken,
-        (difference.change or 0.0) if difference else 0.0,
+        judgement.difference is None,
+        failed_more,
+        (judgement.difference and judgement.difference.change) or 0.0,
     )
 
 

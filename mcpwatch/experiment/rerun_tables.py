@@ -7,6 +7,7 @@ from rich.text import Text
 
 from mcpwatch.compare.totals import change
 from mcpwatch.experiment.rerun_metrics import PERCENTILES, RerunMetrics
+from mcpwatch.metrics.call_stats import is_enough_for
 from mcpwatch.terminal import table
 from mcpwatch.text import counted, duration, number, one_line, signed
 
@@ -42,7 +43,7 @@ def _sides(metrics: RerunMetrics) -> Iterator[RenderableType]:
         ("Errors", before.errors, after.errors),
     ):
         sides.add_row(label, number(old), number(new), _change(old, new))
-    for name in PERCENTILES:
+    for name in (name for name, share in PERCENTILES.items() if is_enough_for(share, metrics.calls)):
         times = before.latency[name], after.latency[name]
         sides.add_row(f"Latency {name}", *map(duration, times), _change(*times))
     yield sides

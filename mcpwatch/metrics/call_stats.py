@@ -9,6 +9,11 @@ from itertools import chain
 from mcpwatch.model import FAILED, JUDGED, Call
 
 
+def is_enough_for(share: float, count: int) -> bool:
+    """Whether this percentile of so many values says more than their maximum does."""
+    return round(count * (1 - share), 9) >= 1
+
+
 def percentile(ordered: list[float], share: float) -> float | None:
     """By nearest rank, so the answer is always a value that occurred."""
     return ordered[max(0, math.ceil(share * len(ordered)) - 1)] if ordered else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, Generic, TypeVar
 
+from mcpwatch.metrics.call_stats import is_enough_for
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.metrics.summary import ToolSummary, milliseconds
 from mcpwatch.model import Call, Charge
@@ -125,7 +126,13 @@ TOOL_COLUMNS: Sequence[Column[ToolSummary]] = (
         lambda tool, _: tool.argument_tokens + tool.result_tokens, title="size", width=9, min_table_width=62
     ),
     Column(lambda tool, _: tool.p50_ms, title="p50", format=_from_milliseconds, width=6, min_table_width=98),
-    Column(lambda tool, _: tool.p95_ms, title="p95", format=_from_milliseconds, width=6, min_table_width=90),
+    Column(
+        lambda tool, _: tool.p95_ms if is_enough_for(0.95, tool.calls) else None,
+        title="p95",
+        format=_from_milliseconds,
+        width=6,
+        min_table_width=90,
+    ),
     Column(lambda tool, _: tool.definition_tokens, title="definition", width=11, min_table_width=82),
 )
 

@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mcpwatch.metrics.call_stats import percentile
+from mcpwatch.metrics.call_stats import is_enough_for, percentile
 from mcpwatch.metrics.columns import TOOL_COLUMNS, titled
 from mcpwatch.metrics.session import Metrics, metrics_of
 from mcpwatch.metrics.summary import OTHER_KINDS, tool_summaries
@@ -48,10 +48,11 @@ def _headline(metrics: Metrics) -> Iterator[tuple[str, str]]:
     yield "Menu", _menu_words(metrics)
     if calls.calls:
         estimated = f" ({calls.estimated:,} estimated)" if calls.estimated else ""
+        p95 = f"; p95 {number(percentile(calls.sizes, 0.95))}" if is_enough_for(0.95, calls.calls) else ""
         yield (
             "Call tokens",
             f"{number(calls.tokens)} in {counted(calls.calls, 'call')}: arguments {number(calls.argument_tokens)}, "
-            f"results {number(calls.result_tokens)}{estimated}; p95 {number(percentile(calls.sizes, 0.95))}",
+            f"results {number(calls.result_tokens)}{estimated}{p95}",
         )
     else:
         yield "Call tokens", "no MCP tool calls"

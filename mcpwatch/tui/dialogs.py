@@ -1,6 +1,7 @@
 """The small things that several screens can do: save, label, and change a setting."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,6 @@ from mcpwatch.tui.screens.form import FormScreen
 
 if TYPE_CHECKING:
     from mcpwatch.compare.comparison import Comparison
-    from mcpwatch.metrics.summary import SessionSummary
 
 
 def _new_file() -> Path:
@@ -28,30 +28,24 @@ def _new_file() -> Path:
 def save_snapshot(app: BaseApp, named: list[tuple[str | None, Metrics]]) -> None:
     """Each of the figures is a run, under the given arm or else its own."""
     from mcpwatch.metrics.summary import summarize
+    from mcpwatch.report.snapshot import write_snapshot
 
     runs = [summarize(metrics) for _, metrics in named]
     for run, (arm, _) in zip(runs, named, strict=True):
         run.arm = arm or run.arm
-    save_runs(app, runs)
-
-
-def save_runs(app: BaseApp, runs: "list[SessionSummary]") -> None:
-    from mcpwatch.report.snapshot import write_snapshot
-
-    try:
-        write_snapshot(path := _new_file(), runs)
-    except UserError as error:
-        app.notify_error(error)
-    else:
-        app.notify_info(f"Saved {path}")
+    _save(app, lambda path: write_snapshot(path, runs))
 
 
 def save_comparison(app: BaseApp, comparison: "Comparison") -> None:
     """Every run of every arm, with the answers."""
     from mcpwatch.compare.render.files import write_comparison
 
+    _save(app, lambda path: write_comparison(path, comparison))
+
+
+def _save(app: BaseApp, write: Callable[[Path], None]) -> None:
     try:
-        write_comparison(path := _new_file(), comparison)
+        write(path := _new_file())
     except UserError as error:
         app.notify_error(error)
     else:

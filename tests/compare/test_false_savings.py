@@ -68,6 +68,9 @@ def test_what_a_rerun_broke_leads_in_every_format(command, arms):
     assert printed.startswith(lead) and "which is no saving" in printed
     assert all(lead in Path(name).read_text(encoding="utf-8") for name in FORMATS)
     assert arms("out.toml")[1]["sentence"].startswith(lead)
+    harmless = Traffic([tool("get"), tool("search")], counterfactual="rerun")
+    harmless.call("get", {"id": 1}).call("search", {"q": "a"}).call("get", {"id": 2})
+    assert command("compare", specs[0], f"tiny={harmless.save(Path('c'))}", specs[1]).stdout.startswith(lead)
     command("snapshot", "a", "-o", "old.toml")
     assert arms("old.toml", specs[1])[1]["sentence"].startswith("new has new errors")
 

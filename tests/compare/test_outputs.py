@@ -141,6 +141,13 @@ def test_a_report_holds_no_absolute_path_and_no_empty_row(command, tmp_path, mon
     assert "MCP calls per run" in arm_rows and not re.search(r"\| [0—] \| [0—] \|", arm_rows)
 
 
+def test_a_handful_of_calls_has_no_95th_percentile(command):
+    few, many = (command("report", recording("runs", [10] * calls)).stdout for calls in (19, 20))
+    assert "; p95" in many and "; p95" not in few
+    rows = (re.findall(r"^\S*query .*", text, re.MULTILINE)[0] for text in (few, many))
+    assert [row.count("1.0s") for row in rows] == [1, 2]  # each call took a second
+
+
 def test_markup_in_names_stays_text(command):
     name = "<script>x</script><img src=y onerror=z> [red]*a*|`b` _c_ [l](u) &lt; \\ ~~s~~"
     for arm in (f"1 {name}", f"2 {name}"):

@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -126,6 +127,10 @@ async def test_the_comparison_opens_on_its_sentence(data):
         await screen.shows("side by side")
         await screen.press("c")
         await screen.shows("new used the same MCP tokens per completed task as base")
+        await screen.press("s")
+        await screen.shows("Saved")
+    (saved,) = Path().glob("*.toml")
+    assert "[arms.answers.cost]" in saved.read_text()
 
 
 async def test_an_arm_can_still_be_live(shop, data):

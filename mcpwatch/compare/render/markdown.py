@@ -19,8 +19,8 @@ def escaped(text: str) -> str:
 def comparison_markdown(view: View) -> str:
     blocks = [f"# {escaped(view.title)}", f"**{escaped(view.sentence)}**"]
     for result in view.results:
-        if len(view.results) > 1:
-            blocks += [f"## {escaped(result.name)}", escaped(result.sentence)]
+        if result is not view.results[0]:
+            blocks += [f"## {escaped(result.name)}", f"**{escaped(result.sentence)}**"]
         if result.cautions:
             blocks.append(escaped(" ".join(result.cautions)))
         blocks += [_table(each) for each in (result.answers, result.why, result.definitions) if each.rows]

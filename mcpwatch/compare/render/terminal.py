@@ -19,12 +19,10 @@ ANSWER_STYLES = {"better": "green", "worse": "red"}
 
 
 def comparison_tables(view: View, width: int) -> Iterator[RenderableType]:
-    if len(view.results) != 1:
-        yield Text(view.sentence, "bold")
+    yield Text(view.sentence, "bold")
     for result in view.results:
-        if len(view.results) > 1:
-            yield from ("", Text(result.name, "bold underline"))
-        yield Text(result.sentence, "bold" if len(view.results) == 1 else "")
+        if result is not view.results[0]:
+            yield from ("", "", Text(result.sentence, "bold"))
         yield from map(Text, result.cautions)
         for each in (result.answers, result.why, _first_rows(result.definitions, DEFINITIONS_SHOWN)):
             if each.rows:

@@ -52,8 +52,8 @@ class View:
     """All its strings are safe to print, but they are recorded text: never parse them as markup."""
 
     title: str
-    sentence: str  # who won and why
-    results: list[ArmView]  # for every arm but the baseline
+    sentence: str  # who won and why: that of the first result, if there is one
+    results: list[ArmView]  # for every arm but the baseline, starting with the one that leads
     warnings: list[str]
     arms: Table
     tasks: Table
@@ -69,10 +69,11 @@ def view_of(comparison: Comparison) -> View:
     names = [one_line(arm.name) for arm in comparison.arms]
     every_run = [(arm, run, cause) for arm in comparison.arms for run, cause in arm.every_run]
     failures = [(arm, run, cause) for arm, run, cause in every_run if cause or run.verdict == "fail"]
+    ordered = sorted(comparison.arms[1:], key=lambda arm: arm is not comparison.lead)
     return View(
         title=f"{', '.join(names[1:])} against {names[0]}" if names[1:] else names[0],
         sentence=comparison.sentence,
-        results=[_arm_view(arm, comparison) for arm in comparison.arms[1:]],
+        results=[_arm_view(arm, comparison) for arm in ordered],
         warnings=warnings_of(comparison),
         arms=Table("Arms", ["", *names], list(_arm_rows(comparison))),
         tasks=_tasks(comparison),

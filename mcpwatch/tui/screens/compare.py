@@ -83,8 +83,8 @@ class CompareScreen(BackScreen):
         self.action_tab(RESULT if view.results else ARMS)
 
     def _result(self, result: ArmView) -> Iterator[Block]:
-        if len(self._view.results) > 1:
-            yield from ([], [self._marks[result.name], (f" {result.name}", "bold")], Prose(result.sentence))
+        if result is not self._view.results[0]:
+            yield from ([], Prose(result.sentence, "bold"))
         yield from map(Prose, result.cautions)
         for table in (result.answers, result.why, result.definitions):
             if table.rows:
