@@ -9,6 +9,8 @@ from mcpwatch.compare.pairing import Pairing, passed
 from mcpwatch.compare.totals import first_attempts
 from mcpwatch.metrics.summary import SessionSummary
 
+COMPLETION_DROP = 0.05  # a fall beyond this keeps a cheaper arm from being a saving, even if it may be chance
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -38,6 +40,11 @@ class Answers(NamedTuple):
     cost: Answer = Answer()
     completion: Answer = Answer()
     first_attempt: Answer = Answer()
+
+    @property
+    def is_saving_in_doubt(self) -> bool:
+        """Whether the arm is clearly cheaper, but seems to complete less."""
+        return self.cost.answer == "better" and round(self.completion.change or 0, 9) < -COMPLETION_DROP
 
 
 def cost_answer(pairing: Pairing, tokens: Callable[[SessionSummary], int | None]) -> Answer:

@@ -84,11 +84,11 @@ def _rerun_damage(pairing: Pairing) -> str:
 def doubt(answers: Answers, paired: Pairing) -> str:
     """Which part of the sentence may be chance, and what would settle it."""
     cost, completion, _ = answers
-    if cost.answer == "better" and (completion.change or 0) < 0 and completion.more_runs:
+    if answers.is_saving_in_doubt and completion.more_runs:
         subject, runs = "The fall in completion", completion.more_runs
     elif cost.more_runs and cost.change:
         subject, runs = "The difference in tokens", cost.more_runs
-    elif completion.more_runs and completion.change:
+    elif completion.more_runs and completion.change and not cost.is_clear:
         subject, runs = "The difference in completion", completion.more_runs
     else:
         return ""

@@ -14,8 +14,6 @@ from mcpwatch.compare.runs import Arm
 from mcpwatch.compare.totals import change
 from mcpwatch.metrics.summary import SessionSummary
 
-COMPLETION_DROP = 0.05  # a fall beyond this keeps a cheaper arm from being a saving, even if it may be chance
-
 
 class Verdict(StrEnum):
     """One word for an arm's three answers, for programs. docs/compare.md defines each."""
@@ -117,7 +115,7 @@ def _decide(
         return Verdict.WITHHELD, ""
     if completion.answer == "worse":
         return Verdict.REGRESSION, ""
-    if cost.answer == "better" and round(completion.change or 0, 9) < -COMPLETION_DROP:
+    if answers.is_saving_in_doubt:
         return Verdict.WITHHELD, ""
     if not cost.is_clear:
         return Verdict.NO_CLEAR_DIFFERENCE, ""

@@ -142,7 +142,8 @@ def test_a_drop_of_exactly_five_points_leaves_a_saving(arms):
     for task in "abcde":
         recordings("base", DEAR, task=task)
         recordings("lean", CHEAP, "pppf" if task == "a" else "pppp", task=task)
-    assert arms("runs")[1]["verdict"] == "saving"
+    lean = arms("runs")[1]
+    assert lean["verdict"] == "saving" and "may be chance" not in lean["reason"]
 
 
 def test_a_dearer_arm_shows_a_negative_saving(arms, command):

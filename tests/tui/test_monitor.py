@@ -125,7 +125,7 @@ async def test_tools_menu_and_wire(shop, data):
     shop.raw("s", "Listening!").raw("e", "slow query").list([tool("query", 50), tool("extra")]).save(data)
     async with watching() as screen:
         await screen.click("2 Tools")
-        await screen.shows(r"db\.query\s+2\s+0%\s+1\s+0\s+\d+\s+300ms\s+300ms\s+\d+", r"db\.extra\s+0\s+—")
+        await screen.shows(r"db\.query\s+2\s+0%\s+1\s+0\s+\d+\s+300ms\s+—\s+\d+", r"db\.extra\s+0\s+—")
         await screen.shows(r"(?s)db\.search.*db\.query")
         await screen.click("retries")
         await screen.shows(r"(?s)db\.query.*db\.search", "Input schema")

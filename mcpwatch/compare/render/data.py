@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import to_builtins
 
 from mcpwatch.compare import estimates
+from mcpwatch.compare.answers import COMPLETION_DROP
 from mcpwatch.compare.comparison import ArmResult, Comparison
 from mcpwatch.compare.render.notes import limits_of, setup_of, warnings_of
-from mcpwatch.compare.verdicts import COMPLETION_DROP
 from mcpwatch.metrics.summary import SessionSummary
 
 FORMAT_VERSION = 1
