@@ -502,6 +502,7 @@ class Session(Struct):
     servers: list[Server] = []
     missing_servers: list[str] = []
     menus_in_context: list[MenuInContext] = []
+    shown_tools: dict[str, list[str]] = {}  # by server: all of its tools, where the transcript names them
     subagent_menus: dict[str, list[MenuInContext]] = {}  # where a subagent's transcript shows its own
     requests: list[Request] = []
     prices: dict[str, Prices] = {}  # by model; added after loading, since the user can change them

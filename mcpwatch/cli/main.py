@@ -26,6 +26,7 @@ SECTIONS = {
         "probe": "Price a server's menu with no agent.",
     },
     "Measure": {
+        "history": "Total the bill over weeks, by server, tool, project or day.",
         "report": "Print a session's figures.",
         "findings": "Say what to change, and what it would save.",
         "snapshot": "Save figures as TOML.",

@@ -7,7 +7,9 @@ from pathlib import Path
 import click
 
 from mcpwatch.cli.dialogue import confirm, say
+from mcpwatch.cli.history_options import updated_history
 from mcpwatch.cli.options import age_in_seconds, folder_option, yes_option
+from mcpwatch.errors import UserError
 from mcpwatch.files import short_path
 from mcpwatch.recording import format
 from mcpwatch.recording.liveness import is_live
@@ -15,7 +17,7 @@ from mcpwatch.text import counted, date_and_time, size
 
 LISTED = 10
 # By name, since --dir may be a folder whose `cache` belongs to something else.
-CACHE_FILES = ("cache/*.sessions", "cache/claude-*.counts", "cache/prices-*.json")
+CACHE_FILES = ("cache/*.sessions", "cache/claude-*.counts", "cache/prices-*.json", "cache/*.checkpoint")
 
 
 @click.command()
@@ -27,16 +29,54 @@ CACHE_FILES = ("cache/*.sessions", "cache/claude-*.counts", "cache/prices-*.json
     type=age_in_seconds,
     help="The time since a recording was last written: 90m, 12h, 30d, 8w.",
 )
+@click.option(
+    "--history",
+    is_flag=True,
+    help="Also delete the sessions of that age from the history. It cannot be undone.",
+)
 @click.option("--dry-run", is_flag=True, help="List what would go, and delete nothing.")
 @yes_option
 @folder_option
-def prune(age: float, dry_run: bool, yes: bool, folder: Path) -> None:
+def prune(age: float, history: bool, dry_run: bool, yes: bool, folder: Path) -> None:
     """Delete old recordings, with their labels, and old cache entries.
 
     A session goes whole or not at all, so one that is live or was active lately keeps all its recordings.
-    Backups, logins and transcripts are never deleted.
+    Its figures stay in the history. Backups, logins and transcripts are never deleted.
     """
     cutoff = time.time() - age
+    _prune_files(folder, cutoff, dry_run, yes, needs_figures=not history)
+    if history:
+        _prune_history(folder, cutoff, dry_run, yes)
+
+
+def _prune_history(folder: Path, cutoff: float, dry_run: bool, yes: bool) -> None:
+    from mcpwatch.history.query import count_ended_before
+    from mcpwatch.history.writer import forget_before
+
+    history = updated_history(folder)
+    count = history.ask(lambda db: count_ended_before(db, cutoff))
+    summary = f"the figures of {counted(count, 'session')} that ended before {date_and_time(cutoff)}"
+    if not count:
+        say("No session in the history is that old.")
+    elif dry_run:
+        say(f"Would delete {summary}.")
+    elif yes or confirm(f"Delete {summary}? They will not be counted again."):
+        history.index.run(lambda db: forget_before(db, cutoff))
+        if history.index.is_in_memory:
+            raise UserError("The history could not be changed.")
+        say(f"Deleted {summary}.")
+    else:
+        say("The history was left as it is.")
+
+
+def _save_figures(folder: Path) -> set[Path]:
+    """Bring the history up to date. Returns the files whose figures could not be saved in it."""
+    history = updated_history(folder)
+    history.index.flush()
+    return history.unsaved
+
+
+def _prune_files(folder: Path, cutoff: float, dry_run: bool, yes: bool, needs_figures: bool) -> None:
     old = _older(folder, f"{format.SUBFOLDER}/*{format.SUFFIX}", cutoff)
     recordings = _whole_sessions(folder, cutoff) if old else []
     cached = [path for pattern in CACHE_FILES for path in _older(folder, pattern, cutoff)]
@@ -57,6 +97,13 @@ def prune(age: float, dry_run: bool, yes: bool, folder: Path) -> None:
     elif yes or confirm(f"Delete {summary}?"):
         # The question may have been on the screen for a long time.
         recordings = sorted(set(recordings).intersection(_whole_sessions(folder, cutoff)))
+        unsaved = _save_figures(folder).intersection(recordings) if recordings else set()
+        if unsaved and needs_figures:
+            say(
+                f"Keeping {counted(len(unsaved), 'recording')} whose figures could not be saved in the history. "
+                "With --history they are deleted all the same."
+            )
+            recordings = [path for path in recordings if path not in unsaved]
         summary = _summary(recordings, cached)
         for path in (*recordings, *(path.with_suffix(format.LABELS_SUFFIX) for path in recordings), *cached):
             path.unlink(missing_ok=True)

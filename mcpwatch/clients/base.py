@@ -1,6 +1,6 @@
 """The questions that mcpwatch asks about a client, with the answers for one that it does not know."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,14 +82,20 @@ class Client:
         """Tells, by a tool's listed name, whether this client's settings let the model see it."""
         return lambda tool: True
 
-    def saved(self) -> Iterator[tuple[TranscriptKey, float]]:
-        """Every main transcript that this client has saved for this user, with its modification time."""
+    def saved(self, known: Container[tuple[str, str]] = ()) -> Iterator[tuple[TranscriptKey, float]]:
+        """Every main transcript that this client has saved for this user, with its modification time.
+
+        Those whose path and part are `known` are left out without being looked at.
+        """
         for path in self._saved_files():
-            if stamp := file_stamp(path):
+            if (str(path), "") not in known and self._is_main(path) and (stamp := file_stamp(path)):
                 yield TranscriptKey(path), stamp[1] / 1e9
 
     def _saved_files(self) -> Iterator[Path]:
         return iter(())
+
+    def _is_main(self, path: Path) -> bool:
+        return True
 
     def is_transcript(self, first_rows: list[Json]) -> bool:
         return False
@@ -128,9 +134,17 @@ class Client:
     def stamp(self, transcript: Transcript) -> object:
         """A cheap value that changes when the transcript does. None once it is gone."""
         stamp = file_stamp(transcript.key.path)
-        return stamp and (stamp, sorted(map(str, self._relatives(transcript))))
+        return stamp and (stamp, sorted(map(str, self.relatives(transcript))))
 
-    def _relatives(self, transcript: Transcript) -> Iterable[Path]:
+    def part_stamp(self, key: TranscriptKey) -> object:
+        """The same for one transcript of a database, from its key alone."""
+        return None
+
+    def family(self, transcript: Transcript) -> str | None:
+        """What forks have in common, for a client whose copies of a request get a new id or time."""
+        return None
+
+    def relatives(self, transcript: Transcript) -> Iterable[Path]:
         """The files that it may have copied. When one is deleted, those rows become its own."""
         return ()
 

@@ -15,7 +15,7 @@ from mcpwatch.metrics.session import metrics_of
 from mcpwatch.metrics.summary import CallSizes, SessionSummary, summarize, tokenizer_of
 from mcpwatch.model import Session, State
 from mcpwatch.report import snapshot
-from mcpwatch.sessions.labels import transcript_labels
+from mcpwatch.sessions.stamps import labels_path
 from mcpwatch.sessions.store import SessionStore
 
 
@@ -236,5 +236,5 @@ def _labelled(store: SessionStore) -> list[SessionSummary]:
 def _candidates(store: SessionStore) -> Iterator[Session]:
     """A client may keep thousands of transcripts, so only those that were marked are read."""
     for ref in store.refs():
-        if ref.recordings or transcript_labels(str(ref.key.path), ref.key.part, store.folder).exists():
+        if ref.recordings or labels_path(str(ref.key.path), ref.key.part, False, store.folder).exists():
             yield from store.loader(ref).load()

@@ -1,6 +1,6 @@
 """Calls as rows: CSV for spreadsheets, JSON Lines for programs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,7 +13,7 @@ from mcpwatch.model import Session
 from mcpwatch.redact.escapes import escape_json
 from mcpwatch.redact.redactor import Redactor
 from mcpwatch.sessions.payloads import Payloads
-from mcpwatch.text import printable
+from mcpwatch.spreadsheet import csv_line
 
 Row = dict[str, Any]
 
@@ -24,8 +24,6 @@ for _key, _place in _PLACED.items():
     COLUMNS.insert(_place, _key)
 PAYLOAD_COLUMNS = ("arguments", "result")
 NAME_COLUMNS = ("arm", "task", "server", "tool", "inner_tool", "retry_reason")
-MAX_CELL_LENGTH = 32_000  # a spreadsheet spills a longer cell into the rows below
-FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 
 def call_rows(sessions: list[Session], with_payloads: bool, redactor: Redactor | None) -> Iterator[Row]:
@@ -55,26 +53,8 @@ def json_lines(rows: Iterator[Row]) -> Iterator[bytes]:
 
 def csv_lines(rows: Iterator[Row], with_payloads: bool) -> Iterator[bytes]:
     plain = [column for column in COLUMNS if column != "billed"]
-    yield _csv_line([*plain, "billed_tokens", "billed_cost", *(PAYLOAD_COLUMNS if with_payloads else ())])
+    yield csv_line([*plain, "billed_tokens", "billed_cost", *(PAYLOAD_COLUMNS if with_payloads else ())])
     for row in rows:
         billed = row["billed"] or {}
         payloads = (compact(row["arguments"]), row["result"]) if with_payloads else ()
-        yield _csv_line([*map(row.get, plain), billed.get("tokens"), billed.get("cost"), *payloads])
-
-
-def _csv_line(values: Iterable[object]) -> bytes:
-    """Not by the csv module, which goes letter by letter and is slow on payloads."""
-    cells = [
-        _text_cell(value) if isinstance(value, str) else "" if value is None else str(value).lower()
-        for value in values
-    ]
-    return (",".join(cells) + "\r\n").encode()
-
-
-def _text_cell(value: str) -> str:
-    """All text is quoted, so that a spreadsheet which splits at semicolons cannot find a formula inside it."""
-    text = value if value.isprintable() else printable(value)
-    if len(text) > MAX_CELL_LENGTH:
-        text = f"{text[:MAX_CELL_LENGTH]}… [{len(text) - MAX_CELL_LENGTH:,} more characters]"
-    guard = "'" if text.lstrip().startswith(FORMULA_SIGNS) else ""
-    return '"' + guard + text.replace('"', '""') + '"'
+        yield csv_line([*map(row.get, plain), billed.get("tokens"), billed.get("cost"), *payloads])

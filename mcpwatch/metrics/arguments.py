@@ -26,6 +26,14 @@ def describe(arguments: Any) -> tuple[str, str, int]:
     return whole, kept, argument_digest(arguments)
 
 
+def arguments_text(arguments: Any) -> str:
+    """The first of what `describe` gives."""
+    try:
+        return _printable(compact(arguments))
+    except RecursionError:
+        return describe(arguments)[0]
+
+
 def argument_digest(arguments: Any) -> int:
     try:
         return int.from_bytes(blake2b(_canonical(arguments).encode(), digest_size=8).digest(), signed=True)

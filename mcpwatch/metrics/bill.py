@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ from mcpwatch.metrics.context import PARTS, Context, Item, Layout, Part, Step
 from mcpwatch.model import Call, Charge, Outcome, Rates, Request, Session, ToolKey, Totals, Usage
 
 CostSource = Literal["reported", "list"]
+Key = TypeVar("Key")
 
 # Shares out a reported cost when the model's prices are not known. Most providers charge about so.
 USUAL_PROPORTIONS = Rates(input=1.0, cache_read=0.1, cache_write=1.25, cache_write_1h=2.0, output=5.0)
@@ -36,33 +37,51 @@ class BillShare(Struct, gc=False):
 class Bill:
     """The total is measured and the shares are estimated. The parts add up to the total exactly."""
 
-    def __init__(
-        self,
-        session: Session,
-        layout: Layout,
-        totals: Totals | None,
-        include: Callable[[Request], bool] | None = None,
-    ) -> None:
-        """With `include`, only those requests are charged. Usage that has no request goes with the last one."""
+    def __init__(self, session: Session, layout: Layout, totals: Totals | None) -> None:
         self.session, self.layout, self._totals = session, layout, totals
-        steps = layout.steps
-        self.unknown_models = sorted(
-            {each.request.model or "unknown" for each in steps if not self._list(each.request)}
-        )
-        self._rates, rest, self.cost_source = self._price(steps)
+        steps = self._steps = layout.steps
+        models = {step.request.model for step in steps}
+        self.unknown_models = sorted({each or "unknown" for each in models if each not in session.prices})
+        self._rates, self._rest, self.cost_source = self._price(steps)
         self._has_output = all(step.request.usage.output is not None for step in steps)
-        self._steps = [step for step in steps if include(step.request)] if include else steps
-        self._shares: dict[object, BillShare] = {}  # a call's by its identity, the menu's by key
-        tokens = sum(step.request.usage.total for step in self._steps)
-        cost = sum(_cost(step.request, self._rates[step.request.id]) for step in self._steps)
-        if self._steps and self._steps[-1] is steps[-1]:
-            tokens, cost = tokens + rest.tokens, cost + (rest.cost or 0.0)
-        self.total = self.charge(tokens, cost)
-        self._share_out(rest)
+        self._has_waste = any(_is_wasted(item.call) for step in steps for item in step.written)
+
+    def split(self, key: Callable[[Request], Key]) -> dict[Key, "Bill"]:
+        """The bill of each group of requests, such as each day's. These add up to the whole.
+
+        Usage that has no request goes with the last one.
+        """
+        groups: dict[Key, list[Step]] = defaultdict(list)
+        for step in self._steps:
+            groups[key(step.request)].append(step)
+        return {name: self._of(steps) for name, steps in groups.items()}
 
     def only(self, include: Callable[[Request], bool]) -> "Bill":
-        """The bill of some requests, such as one day's. Such bills add up to the whole."""
-        return Bill(self.session, self.layout, self._totals, include)
+        """The bill of some requests."""
+        return self._of([step for step in self._steps if include(step.request)])
+
+    def _of(self, steps: list[Step]) -> "Bill":
+        part = object.__new__(Bill)
+        # The prices are shared. What is cached here was worked out from all the steps.
+        vars(part).update({name: value for name, value in vars(self).items() if name not in vars(Bill)})
+        part._steps = steps
+        return part
+
+    @property
+    def request_count(self) -> int:
+        return len(self._steps)
+
+    @property
+    def _has_last_request(self) -> bool:
+        return bool(self._steps) and self._steps[-1] is self.layout.steps[-1]
+
+    @cached_property
+    def total(self) -> Charge:
+        tokens = sum(step.request.usage.total for step in self._steps)
+        cost = sum(_cost(step.request, self._rates[step.request.id]) for step in self._steps)
+        if self._has_last_request:
+            tokens, cost = tokens + self._rest.tokens, cost + (self._rest.cost or 0.0)
+        return self.charge(tokens, cost)
 
     def charge(self, tokens: int, cost: float) -> Charge:
         return Charge(tokens, round(max(0.0, cost), 9) if self.cost_source else None)
@@ -160,11 +179,16 @@ class Bill:
             return dict.fromkeys(rates, _FREE), Charge(rest_tokens, 0.0), None
         return rates, Charge(rest_tokens, rest_cost), "list"
 
-    def _share_out(self, rest: Charge) -> None:
-        """Each request adds its rates to a range of items, so the work grows with requests plus items."""
+    @cached_property
+    def _shares(self) -> dict[object, BillShare]:
+        """A call's by its identity, the menu's by key.
+
+        Each request adds its rates to a range of items, so the work grows with requests plus items.
+        """
+        shares: dict[object, BillShare] = {}
         carried: dict[Context, _Carrying] = {}
-        has_waste = any(_is_wasted(item.call) for step in self.layout.steps for item in step.written)
-        spare_output = 0 if self._has_output or self._steps[-1:] != self.layout.steps[-1:] else rest.tokens
+        has_waste = self._has_waste
+        spare_output = self._rest.tokens if self._has_last_request and not self._has_output else 0
         for step in self._steps:
             request, rates = step.request, self._rates[step.request.id]
             is_wasted = has_waste and _did_nothing_else(step)
@@ -174,20 +198,20 @@ class Bill:
                 carried[step.context].add(step, rates, counts_as_waste=has_waste and not is_wasted)
             wasted = [item for item in step.written if _is_wasted(item.call)] if is_wasted else []
             for item in step.written:
-                share, tokens = self._share_of(item), item.tokens
+                share, tokens = _share_of(item, shares), item.tokens
                 if request.usage.output is None:  # a stream reports output only in its totals
                     tokens = min(tokens, spare_output)
                     spare_output -= tokens
                 share.tokens += tokens
                 share.cost += tokens * rates.output
             for index, item in enumerate(wasted):
-                share = self._share_of(item)
+                share = _share_of(item, shares)
                 share.wasted_tokens += (request.usage.total + index) // len(wasted)
                 share.wasted_cost += _cost(request, rates) / len(wasted)
         for carrying in carried.values():
             seen: dict[object, int] = {}
             for item, requests, cost, useful_requests, useful_cost in carrying.items():
-                share = self._share_of(item)
+                share = _share_of(item, shares)
                 share.tokens += item.tokens * requests
                 share.cost += cost
                 share.requests += max(0, requests - seen.get(id(share), 0))
@@ -196,12 +220,14 @@ class Bill:
                 if _is_wasted(item.call):
                     share.wasted_tokens += item.tokens * useful_requests
                     share.wasted_cost += useful_cost
+        return shares
 
-    def _share_of(self, item: Item) -> BillShare:
-        key = _identity(item.call) if item.call else item.key
-        if (share := self._shares.get(key)) is None:
-            share = self._shares[key] = BillShare(item.part, item.key, item.call)
-        return share
+
+def _share_of(item: Item, shares: dict[object, BillShare]) -> BillShare:
+    key = _identity(item.call) if item.call else item.key
+    if (share := shares.get(key)) is None:
+        share = shares[key] = BillShare(item.part, item.key, item.call)
+    return share
 
 
 class _Carrying:

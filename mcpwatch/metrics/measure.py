@@ -7,11 +7,12 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
+from mcpwatch.clients.content import byte_size
 from mcpwatch.clients.events import ModelContent
 from mcpwatch.config import Config
 from mcpwatch.jsontext import Json
-from mcpwatch.metrics.arguments import describe
-from mcpwatch.model import Call, CallKind, Result
+from mcpwatch.metrics.arguments import arguments_text, describe
+from mcpwatch.model import Call, CallKind, Outcome, Result
 from mcpwatch.retries.gateways import gateway_called, gateway_listed, inner_arguments
 from mcpwatch.retries.outcomes import judge
 from mcpwatch.tokens.counter import Counter
@@ -38,6 +39,9 @@ class Measurer:
     counter: Counter
     config: Config
     claude_counter: Counter | None = None  # for a second count of menus
+    reads_builtin: bool = (
+        True  # otherwise built-in tools' texts are only sized, which is all that a bill needs
+    )
 
     def __post_init__(self) -> None:
         self.rule_for = lru_cache(maxsize=None)(self.config.rule_for)
@@ -59,6 +63,9 @@ class Measurer:
             counter.finish()
 
     def call(self, kind: CallKind, server: str, tool: object, arguments: Any, time: float) -> Call:
+        if kind == "builtin" and not self.reads_builtin:
+            size = len(arguments_text({} if arguments is None else arguments))
+            return Call(kind, server, plain_name(tool), time, argument_bytes=size)
         whole, kept, digest = describe({} if arguments is None else arguments)
         call = Call(kind, server, plain_name(tool), time, kept, digest, argument_bytes=len(whole))
         if kind == "tool" and (
@@ -76,6 +83,9 @@ class Measurer:
         )
 
     def result(self, call: Call, shown: ModelContent, time: float, flagged: bool) -> Result:
+        if call.kind == "builtin" and not self.reads_builtin:
+            pictured = shown.image_tokens if shown.images else 0
+            return Result(time, Outcome.UNKNOWN, size=byte_size(shown.text), image_tokens=pictured)
         failure: re.Pattern[str] | None = self.rule_for(call.server, call.tool).failure
         text, images = shown.text, shown.images
         result = judge(

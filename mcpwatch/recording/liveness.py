@@ -7,6 +7,7 @@ import os
 import sys
 import time
 
+QUIET_SECONDS = 600  # a transcript has no lock, so an unfinished one this stale is taken as abandoned
 CREATION_SECONDS = 5
 
 if sys.platform == "win32":

@@ -20,21 +20,23 @@ SUFFIX = ".toml"
 
 def write_snapshot(path: Path, runs: Iterable[SessionSummary], derived: dict[str, Any] | None = None) -> None:
     """`derived` is written before the runs, for people to read."""
+    own = list(runs)
+    write_figures(
+        path, tokenizer_of(own), (derived or {}) | {"runs": [_row(run, path.parent) for run in own]}
+    )
+
+
+def write_figures(path: Path, tokenizer: str, figures: dict[str, Any]) -> None:
     if path.suffix.lower() != SUFFIX:
         raise UserError(f"A snapshot's name ends in {SUFFIX}, and {path} does not.")
-    save(path, _snapshot_text(list(runs), path.parent, derived))
+    heading = {"mcpwatch": "snapshot", "format": FORMAT_VERSION, "tokenizer": tokenizer}
+    save(path, tomli_w.dumps(_without_none(msgspec.to_builtins(heading | figures))))
 
 
 def save(path: Path, text: str) -> None:
     check_overwrite(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, text.encode(errors="replace"))
-
-
-def _snapshot_text(runs: list[SessionSummary], folder: Path, derived: dict[str, Any] | None) -> str:
-    heading = {"mcpwatch": "snapshot", "format": FORMAT_VERSION, "tokenizer": tokenizer_of(runs)}
-    rows = [_row(run, folder) for run in runs]
-    return tomli_w.dumps(_without_none(msgspec.to_builtins(heading | (derived or {}) | {"runs": rows})))
 
 
 def _row(run: SessionSummary, folder: Path) -> dict[str, Any]:
@@ -65,6 +67,8 @@ def read_snapshot(path: Path) -> list[SessionSummary]:
         )
     if version > FORMAT_VERSION:
         raise UserError(f"{path} is a snapshot in format {version}. Upgrade mcpwatch to read it.")
+    if not rows and "history" in document:
+        raise UserError(f"{path} holds the totals of `mcpwatch history`, and no runs to compare or check.")
     if not rows:
         raise UserError(f"{path} holds no runs.")
     try:

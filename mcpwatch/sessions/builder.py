@@ -5,6 +5,7 @@ from bisect import bisect_left
 from msgspec.structs import replace
 
 from mcpwatch.clients.base import Client
+from mcpwatch.clients.events import MenuShown
 from mcpwatch.clients.registry import UNKNOWN
 from mcpwatch.clients.settings import SettingsScope
 from mcpwatch.metrics.measure import Measurer, optional_name, plain_name
@@ -163,6 +164,7 @@ class SessionBuilder:
                 client, menus, servers, [*self._first_uses.values()], scope
             )
         session.menus_in_context = session.subagent_menus.pop("")
+        session.shown_tools = _shown_tools(shown[""][-1]) if shown[""] else {}
 
     def _span(
         self, recordings: list[RecordingParser], transcripts: list[TranscriptParser], is_alone: bool
@@ -178,6 +180,16 @@ class SessionBuilder:
                 times += [call.started for call in calls[:1]]
                 times += [call.ended or call.started for call in calls[-LAST_CALLS:]]
         return min(times, default=0.0), max(times, default=0.0)
+
+
+def _shown_tools(menu: MenuShown) -> dict[str, list[str]]:
+    """A server's names are all there if some wait for a search, or if a recorded request holds them."""
+    waiting = {server for server, _ in menu.deferred}
+    names: dict[str, list[str]] = {}
+    for server, tool in (*menu.deferred, *menu.definitions):
+        if server in waiting or not (menu.estimated or menu.deferral):
+            names.setdefault(server, []).append(tool)
+    return {plain_name(server): sorted(map(plain_name, tools)) for server, tools in names.items()}
 
 
 def _describe_client(session: Session, launches: list[Launch], transcripts: list[TranscriptParser]) -> Client:

@@ -1,17 +1,13 @@
 """Keep the sessions of finished files, so that they are read and counted once. It holds no payloads."""
 
 import contextlib
-import os
 import zlib
-from functools import cache
-from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-import mcpwatch
 from mcpwatch.clients.registry import client_of
 from mcpwatch.errors import UserError
 from mcpwatch.files import write_atomically
@@ -19,34 +15,7 @@ from mcpwatch.folders import make_private_folder
 from mcpwatch.model import Call, Session, State
 from mcpwatch.sessions.discovery import keys_of
 from mcpwatch.sessions.matching import SessionFiles
-
-RULE_PACKAGES = ("clients", "metrics", "protocol", "recording", "retries", "sessions", "tokens")
-
-
-@cache
-def code_stamp() -> bytes:
-    """Changes with any change to the code that makes figures, which a version number does not promise."""
-    root = os.path.dirname(mcpwatch.__file__)
-    files = [
-        os.path.join(folder, name)
-        for package in RULE_PACKAGES
-        for folder, _, names in os.walk(os.path.join(root, package))
-        for name in names
-        if not name.endswith(".pyc")
-    ]
-    return _hash([_file_stamp(path) for path in sorted([*files, os.path.join(root, "model.py")])])
-
-
-def _file_stamp(path: str | Path) -> tuple[int, int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _hash(value: object) -> bytes:
-    return blake2b(repr(value).encode(errors="replace"), digest_size=16).digest()
+from mcpwatch.sessions.stamps import code_stamp, file_stamp, hash_of
 
 
 class CacheEntry(NamedTuple):
@@ -60,12 +29,12 @@ class CacheEntry(NamedTuple):
     def of(cls, folder: Path, files: SessionFiles, variant: object, rules: object) -> "CacheEntry":
         """Each `variant` has a file of its own, while other `rules` replace what is there."""
         keys = [(str(key.path), key.part) for key in keys_of(files)]
-        stamps: list[object] = [_file_stamp(file.path) for file in files.recordings]
+        stamps: list[object] = [file_stamp(file.path) for file in files.recordings]
         stamps += [client_of(each.client).stamp(each) for each in files.transcripts]
         served = {name: sorted(map(str, paths)) for name, paths in files.served_by.items()}
         return cls(
-            folder / f"{_hash((keys[0], variant)).hex()}.sessions",
-            _hash((keys, stamps, served, rules, code_stamp())),
+            folder / f"{hash_of((keys[0], variant)).hex()}.sessions",
+            hash_of((keys, stamps, served, rules, code_stamp())),
             None not in stamps,
         )
 

@@ -1,7 +1,6 @@
 """Labels given after the fact. A late transcript can split a session, so they are keyed on a call, not an id."""
 
 from collections.abc import Iterator
-from hashlib import blake2b
 from itertools import chain
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from mcpwatch.files import read_text, write_atomically
 from mcpwatch.folders import make_private_folder
 from mcpwatch.metrics.measure import plain_name
 from mcpwatch.model import Call, Labels, Session
-from mcpwatch.recording.format import LABELS_SUFFIX
 from mcpwatch.sessions.corrections import Correction, corrected, is_about
+from mcpwatch.sessions.stamps import labels_path
 
 FORMAT_VERSION = 1
 
@@ -40,15 +39,7 @@ class LabelFile(_Version, omit_defaults=True):
 
 def _path_for(session: Session, source: int, folder: Path) -> Path:
     file = session.files[source]
-    if file.client is None:
-        return Path(file.path).with_suffix(LABELS_SUFFIX)
-    return transcript_labels(file.path, file.part, folder)
-
-
-def transcript_labels(path: str, part: str, folder: Path) -> Path:
-    """A client's folders are only ever read, so its transcripts' labels go in the data folder."""
-    name = blake2b((path + part).encode(errors="replace"), digest_size=12).hexdigest()
-    return folder / "labels" / f"{name}{LABELS_SUFFIX}"
+    return labels_path(file.path, file.part, file.client is None, folder)
 
 
 def _read(path: Path) -> LabelFile:

@@ -28,7 +28,7 @@ class LoadSettings(Protocol):
 
     def measurer(self, files: SessionFiles) -> Measurer: ...
 
-    def cache_entry(self, files: SessionFiles) -> CacheEntry: ...
+    def cache_entry(self, files: SessionFiles) -> CacheEntry | None: ...
 
 
 class SessionLoader:
@@ -127,11 +127,11 @@ class SessionLoader:
             self._is_stale |= self._merger.take(files)
             return
         cache = self._settings.cache_entry(files)
-        if not (is_first or self._merger) and (cache == self._cache or not cache.has_all_files):
+        if not (is_first or self._merger) and (not cache or cache == self._cache or not cache.has_all_files):
             return
         self.close()
         self._cache, self._merger, self._behind = cache, None, []
-        if (sessions := cache.load()) is None:
+        if (sessions := cache and cache.load()) is None:
             self._merger, self._is_stale = SessionMerger(files, self._settings.measurer(files)), True
         else:
             self.generation += 1

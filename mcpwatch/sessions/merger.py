@@ -15,6 +15,7 @@ from mcpwatch.metrics.measure import Measurer, plain_name
 from mcpwatch.model import Call, Session, Source, started_at
 from mcpwatch.protocol.file_parser import FileParser
 from mcpwatch.protocol.recording_parser import RecordingParser
+from mcpwatch.recording.liveness import QUIET_SECONDS
 from mcpwatch.sessions.builder import SessionBuilder
 from mcpwatch.sessions.discovery import keys_of
 from mcpwatch.sessions.join import CallJoin
@@ -23,8 +24,6 @@ from mcpwatch.sessions.servers import launches_by_server, launches_of, name_serv
 from mcpwatch.sessions.transcript_parser import TranscriptParser
 
 Parser = RecordingParser | TranscriptParser
-
-QUIET_SECONDS = 600  # an unfinished transcript this stale is taken as abandoned
 
 
 class SessionMerger:

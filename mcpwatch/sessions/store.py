@@ -22,6 +22,7 @@ from mcpwatch.sessions.discovery import Catalog, NamedFiles, SessionRef, process
 from mcpwatch.sessions.facts import ConversationScan, RecordingScan
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.sessions.matching import SIBLING_SECONDS, SessionFiles
+from mcpwatch.sessions.stamps import tool_rules
 from mcpwatch.text import date_and_time
 from mcpwatch.tokens import claude
 from mcpwatch.tokens.counter import Counter, tokenizer_named
@@ -142,12 +143,9 @@ class SessionStore:
             second = Counter(tokenizer_named("claude", model, self.cache_folder))
         return Measurer(self.counter(model), self.config, second)
 
-    def cache_entry(self, files: SessionFiles) -> CacheEntry:
-        rules = [
-            (name, rule._replace(failure=None), rule.failure and rule.failure.pattern)
-            for name, rule in self.config.tools.items()
-        ]
-        return CacheEntry.of(self.cache_folder, files, (self.tokenizer, self._claude_menus), rules)
+    def cache_entry(self, files: SessionFiles) -> CacheEntry | None:
+        variant = (self.tokenizer, self._claude_menus)
+        return CacheEntry.of(self.cache_folder, files, variant, tool_rules(self.config))
 
     def _latest(self) -> Session:
         latest = next(self.recent(), None)

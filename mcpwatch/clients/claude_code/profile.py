@@ -98,7 +98,7 @@ class ClaudeCode(Client):
         if found.conversation != path.stem and any(map(SESSION_ID.search, first_rows[:3])):
             own = path.stem if UUID.fullmatch(path.stem) else last_match(path, SESSION_ID)
             found = found._replace(conversation=own or found.conversation)
-        return found._replace(started=own_start(found)) if self._relatives(found) else found
+        return found._replace(started=own_start(found)) if self.relatives(found) else found
 
     def subagents(self, transcript: Transcript) -> list[Transcript]:
         path = transcript.key.path
@@ -107,7 +107,7 @@ class ClaudeCode(Client):
         found = (self.describe(file, list(lines_of(file, HEAD_ROWS))) for file in files)
         return [each._replace(conversation=transcript.conversation, is_subagent=True) for each in found]
 
-    def _relatives(self, transcript: Transcript) -> list[Path]:
+    def relatives(self, transcript: Transcript) -> list[Path]:
         return _cached_relatives(transcript, file_stamp(transcript.key.path.parent))
 
     def is_transcript(self, first_rows: list[Json]) -> bool:

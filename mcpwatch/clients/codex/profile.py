@@ -72,8 +72,13 @@ class Codex(Client):
 
     def _saved_files(self) -> Iterator[Path]:
         folders = ("sessions/*/*/*", threads.ARCHIVE)
-        saved = chain.from_iterable(_home().glob(f"{folder}/{threads.ROLLOUTS}") for folder in folders)
-        return (path for path in saved if threads.is_current(path) and not threads.is_subagent(path))
+        return chain.from_iterable(_home().glob(f"{folder}/{threads.ROLLOUTS}") for folder in folders)
+
+    def _is_main(self, path: Path) -> bool:
+        return threads.is_current(path) and not threads.is_subagent(path)
+
+    def family(self, transcript: Transcript) -> str:
+        return threads.first_ancestor(transcript.key.path)
 
     def describe(self, path: Path, first_rows: list[bytes]) -> Transcript:
         found = super().describe(path, first_rows)
@@ -90,7 +95,7 @@ class Codex(Client):
         found = (self.describe(file, list(lines_of(file, HEAD_ROWS))) for file in files)
         return [each._replace(conversation=transcript.conversation) for each in found]
 
-    def _relatives(self, transcript: Transcript) -> list[Path]:
+    def relatives(self, transcript: Transcript) -> list[Path]:
         return [] if transcript.is_subagent else threads.sources_of(transcript.key.path)
 
     def is_transcript(self, first_rows: list[Json]) -> bool:

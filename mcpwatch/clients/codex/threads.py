@@ -32,6 +32,11 @@ def root_thread(path: Path) -> str | None:
     return parents[-1] if parents else None
 
 
+def first_ancestor(path: Path) -> str:
+    """The thread that its history began in: its own, unless it is a fork."""
+    return [_thread(path), *_named(path, "ancestor")][-1]
+
+
 def subagent_files(path: Path, started: float, ended: float) -> list[Path]:
     folders = [path.parent]
     if home := _home(path):

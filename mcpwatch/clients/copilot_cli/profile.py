@@ -51,7 +51,7 @@ class CopilotCli(Client):
     def _saved_files(self) -> Iterator[Path]:
         return _home().glob("session-state/*/events.jsonl")
 
-    def _relatives(self, transcript: Transcript) -> list[Path]:
+    def relatives(self, transcript: Transcript) -> list[Path]:
         return starting_alike(transcript.key.path.absolute())
 
     def is_transcript(self, first_rows: list[Json]) -> bool:

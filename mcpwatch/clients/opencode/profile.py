@@ -3,7 +3,7 @@
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -77,12 +77,13 @@ class Opencode(Client):
 
         return is_shown
 
-    def saved(self) -> Iterator[tuple[TranscriptKey, float]]:
+    def saved(self, known: Container[tuple[str, str]] = ()) -> Iterator[tuple[TranscriptKey, float]]:
         folder = client_folder("XDG_DATA_HOME", "~/.local/share") / "opencode"
         chosen = os.environ.get("OPENCODE_DB")
         for path in [folder / chosen] if chosen else sorted(folder.glob("opencode*.db")):
             for id, updated in query(path, "SELECT id, time_updated FROM session WHERE parent_id IS NULL"):
-                yield TranscriptKey(path, str(id)), _seconds(updated) or 0.0
+                if (str(path), str(id)) not in known:
+                    yield TranscriptKey(path, str(id)), _seconds(updated) or 0.0
 
     def transcripts_in(self, path: Path, part: str | None) -> list[Transcript]:
         """The main sessions in a database, or the one asked for. None if it is not opencode's."""
@@ -123,6 +124,9 @@ class Opencode(Client):
 
     def stamp(self, transcript: Transcript) -> object:
         return session_stamp(transcript.key)
+
+    def part_stamp(self, key: TranscriptKey) -> object:
+        return session_stamp(key)
 
     def last_active(self, transcript: Transcript) -> float:
         latest = """

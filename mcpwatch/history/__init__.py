@@ -1,0 +1,1 @@
+"""Totals over many sessions, from an index that outlives their files."""

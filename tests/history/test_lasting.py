@@ -1,0 +1,179 @@
+"""The index follows files while they exist, keeps their figures when they go, and counts nothing twice."""
+
+import copy
+import os
+import shutil
+
+import pytest
+
+from tests.support.history import DAY, MARCH_3, billed, by_key, shop_chat, totals
+from tests.support.traffic import Traffic, tool
+from tests.support.transcripts import ClaudeCodeChat, CodexChat
+
+
+def figures(data):
+    return totals(data), data["total"]["cost"], data["rows"]
+
+
+def recorded(start=MARCH_3):
+    """A transcript, and a recording of its one call."""
+    traffic = Traffic([tool("query")], client="claude-code", start=start + 1)
+    traffic.call("query", {"id": 1}, "one row", meta={"claudecode/toolUseId": "use-1"})
+    return ClaudeCodeChat(start=start).call("db", "query", {"id": 1}, "one row", id="use-1").finish(), traffic
+
+
+def aged(path):
+    os.utime(path, (MARCH_3 + 60, MARCH_3 + 60))
+    return path
+
+
+def fork_of(chat, name):
+    fork = copy.deepcopy(chat)
+    fork.conversation = name
+    for row in fork.rows:
+        row["sessionId"] = name
+    fork.time += DAY
+    return fork.call("db", "count", {}, "7").finish()
+
+
+def test_figures_outlive_the_transcripts_and_later_changes_of_price(home, data, history):
+    shop_chat().save(home)
+    before = history()
+    shutil.rmtree(home / ".claude")
+    (data / "config.toml").write_text("")
+    after = history()
+    assert figures(after) == figures(before)
+    assert (before["total"]["sessions_without_files"], after["total"]["sessions_without_files"]) == (0, 1)
+
+
+def test_rows_follow_growth_prices_and_rules(home, data, history):
+    chat = shop_chat()
+    chat.save(home)
+    history()
+    chat.call("db", "count", {}, "none at all").finish().save(home)
+    assert totals(history()) == (1, 4, billed(8))
+    (data / "config.toml").write_text(
+        '[prices."claude-*"]\ninput = 2000\noutput = 2000\n[tools.count]\nfailure = "none"\n'
+    )
+    total = history()["total"]
+    assert (total["cost"], total["failed"]) == (pytest.approx(billed(8) / 500), 2)
+
+
+def test_a_subagent_that_grows_alone_is_followed(home, history):
+    shop_chat().save(home)
+    child = ClaudeCodeChat("shop-1", "/code/shop", MARCH_3 + 5, agent="a1").finish()
+    child.save(home)
+    assert totals(history()) == (1, 3, billed(6) + billed(1))
+    child.call("db", "count", {}, "7").save(home)
+    assert totals(history()) == (1, 4, billed(6) + billed(2))
+
+
+@pytest.mark.parametrize("first", ["recording", "transcript"])
+def test_files_that_join_later_make_one_session(home, data, history, first):
+    chat, traffic = recorded()
+    saves = [lambda: traffic.save(data), lambda: chat.save(home)]
+    for save in saves if first == "recording" else reversed(saves):
+        save()
+        assert totals(found := history())[:2] == (1, 1)
+    assert totals(found) == (1, 1, billed(2))
+
+
+@pytest.mark.parametrize("gone", ["recording", "transcript"])
+def test_what_is_left_of_a_session_is_not_counted_again(home, data, history, gone):
+    chat, traffic = recorded()
+    paths = {"recording": traffic.save(data), "transcript": chat.save(home)}
+    before = figures(history())
+    paths.pop(gone).unlink()
+    aged(*paths.values())
+    assert figures(history()) == before
+
+
+def test_prune_saves_the_figures_first_and_a_resumed_session_adds_only_what_is_new(
+    home, data, history, mcpwatch
+):
+    chat, traffic = recorded()
+    aged(chat.save(home))
+    paths = [
+        aged(traffic.save(data)),
+        aged(Traffic([], "net", start=MARCH_3 - DAY).call("ping", {}).save(data)),
+    ]
+    mcpwatch("prune", "--older-than", "30d", "--yes")
+    assert not any(path.exists() for path in paths)
+    assert totals(history()) == (2, 2, billed(2))
+    chat.time += DAY
+    chat.call("db", "count", {}, "7").finish().save(home)
+    assert totals(history()) == (2, 3, billed(4))
+
+
+def test_history_is_deleted_only_on_request_and_does_not_come_back(home, data, history, mcpwatch):
+    old = shop_chat(prompt="A regrettable prompt")
+    old.save(home)
+    shop_chat("shop-2", 1e10).save(home)
+    mcpwatch("prune", "--older-than", "30d", "--yes")
+    assert (
+        "Would delete the figures of 1 session"
+        in mcpwatch("prune", "--older-than", "30d", "--history", "--dry-run").stdout
+    )
+    mcpwatch("prune", "--older-than", "30d", "--history", input="n\n")
+    assert totals(history())[0] == 2
+    mcpwatch("prune", "--older-than", "30d", "--history", "--yes")
+    aged(old.save(home))
+    assert totals(history()) == (1, 3, billed(6))
+    assert not any(b"regrettable" in path.read_bytes() for path in data.glob("history.db*"))
+
+
+@pytest.mark.parametrize("is_fork_seen_first", [True, False])
+def test_a_fork_whose_original_is_deleted_counts_the_copied_rows_once(home, history, is_fork_seen_first):
+    chat = shop_chat()
+    original, fork = chat.save(home), fork_of(chat, "shop-fork")
+    if is_fork_seen_first:
+        fork.save(home)
+    history()
+    original.unlink()
+    fork.call("db", "sum", {}, "9").save(home)
+    assert totals(history()) == (2, 5, billed(9))
+
+
+def test_an_original_that_turns_up_takes_its_rows_back_from_its_fork(home, history):
+    chat = shop_chat()
+    fork_of(chat, "shop-fork").save(home)
+    assert totals(history()) == (1, 4, billed(8))
+    chat.save(home)
+    assert totals(history()) == (2, 4, billed(8))
+
+
+def test_a_codex_fork_whose_original_is_deleted(home, history):
+    chat = CodexChat(start=MARCH_3, day="2025/03/03").call("db", "query", {}, "1").finish()
+    original = chat.save(home)
+    history()
+    fork = CodexChat("thread-2", start=MARCH_3 + 600, day="2025/03/03")
+    fork.rows[0]["payload"]["forked_from_id"] = "thread-1"
+    fork.rows += [row | {"timestamp": fork.tick()} for row in chat.rows]
+    fork.requests = chat.requests
+    fork.call("db", "count", {}, "7").finish().save(home)
+    original.unlink()
+    assert totals(history()) == (2, 2, billed(fork.requests))
+
+
+def test_a_moved_transcript_is_one_session_and_follows_prices_again(home, data, history):
+    path = shop_chat().save(home)
+    history()
+    path.parent.rename(path.parent.with_name("renamed"))
+    (data / "config.toml").write_text('[prices."claude-*"]\ninput = 2000\noutput = 2000\n')
+    found = history()
+    assert totals(found) == (1, 3, billed(6))
+    assert found["total"]["cost"] == pytest.approx(billed(6) / 500)
+
+
+def test_a_second_copy_of_a_transcript_adds_nothing(home, history):
+    path = shop_chat().save(home)
+    shutil.copytree(path.parent, path.parent.with_name("backup"))
+    assert totals(history()) == (1, 3, billed(6))
+
+
+def test_equal_sessions_are_not_taken_for_copies(home, history):
+    first = shop_chat().save(home)
+    history()
+    first.unlink()
+    shop_chat("shop-2").save(home)
+    assert by_key(history())["db"]["calls"] == 6
