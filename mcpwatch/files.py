@@ -1,6 +1,8 @@
 """Read the files that people edit, and replace files without ever leaving half of one."""
 
+import json
 import os
+import re
 import sys
 import tomllib
 from contextlib import suppress
@@ -8,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from mcpwatch.errors import UserError
+
+JSON_ROW_START = re.compile(r"[^\s,\[\]]")
 
 
 def read_text(path: Path) -> str:
@@ -26,6 +30,28 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid TOML: {error}.") from error
     except RecursionError as error:
         raise UserError(f"{path} is nested too deeply to read.") from error
+
+
+def read_json_lines(path: Path) -> list[tuple[int, dict[str, Any]]]:
+    """The objects in a file, each with its line. They may also be spread over lines, or stand in one array."""
+    text, rows, end, line = read_text(path), [], 0, 1
+    while start := JSON_ROW_START.search(text, end):
+        line += text.count("\n", end, start.start())
+        try:
+            row, end = json.JSONDecoder().raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise UserError(
+                f"{path}, line {error.lineno}: this is not JSON ({error.msg.lower()})."
+            ) from error
+        except (ValueError, RecursionError) as error:
+            raise UserError(
+                f"{path}, line {line}: this is too large or too deeply nested to read."
+            ) from error
+        if not isinstance(row, dict):
+            raise UserError(f"{path}, line {line}: each line must be one JSON object, in {{braces}}.")
+        rows.append((line, row))
+        line += text.count("\n", start.start(), end)
+    return rows
 
 
 def write_atomically(path: Path, content: bytes, new_mode: int = 0o666) -> None:

@@ -472,6 +472,12 @@ class Labels(Struct, frozen=True):
     run: str | None = None
     verdict: str | None = None  # "pass" or "fail"
     counterfactual: str | None = None  # how it was made, if no agent was deciding
+    failure: str | None = None  # how the agent failed, if it crashed, timed out or met a limit
+    varied: str | None = None  # "model", if the experiment gave this arm a model of its own
+    scores: dict[str, float] | None = None  # a scorer's named numbers
+
+
+TEXT_LABELS = tuple(key for key in Labels.__struct_fields__ if key != "scores")
 
 
 class Session(Struct):

@@ -41,7 +41,7 @@ def prune(age: float, history: bool, dry_run: bool, yes: bool, folder: Path) -> 
     """Delete old recordings, with their labels, and old cache entries.
 
     A session goes whole or not at all, so one that is live or was active lately keeps all its recordings.
-    Its figures stay in the history. Backups, logins and transcripts are never deleted.
+    Its figures stay in the history. Backups, logins and clients' transcripts are never deleted.
     """
     cutoff = time.time() - age
     _prune_files(folder, cutoff, dry_run, yes, needs_figures=not history)
@@ -113,13 +113,15 @@ def _prune_files(folder: Path, cutoff: float, dry_run: bool, yes: bool, needs_fi
 
 
 def _whole_sessions(folder: Path, cutoff: float) -> list[Path]:
-    """The old recordings, less those that share a session with a file in use."""
+    """The old recordings and Python API transcripts, less those that share a session with a file in use."""
+    from mcpwatch.clients.own_agent.profile import stored_transcripts
     from mcpwatch.clients.registry import client_of
     from mcpwatch.sessions.discovery import Catalog, process_refs
 
     old = {
         path for path in _older(folder, f"{format.SUBFOLDER}/*{format.SUFFIX}", cutoff) if not is_live(path)
     }
+    own = {key.path for key, written in stored_transcripts(folder) if written < cutoff}
     catalog = Catalog(folder)
     for ref in process_refs(catalog.stored):
         if any(file.path in old for file in ref.recordings) and (files := catalog.files_of(ref)):
@@ -127,7 +129,8 @@ def _whole_sessions(folder: Path, cutoff: float) -> list[Path]:
             is_resumed = any(client_of(each.client).last_active(each) >= cutoff for each in files.transcripts)
             if is_resumed or not paths <= old:
                 old -= paths
-    return sorted(old)
+                own -= {each.key.path for each in files.transcripts}
+    return sorted(old | own)
 
 
 def _older(folder: Path, pattern: str, cutoff: float) -> list[Path]:

@@ -45,6 +45,7 @@ INTERRUPTED_STATUS = 130
 @click.option(
     "--max-tokens", type=click.IntRange(1), metavar="N", help="The same, for agents that report no cost."
 )
+@click.option("--rescore", is_flag=True, help="Score the kept cells again, and run no agent.")
 @click.option("--dry-run", is_flag=True, help="Check the file and show the plan, and run nothing.")
 @fail_on_worse_option
 @yes_option
@@ -57,6 +58,7 @@ def run(
     jobs: int,
     max_cost: float | None,
     max_tokens: int | None,
+    rescore: bool,
     dry_run: bool,
     fail_on_worse: bool,
     yes: bool,
@@ -66,7 +68,8 @@ def run(
 ) -> None:
     """Run an experiment: every task in every arm, several times. Then compare the arms.
 
-    Each cell gets a fresh workspace and fresh agent settings. Run the same command again to resume.
+    Each cell gets a fresh workspace and fresh agent settings. Run the same command again to resume:
+    cells whose arm has changed run again, and those whose scoring has changed are scored again.
     """
     from mcpwatch.experiment.caps import caps_of
     from mcpwatch.experiment.plan_file import read_experiment
@@ -77,16 +80,23 @@ def run(
     from mcpwatch.terminal import console
 
     experiment = read_experiment(file)
-    check_commands(experiment)
+    check_commands(experiment, runs_agents=not rescore)
     caps = caps_of(experiment, max_cost, max_tokens)
     results = Results(Path(os.path.abspath(output or file.with_name(f"{file.stem}-results"))))
-    runner = Runner(experiment, results, open_store(folder, tokenizer))
+    runner = Runner(experiment, results, open_store(folder, tokenizer), rescore)
+    if rescore and not runner.complete:
+        raise UserError(
+            f"{results.folder} has no cell of the experiment as it is now, so there is nothing to score."
+        )
     terminal = console(stderr=as_json)
     terminal.print(*plan_lines(runner), sep="\n")
     if dry_run:
         return
     question = f"Run {counted(len(runner.waiting), 'cell')}? A real agent costs money."
-    if runner.waiting and not yes and not confirm(question, err=as_json):
+    if rescore or not runner.waiting:
+        question = f"Score {counted(len(runner.to_score), 'cell')} again?"
+    has_work = runner.to_score or (runner.waiting and not rescore)
+    if has_work and not yes and not confirm(question, err=as_json):
         raise UserError("Nothing was run.")
     treat_termination_as_ctrl_c()
     try:
@@ -98,7 +108,7 @@ def run(
     if runner.complete:
         is_worse = _compare(runner, as_json).is_worse
         terminal.print(f"\nSee it again: {_command('compare', results.runs_csv)}", soft_wrap=True)
-    if runner.waiting:
+    if runner.waiting and not rescore:
         raise UserError(f"{runner.stopped or ''} {_how_to_resume(runner)}".strip())
     if fail_on_worse and is_worse:
         raise SystemExit(1)
@@ -114,7 +124,7 @@ def _run_showing_progress(runner: "Runner", jobs: int, caps: "list[Cap]", termin
             terminal.print(cell_line(runner, cell, record), soft_wrap=True)
         live.update(progress_table(runner), refresh=True)
 
-    if runner.waiting:
+    if runner.waiting and not runner.rescore:
         terminal.print(f"Watch it live: {_command('watch', runner.results.folder)}\n", soft_wrap=True)
     with Live(progress_table(runner), console=terminal, auto_refresh=False) as live:
         runner.run(jobs, caps, show)

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -83,8 +84,13 @@ def partial_cells(path: Path) -> list[Listed]:
     return [row for row in rows if row.is_partial and Path(row.path).is_relative_to(path)]
 
 
-def read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header, and the rows under it that are not blank. The header tells the separator."""
+def read_table(
+    path: Path, required: Sequence[Sequence[str]] = (("path",), ("arm",)), columns: Sequence[str] = COLUMNS
+) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The header, and the rows under it that are not blank. The header tells the separator.
+
+    Each of the `required` columns is given by the names that it may have.
+    """
     text = read_text(path)
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
@@ -94,11 +100,12 @@ def read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
             raise UserError(f"{path}, line {reader.line_num}: {error}.") from error
         for index, (_, cells) in enumerate(rows):
             header = [cell.lower() for cell in cells]
-            if "path" in header and "arm" in header:
-                if twice := [column for column in COLUMNS if header.count(column) > 1]:
+            if all(set(names) & set(header) for names in required):
+                if twice := [column for column in columns if header.count(column) > 1]:
                     raise UserError(f"{path} has two columns called {twice[0]}.")
                 return header, [row for row in rows[index + 1 :] if any(row[1])]
-    raise UserError(f"{path} has no header row with the columns path and arm. Expected: {','.join(COLUMNS)}")
+    wanted = f"column{'s' if required[1:] else ''} {' and '.join(names[0] for names in required)}"
+    raise UserError(f"{path} has no header row with the {wanted}. Expected: {','.join(columns)}")
 
 
 def _folded(name: str) -> str:

@@ -1,56 +1,60 @@
-"""One attempt at a cell: a fresh home and workspace, the agent, then the scorer."""
+"""One attempt at a cell: a fresh home and workspace, the arm's set-up, the agent, then the scoring."""
 
-import json
 import platform
-import shlex
+import re
 import shutil
-import subprocess
 import time
-from dataclasses import asdict, replace
-from hashlib import sha256
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
+from msgspec import structs
 
 from mcpwatch import __version__
+from mcpwatch.clients.own_agent.rows import EndRow, PromptRow, TranscriptWriter
 from mcpwatch.compare.accounting import accounting_for
 from mcpwatch.compare.runs import Arm
 from mcpwatch.errors import UserError
-from mcpwatch.experiment import home
+from mcpwatch.experiment import home, kept_workspace, scoring
+from mcpwatch.experiment.changes import Digests
 from mcpwatch.experiment.credentials import Credentials
 from mcpwatch.experiment.git import git_environment
-from mcpwatch.experiment.placeholders import filled, fixed_values
-from mcpwatch.experiment.plan import Cell, Experiment
+from mcpwatch.experiment.life_cycle import LifeCycle
+from mcpwatch.experiment.placeholders import command_of, filled, fixed_values
+from mcpwatch.experiment.plan import BuiltIn, Cell, Command, Experiment
 from mcpwatch.experiment.presets import PRESETS, Launch, preset_named, write_json
+from mcpwatch.experiment.processes import output_in, run_supervised
 from mcpwatch.experiment.results import FORMAT_VERSION, INTERRUPTED, Record
-from mcpwatch.experiment.targets import PYTHON_MODULE, Target, new_group, tee_command
+from mcpwatch.experiment.targets import Target, new_group, tee_command
+from mcpwatch.experiment.usage import USAGE_VARIABLE, read_usage_file, write_conversation
 from mcpwatch.experiment.workspace import Fixture
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.metrics.summary import summarize
 from mcpwatch.model import Session, State
 from mcpwatch.redact.commands import redact_command, redact_url
-from mcpwatch.redact.text import mask
 from mcpwatch.sessions.labels import save_labels
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.wrap.servers import Local, Remote
 
-TIMED_OUT = "timed out"
 # As for git bisect: 125 is "cannot tell", 126 and 127 are "could not start", and the rest are signals.
 NO_VERDICT_STATUSES = range(125, 193)
-
-
-def definition_of(experiment: Experiment, cell: Cell, fixture_version: str | None) -> str:
-    """A digest of all that could change a cell's figures. Moving the experiment's folder does not change it."""
-    task = replace(experiment.tasks[cell.task], fixture=None, commit=None, timeout=0)
-    parts = [asdict(experiment.arms[cell.arm]), asdict(task), fixture_version]
-    return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+SET_UP_STATUSES = range(125, 128)
+PROVIDER_TROUBLE = re.compile(
+    r"rate.limit|usage limit|overloaded|quota|credit balance|API Error: (429|5\d\d)", re.I
+)
 
 
 class Attempt:
-    """Runs one cell once, and fills in its record."""
+    """Runs one cell once, or scores a kept one again, and fills in its record."""
 
     def __init__(
-        self, experiment: Experiment, cell: Cell, folder: Path, fixture: Fixture, store: SessionStore
+        self,
+        experiment: Experiment,
+        cell: Cell,
+        folder: Path,
+        fixture: Fixture,
+        digests: Digests,
+        store: SessionStore,
     ) -> None:
         self._cell, self._folder, self._fixture, self._store = cell, folder, fixture, store
         self._agent, self._task = experiment.arms[cell.arm], experiment.tasks[cell.task]
@@ -58,6 +62,8 @@ class Attempt:
         self._output = folder / ("output.jsonl" if self._preset.prints_transcript else "output.txt")
         self._values = fixed_values(experiment.path) | {"run": str(cell.run)}
         self._credentials = Credentials(lambda texts: store.counter().count_now(texts))
+        self._group, self._varies_model = new_group("cell"), experiment.varies_model
+        self._status: int | None = None  # of an agent that is a program and has exited
         versions = {
             "mcpwatch": __version__,
             "python": platform.python_version(),
@@ -70,43 +76,112 @@ class Attempt:
             run=cell.run,
             state="partial",
             note=INTERRUPTED,
-            definition=definition_of(experiment, cell, fixture.version),
             versions=versions | ({"fixture": fixture.version} if fixture.version else {}),
+            **digests._asdict(),
         )
 
     async def run(self, agent_home: Path, workspace: Path) -> None:
-        """The outcome is in `record`, also after a cancellation."""
-        self._values["workspace"] = str(workspace)
-        await anyio.to_thread.run_sync(self._fixture.copy_to, workspace)
-        sessions: list[Session] = []
+        """The outcome is in `record`, also after a cancellation. A failure of the set-up raises UserError."""
+        record, sessions = self.record, []
+        await self._fill(workspace)
+        untouched = await anyio.to_thread.run_sync(kept_workspace.stamps_of, workspace)
+        life = LifeCycle(
+            self._agent, self._values, self._folder, self._task.timeout, self._credentials.last_line
+        )
+        self._note_servers(life)
         try:
-            try:
-                status = await self._run_agent(agent_home, workspace)
-            finally:
-                self._keep_transcripts(agent_home)
-                sessions = self._measure()
-            if problem := self._why_partial(status, sessions):
-                self.record.note = problem
-                return
-            await self._score(workspace)
+            async with life.around_cell():
+                try:
+                    failure = await self._run_agent(agent_home, workspace, life.servers)
+                finally:
+                    sessions = self._measure()
+                self._check_set_up(failure, sessions)
+                record.has_workspace = await anyio.to_thread.run_sync(
+                    kept_workspace.keep_changes,
+                    workspace,
+                    untouched,
+                    self._folder,
+                    self._credentials.redacted,
+                )
+                answer = self._preset.answer(output_in(self._output))
+                (self._folder / "answer.txt").write_text(answer, encoding="utf-8", errors="replace")
+                if failure:
+                    record.verdict, record.failure, record.note = "fail", failure, f"the agent {failure}"
+                else:
+                    await self._score(sessions[0], workspace)
+        except UserError as error:
+            raise UserError(self._credentials.redacted(str(error))) from error
         finally:
             # Last, so that the scorer judges what the agent really said.
             self._remove_credentials(sessions)
-        sessions = self._store.sessions([self._folder])
-        labels = {"arm": self._cell.arm, "task": self._cell.task, "run": str(self._cell.run)}
-        save_labels(sessions[0], self._store.folder, labels | {"verdict": self.record.verdict or ""})
-        self.record.state = "complete"
+        record.note = "; ".join(filter(None, (record.note, life.teardown_problem))) or None
+        self._save_labels()
+        record.state = "complete"
 
-    async def _run_agent(self, agent_home: Path, workspace: Path) -> int | None:
-        agent, group = self._agent, new_group("cell")
-        servers = filled(agent.servers, self._values, variables=True)
+    async def score_again(self, kept: Record, workspace: Path) -> None:
+        self.record = structs.replace(kept, definition=self.record.definition, scoring=self.record.scoring)
+        await self._fill(workspace)
+        await anyio.to_thread.run_sync(kept_workspace.restore_changes, workspace, self._folder)
+        session = self._store.session(self._folder)
+        try:
+            await self._score(session, workspace)
+        finally:
+            self._remove_credentials([session])
+        self._save_labels()
+
+    async def _fill(self, workspace: Path) -> None:
+        self._values["workspace"] = str(workspace)
+        env = filled(self._agent.env, self._values, variables=True)
+        self._credentials.add_variables(git_environment(), env)
+        await anyio.to_thread.run_sync(self._fixture.copy_to, workspace)
+
+    def _note_servers(self, life: LifeCycle) -> None:
+        for name, server in (*life.servers.items(), *life.started.items()):
+            self._credentials.add_variables(server.headers if isinstance(server, Remote) else server.env)
+            shown = [redact_url(server.url)] if isinstance(server, Remote) else redact_command(server.command)
+            self.record.commands[f"server {name}"] = shown
+
+    async def _run_agent(self, agent_home: Path, workspace: Path, servers: dict[str, Target]) -> str | None:
+        """How the agent failed, if it did."""
         launch = Launch(
             agent_home,
             filled(self._task.prompt, self._values),
-            agent.model,
-            {name: self._through_tee(name, server, group) for name, server in servers.items()},
-            filled(agent.settings, self._values),
+            self._agent.model,
+            {name: self._through_tee(name, server) for name, server in servers.items()},
+            filled(self._agent.settings, self._values),
         )
+        if self._agent.built_in:
+            return await self._run_built_in(self._agent.built_in, launch, workspace)
+        started = time.time()
+        try:
+            return await self._run_program(launch, workspace)
+        finally:
+            self._keep_transcripts(agent_home)
+            self._write_transcript(launch, workspace, started)
+
+    async def _run_built_in(self, options: BuiltIn, launch: Launch, workspace: Path) -> str | None:
+        from mcpwatch.experiment.agent_loop import AgentLoop  # the mcp SDK is slow to import
+        from mcpwatch.experiment.chat import model_at
+
+        self._credentials.add_key(options.endpoint.key)
+        self.record.commands["agent"] = [str(options.endpoint)]
+        env = git_environment(workspace) | filled(self._agent.env, self._values, variables=True)
+        env.pop(options.endpoint.api_key_env or "", None)
+        servers = {name: replace(server, cwd=str(workspace)) for name, server in launch.servers.items()}
+        model = model_at(options.endpoint, launch.model or "", launch.settings)
+        loop = AgentLoop(options, model, self._agent.reads or "text", self._new_transcript(workspace))
+        started = time.monotonic()
+        try:
+            outcome = await loop.run(
+                launch.prompt, servers, env | {"PWD": str(workspace)}, self._task.timeout
+            )
+        finally:
+            self.record.seconds = round(max(0, time.monotonic() - started - loop.delay), 3)
+        self._output.write_text(outcome.answer, encoding="utf-8", errors="replace")
+        return outcome.failure
+
+    async def _run_program(self, launch: Launch, workspace: Path) -> str | None:
+        agent, agent_home, stderr = self._agent, launch.home, self._folder / "stderr.txt"
         write_json(launch.mcp_config, {"mcpServers": launch.server_entries})
         write_json(agent_home / "settings.json", launch.settings)
         values = self._values | {
@@ -114,35 +189,42 @@ class Attempt:
             "model": agent.model or "",
             "mcp_config": str(launch.mcp_config),
             "settings": str(agent_home / "settings.json"),
+            "usage": str(self._folder / "usage.jsonl"),
         }
         command = filled(agent.command, values) + self._preset.prepare(launch, filled(agent.args, values))
         env = home.agent_environment(agent_home, workspace) | filled(agent.env, values, variables=True)
-        env["PWD"] = str(workspace)
-        self.record.commands = {"agent": redact_command(command)} | {
-            f"server {name}": _redacted_target(server) for name, server in servers.items()
-        }
+        env[USAGE_VARIABLE] = values["usage"]
+        self.record.commands["agent"] = redact_command(command)
         with home.sharing(home.shared_paths(self._preset, agent.keep), agent_home):
-            self._note_credentials(agent_home, env, list(servers.values()))
+            self._note_sign_in(agent_home)
             started = time.monotonic()
             try:
-                return await _run_supervised(
-                    command, workspace, env, self._task.timeout, self._output, self._folder / "stderr.txt"
+                self._status = await run_supervised(
+                    command, workspace, env, self._task.timeout, self._output, stderr
                 )
             finally:
                 self.record.seconds = round(time.monotonic() - started, 3)
-                self._note_credentials(agent_home, env, [])  # the agent may have renewed its sign-in
+                self._note_sign_in(agent_home)  # the agent may have renewed it
+        if self._status is None:
+            return f"timed out after {self._task.timeout:g} s"
+        if self._status == 0:
+            return None
+        last_line = self._credentials.last_line
+        said = last_line(output_in(stderr)) or last_line(self._preset.answer(output_in(self._output)))
+        return f"exited with status {self._status}" + (f": {said}" if said else "")
 
-    def _through_tee(self, name: str, server: Target, group: str) -> Local:
+    def _through_tee(self, name: str, server: Target) -> Local:
         arm, task, run = self._cell
-        local = tee_command(server, self._folder, name=name, group=group, arm=arm, task=task, run=str(run))
+        local = tee_command(
+            server, self._folder, name=name, group=self._group, arm=arm, task=task, run=str(run)
+        )
         return replace(local, env=home.server_environment() | local.env)
 
-    def _note_credentials(self, agent_home: Path, env: dict[str, str], servers: list[Target]) -> None:
-        tables = [server.headers if isinstance(server, Remote) else server.env for server in servers]
+    def _note_sign_in(self, agent_home: Path) -> None:
         files = [*agent_home.iterdir(), *(agent_home / self._preset.folder).glob("*")]
-        files += [agent_home / name for name in (".aws/credentials", *self._agent.keep)]
-        self._credentials.add_variables(env, *tables)
-        self._credentials.add_files(files)
+        self._credentials.add_files(
+            files + [agent_home / name for name in (".aws/credentials", *self._agent.keep)]
+        )
 
     def _remove_credentials(self, sessions: list[Session]) -> None:
         names = {self._cell.arm, self._cell.task, *self._agent.servers}
@@ -152,10 +234,6 @@ class Attempt:
             self._measure()
             if self.record.tokens != measured and not self.record.note:
                 self.record.note = f"{measured} tokens were measured before credentials were replaced"
-
-    def _last_line(self, text: str) -> str:
-        lines = mask(self._credentials.redacted(text[-100_000:])).strip().splitlines()
-        return lines[-1][:200] if lines else ""
 
     def _keep_transcripts(self, agent_home: Path) -> None:
         """Copy the transcripts of every known client: a custom command may start any of them."""
@@ -167,15 +245,39 @@ class Attempt:
                     kept.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(path, kept)
 
-    def _measure(self) -> list[Session]:
+    def _new_transcript(self, workspace: Path, started: float | None = None) -> TranscriptWriter:
+        return TranscriptWriter(
+            self._folder / "transcript", self._group, str(workspace), self._agent.model, started
+        )
+
+    def _write_transcript(self, launch: Launch, workspace: Path, started: float) -> None:
+        """For an agent that reports on itself, and for one that failed before it left anything to load."""
+        has_failed = self._status != 0
+        reported = read_usage_file(self._folder / "usage.jsonl", may_be_torn=has_failed)
+        reported.reads = reported.reads or self._agent.reads
+        if not (reported.replies or reported.reads or has_failed):
+            return
+        sessions = self._sessions()
+        if len(sessions) > 1 or any(session.has_transcript for session in sessions):
+            return
+        if reported.replies or reported.reads or not sessions:
+            transcript = self._new_transcript(workspace, started)
+            transcript.write(PromptRow(launch.prompt), started)
+            write_conversation(transcript, reported, sessions[0] if sessions else None, started)
+            transcript.write(EndRow())
+
+    def _sessions(self) -> list[Session]:
         try:
-            sessions = self._store.sessions([self._folder])
+            return self._store.sessions([self._folder])
         except UserError:
             return []
+
+    def _measure(self) -> list[Session]:
+        sessions = self._sessions()
         runs = [summarize(metrics_of(session)) for session in sessions]
         accounting = accounting_for([Arm(self._cell.arm, runs)])
         tokens = [count for run in runs if (count := accounting.tokens(run)) is not None]
-        costs = [run.cost for run in runs if run.cost is not None]
+        costs = [cost for run in runs if (cost := run.bill.cost if run.bill else run.cost) is not None]
         self.record.tokens, self.record.cost = sum(tokens) if tokens else None, sum(costs) if costs else None
         for run in runs:
             known = {run.client: run.client_version, "model": run.model}
@@ -184,78 +286,74 @@ class Attempt:
             self.record.versions |= {key: value for key, value in known.items() if key and value}
         return sessions
 
-    def _why_partial(self, status: int | None, sessions: list[Session]) -> str | None:
-        if status is None:
-            return f"{TIMED_OUT} after {self._task.timeout:g} s"
-        if status:
-            said = self._last_line(_read(self._folder / "stderr.txt")) or self._last_line(self._answer())
-            return f"the agent exited with status {status}" + (f": {said}" if said else "")
+    def _check_set_up(self, failure: str | None, sessions: list[Session]) -> None:
+        """Raise if the cell says nothing about its arm."""
         if not sessions:
-            return "nothing was recorded: the agent started no server of {mcp_config} and left no transcript"
+            raise UserError(
+                "nothing was recorded: the agent started no server of {mcp_config} and left no transcript"
+            )
         if len(sessions) > 1:
-            return f"the agent held {len(sessions)} conversations, and a cell has one"
+            raise UserError(f"the agent held {len(sessions)} conversations, and a cell has one")
         session = sessions[0]
         dead = [server.name for server in session.servers if server.exits and not server.protocol]
         if missing := dict.fromkeys([*session.missing_servers, *dead]):
-            return f"the server {', '.join(missing)} did not start"
-        return None if session.state is State.COMPLETE else "the session did not end normally"
+            raise UserError(f"the server {', '.join(missing)} did not start")
+        if not failure:
+            if session.state is not State.COMPLETE:
+                raise UserError("the session did not end normally")
+        elif self._status in SET_UP_STATUSES:
+            raise UserError(f"the agent {failure}")
+        elif self._agent.preset in PRESETS:  # a vendor's client exits when it is signed out or turned away
+            has_reached_model = session.calls or any(request.usage.total for request in session.requests)
+            if not has_reached_model or PROVIDER_TROUBLE.search(failure):
+                raise UserError(f"the agent could not reach its model, and {failure}")
 
-    def _answer(self) -> str:
-        return self._preset.answer(_read(self._output))
+    async def _score(self, session: Session, workspace: Path) -> None:
+        record, task = self.record, self._task
+        record.verdict, record.note, record.scores = "pass", None, {}
+        if task.scorer:
+            await self._run_scorer(task.scorer, session, workspace)
+        elif not task.expected:
+            record.verdict, record.note = None, "the task has no answer and no scorer"
+        answer = output_in(self._folder / "answer.txt")
+        if task.expected and (unmet := list(scoring.unmet(task.expected, answer, session))):
+            record.verdict, record.note = "fail", "; ".join(unmet)
 
-    async def _score(self, workspace: Path) -> None:
-        answer, scorer = self._folder / "answer.txt", self._task.scorer
-        answer.write_text(self._answer(), encoding="utf-8", errors="replace")
-        if scorer is None:
-            self.record.note = "the task has no scorer"
-            return
-        values = self._values | {"answer": str(answer)}
-        if isinstance(scorer, str):
-            command = [
-                "sh",
-                "-c",
-                filled(scorer, {name: shlex.quote(value) for name, value in values.items()}),
-            ]
-        else:
-            command = filled(scorer, values)
-        self.record.commands["scorer"] = redact_command(command)
-        log, env = self._folder / "scorer.txt", git_environment(workspace) | {"PWD": str(workspace)}
-        status = await _run_supervised(command, workspace, env, self._task.timeout, log, log)
-        if status is None:
-            self.record.note = f"the scorer {TIMED_OUT}"
-        elif status in NO_VERDICT_STATUSES:
-            said = self._last_line(_read(log))
-            self.record.note = f"the scorer could not run (status {status}): {said}".rstrip(": ")
-        else:
-            self.record.verdict, self.record.note = "fail" if status else "pass", None
-
-
-async def _run_supervised(
-    command: list[str], cwd: Path, env: dict[str, str], timeout: float, stdout: Path, stderr: Path
-) -> int | None:
-    """The exit status, or None after a timeout. However this ends, none of the command's processes is left."""
-    with stdout.open("ab") as out, stderr.open("ab") as errors:
-        supervisor = await anyio.open_process(
-            [*PYTHON_MODULE, "mcpwatch.experiment.supervisor", *command],
-            stdin=subprocess.PIPE,
-            stdout=out,
-            stderr=errors,
-            cwd=cwd,
-            env=env,
-            start_new_session=True,
+    async def _run_scorer(self, scorer: Command, session: Session, workspace: Path) -> None:
+        record, log, calls = self.record, self._folder / "scorer.txt", workspace.parent / ".calls.json"
+        command = command_of(
+            scorer, self._values | {"answer": str(self._folder / "answer.txt"), "calls": str(calls)}
         )
-    try:
-        with anyio.move_on_after(timeout):
-            return await supervisor.wait()
-        return None
-    finally:
-        with anyio.CancelScope(shield=True):
-            await supervisor.aclose()
+        if any(calls.name in word for word in command):
+            scoring.write_calls(session, calls)
+        record.commands = record.commands | {"scorer": redact_command(command)}
+        log.unlink(missing_ok=True)
+        status = await run_supervised(
+            command, workspace, git_environment(workspace), self._task.timeout, log, log
+        )
+        if status is None:
+            record.verdict, record.note = None, "the scorer timed out"
+        elif status in NO_VERDICT_STATUSES:
+            said = self._credentials.last_line(output_in(log))
+            record.verdict, record.note = (
+                None,
+                f"the scorer could not run (status {status}): {said}".rstrip(": "),
+            )
+        else:
+            record.verdict, record.scores = "fail" if status else "pass", scoring.scores_in(output_in(log))
 
-
-def _redacted_target(server: Target) -> list[str]:
-    return [redact_url(server.url)] if isinstance(server, Remote) else redact_command(server.command)
-
-
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8", errors="replace")
+    def _save_labels(self) -> None:
+        record = self.record
+        labels = {
+            "arm": record.arm,
+            "task": record.task,
+            "run": str(record.run),
+            "verdict": record.verdict or "",
+        }
+        if record.failure:
+            labels["failure"] = record.failure.partition(": ")[0]  # labels are published, and stderr is not
+        if self._varies_model:
+            labels["varied"] = "model"
+        save_labels(
+            self._store.session(self._folder), self._store.folder, labels, record.scores, is_copy=True
+        )

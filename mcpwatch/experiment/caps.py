@@ -23,7 +23,7 @@ class Cap:
         """Why no further cell may start now. One whose spending is unknown counts as the costliest so far."""
         known = [amount for attempt in attempts if (amount := self.spent_by(attempt)) is not None]
         if not known:
-            if running or any(attempt.state == "complete" for attempt in attempts):
+            if running or any(attempt.state == "complete" and not attempt.failure for attempt in attempts):
                 return f"The agent does not report what {self.option} limits, so the cap cannot be kept."
             return None
         unknown = len(attempts) - len(known) + running

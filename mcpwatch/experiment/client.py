@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import IO, Literal, TextIO, cast
 
@@ -12,7 +12,7 @@ import anyio
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp.types import Implementation, Tool
+from mcp.types import Implementation, Tool, ToolListChangedNotification
 from pydantic import ValidationError
 
 from mcpwatch import __version__
@@ -40,16 +40,19 @@ class Connection:
         self.client = client
         self.timeout = timeout
         self.tools: dict[str, Tool] = {}
+        self.is_menu_stale = False  # the server has said that its tools changed
         self._stderr = stderr
 
     async def list_tools(self) -> None:
         """Read every page. A repeated cursor ends the listing, which would otherwise never end."""
-        self.tools = {}
+        self.is_menu_stale = False
+        tools: dict[str, Tool] = {}
         cursors: list[str | None] = [None]
         while True:
             page = await self.client.list_tools(cursor=cursors[-1])
-            self.tools |= {tool.name: tool for tool in page.tools}
+            tools |= {tool.name: tool for tool in page.tools}
             if page.next_cursor in cursors:
+                self.tools = tools
                 return
             cursors.append(page.next_cursor)
 
@@ -63,14 +66,22 @@ class Connection:
 
 @asynccontextmanager
 async def connect(
-    server: Local, client_name: str, timeout: float, mode: Literal["auto", "legacy"] = "auto"
+    server: Local,
+    client_name: str,
+    timeout: float,
+    mode: Literal["auto", "legacy"] = "auto",
+    environment: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[Connection]:
     """Start the server with the user's environment, shake hands and list its tools, all within `timeout`."""
     if server.cwd and not os.path.isdir(server.cwd):
         raise ServerFailure(f"The server's working folder, {server.cwd}, does not exist.")
     parameters = StdioServerParameters(
-        command=server.command[0], args=server.command[1:], env=os.environ | server.env, cwd=server.cwd
+        command=server.command[0], args=server.command[1:], env={**environment, **server.env}, cwd=server.cwd
     )
+
+    async def on_message(message: object) -> None:
+        connection.is_menu_stale |= isinstance(message, ToolListChangedNotification)
+
     with tempfile.TemporaryFile("w+") as stderr:
         client = Client(
             stdio_client(parameters, cast(TextIO, stderr)),
@@ -78,6 +89,7 @@ async def connect(
             client_info=Implementation(name=client_name, version=f"mcpwatch-{__version__}"),
             validate_tool_results=False,
             cache=None,
+            message_handler=on_message,
         )
         connection = Connection(client, timeout, stderr)
         is_ready = False
@@ -95,7 +107,7 @@ async def connect(
             if mode == "legacy" or not isinstance(cause, ConnectionClosedError):
                 raise connection.failure(_why_not_ready(cause, timeout)) from error
     # Some older servers exit when they are asked for their versions. Agents start those again, too.
-    async with connect(server, client_name, timeout, "legacy") as connection:
+    async with connect(server, client_name, timeout, "legacy", environment) as connection:
         yield connection
 
 

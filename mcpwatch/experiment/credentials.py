@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from mcpwatch.experiment.kept_workspace import ARCHIVE
 from mcpwatch.experiment.stand_ins import CountTokens, stand_in
 from mcpwatch.files import write_atomically
 from mcpwatch.recording import format
 from mcpwatch.redact.commands import REDACTED
 from mcpwatch.redact.names import is_secret_field, is_secret_setting
+from mcpwatch.redact.text import mask
 
 MEASURED_SUFFIXES = (format.SUFFIX, ".jsonl")
 MIN_DISTINCTIVE_LENGTH = 8
@@ -42,6 +44,9 @@ class Credentials:
                 self._values.update(value.strip().splitlines())
                 self._values.update(value.split()[-1:])  # a header's value may start with its scheme
 
+    def add_key(self, key: str) -> None:
+        self._values.add(key)
+
     def add_files(self, paths: Iterable[Path]) -> None:
         for path in paths:
             if path.is_file() and path.stat().st_size < MAX_SIGN_IN_FILE_SIZE:
@@ -54,12 +59,18 @@ class Credentials:
     def redacted(self, text: str) -> str:
         return _replaced(text, [*self._matches(text, [])], {})
 
+    def last_line(self, text: str) -> str:
+        """Of a program's output, fit to be shown and kept."""
+        lines = mask(self.redacted(text[-100_000:])).strip().splitlines()
+        return lines[-1][:200] if lines else ""
+
     def remove_from(self, folder: Path, names: Iterable[str]) -> bool:
         """`names` are those of the cell's arm, task, servers and tools, which must stay as they are.
 
         In recordings and transcripts a value gives way to a stand-in of the same size. Returns whether any was found.
         """
         paths = [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.is_symlink()]
+        paths = [path for path in paths if path.name != ARCHIVE]  # it was redacted as it was written
         texts = {path: path.read_bytes().decode(errors="surrogateescape") for path in paths}
         names = [*names]
         found = {path: [*self._matches(text, names)] for path, text in texts.items()}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,10 @@ from mcpwatch.wrap.servers import Local, Remote
 Value = TypeVar("Value")
 
 EVERYWHERE = ("here", "python", "workspace", "run")
-FOR_AGENT = (*EVERYWHERE, "prompt", "model", "mcp_config", "settings")
-FOR_SCORER = (*EVERYWHERE, "answer")
-PLACEHOLDER = re.compile(r"(?<!\$)\{(" + "|".join({*FOR_AGENT, *FOR_SCORER}) + r")\}")
+FOR_AGENT = (*EVERYWHERE, "prompt", "model", "mcp_config", "settings", "usage")
+FOR_SCORER = (*EVERYWHERE, "answer", "calls")
+FOR_STARTED_SERVER = (*EVERYWHERE, "port")
+PLACEHOLDER = re.compile(r"(?<!\$)\{(" + "|".join({*FOR_AGENT, *FOR_SCORER, *FOR_STARTED_SERVER}) + r")\}")
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _EITHER = re.compile(f"{PLACEHOLDER.pattern}|{VARIABLE.pattern}")
 
@@ -23,13 +25,20 @@ def fixed_values(experiment_file: Path) -> dict[str, str]:
     return {"here": str(experiment_file.parent), "python": sys.executable}
 
 
+def command_of(written: str | list[str], values: dict[str, str]) -> list[str]:
+    """A string goes to the shell, with its placeholders quoted."""
+    if isinstance(written, str):
+        return ["sh", "-c", filled(written, {name: shlex.quote(value) for name, value in values.items()})]
+    return filled(written, values)
+
+
 def filled(value: Value, values: dict[str, str], variables: bool = False) -> Value:
     """In one pass, so that a prompt which holds a placeholder stays as it is. Unknown ones stay too."""
 
     def substitute(match: re.Match[str]) -> str:
         if match[1]:
             return values.get(match[1], match[0])
-        return os.environ[match[2]] if variables else match[0]
+        return os.environ.get(match[2], match[0]) if variables else match[0]
 
     def fill(item: Any) -> Any:
         if isinstance(item, str):

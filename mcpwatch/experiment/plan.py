@@ -4,7 +4,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mcpwatch.clients.own_agent.profile import ResultForm
+from mcpwatch.experiment.endpoint import Endpoint
 from mcpwatch.experiment.targets import Target
+from mcpwatch.wrap.servers import Local
+
+Command = str | list[str]  # a string is for the shell
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """The options of the built-in agent."""
+
+    endpoint: Endpoint
+    max_turns: int
+    system: str | None
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,23 @@ class Agent:
     settings: dict[str, Any] = field(default_factory=dict)
     servers: dict[str, Target] = field(default_factory=dict)
     keep: list[str] = field(default_factory=list)  # paths in the user's home that the agent may use
+    built_in: BuiltIn | None = None
+    reads: ResultForm | None = None
+    setup: Command | None = None
+    teardown: Command | None = None
+    started: dict[str, Local] = field(default_factory=dict)  # HTTP servers that each cell starts, by name
+    sources: list[str] = field(default_factory=list)  # further files whose change makes the arm run again
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a run of a task must do to pass, apart from what its scorer asks."""
+
+    answer: list[str] = field(default_factory=list)
+    answer_pattern: str | None = None
+    must_call: list[str] = field(default_factory=list)
+    must_not_call: list[str] = field(default_factory=list)
+    max_calls: int | None = None
 
 
 @dataclass(frozen=True)
@@ -29,8 +60,9 @@ class Task:
     prompt: str
     fixture: Path | None  # a folder to copy; with `commit`, a git repository
     commit: str | None
-    scorer: str | list[str] | None  # a string is for the shell
+    scorer: Command | None
     timeout: float
+    expected: Expected | None = None
 
 
 class Cell(NamedTuple):
@@ -53,6 +85,10 @@ class Experiment:
     runs: int
     arms: dict[str, Agent]
     tasks: dict[str, Task]
+
+    @property
+    def varies_model(self) -> bool:
+        return len({agent.model for agent in self.arms.values()}) > 1
 
     @property
     def cells(self) -> list[Cell]:

@@ -8,26 +8,34 @@ from pathlib import Path
 
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.placeholders import filled, fixed_values
-from mcpwatch.experiment.plan import Experiment, Task
+from mcpwatch.experiment.plan import Command, Experiment, Task
 from mcpwatch.wrap.servers import Local
 
 
-def check_commands(experiment: Experiment) -> None:
+def check_commands(experiment: Experiment, runs_agents: bool = True) -> None:
     tasks = list(experiment.tasks.values())
     try:
-        for arm, agent in experiment.arms.items():
+        for arm, agent in experiment.arms.items() if runs_agents else ():
             path = filled(agent.env, fixed_values(experiment.path), variables=True).get("PATH")
-            _check(experiment, agent.command, "agent.command", tasks, path)
-            for name, server in agent.servers.items():
+            if agent.built_in:
+                agent.built_in.endpoint.check()
+            else:
+                _check(experiment, agent.command, "agent.command", tasks, path)
+            for key, command in (("setup", agent.setup), ("teardown", agent.teardown)):
+                _check_files(experiment, _words(command), f"arms.{arm}.{key}", tasks)
+            for name, server in (agent.servers | agent.started).items():
                 if isinstance(server, Local):
                     _check(experiment, server.command, f"arms.{arm}.servers.{name}.command", tasks, path)
         for task in tasks:
             if task.scorer:
                 # Whether a scorer's program exists shows when it runs: the agent may have to build it.
-                words = shlex.split(task.scorer) if isinstance(task.scorer, str) else task.scorer
-                _check_files(experiment, words, f"tasks.{task.name}.scorer", [task])
+                _check_files(experiment, _words(task.scorer), f"tasks.{task.name}.scorer", [task])
     except ValueError as error:
         raise UserError(f"{experiment.path.name}: {error}.") from error
+
+
+def _words(command: Command | None) -> list[str]:
+    return shlex.split(command) if isinstance(command, str) else command or []
 
 
 def _check(experiment: Experiment, words: list[str], where: str, tasks: list[Task], path: str | None) -> None:

@@ -178,11 +178,12 @@ class GeminiCliPreset(Preset):
         return arguments if chosen else ["--approval-mode=auto_edit", *arguments]
 
 
+BUILT_IN = "api"  # the preset that starts no program
 PRESETS = {"claude-code": ClaudeCodePreset(), "codex": CodexPreset(), "gemini-cli": GeminiCliPreset()}
 
 
 def preset_named(name: str | None) -> Preset:
-    return PRESETS[name] if name else Preset()
+    return PRESETS.get(name or "") or Preset()
 
 
 def write_json(path: Path, value: Table) -> None:

@@ -6,7 +6,7 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -25,8 +25,10 @@ from mcpwatch.recording import format, liveness
 FORMAT_VERSION = 1
 RECORD = "cell.toml"
 PARTIAL = ".partial"
+OUTDATED = ".outdated"
 CELL_PATH = re.compile(r"(?!\.\./)[^/]+/[^/]+/run-\d+(?:\.partial-\d+)?")
 INTERRUPTED = "interrupted"
+ENDPOINT_FAULT = "the model's endpoint"  # how the note starts
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
@@ -38,11 +40,16 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     run: int
     state: Literal["complete", "partial"]
     verdict: Literal["pass", "fail"] | None = None
-    note: str | None = None  # why it is partial, or has no verdict
+    note: str | None = None  # why it is partial, has failed, or has no verdict
+    failure: str | None = None  # how the agent crashed, timed out or met a limit
+    scores: dict[str, float] = {}
     seconds: float | None = None
     tokens: int | None = None  # the provider's, or else MCP tokens
     cost: float | None = None
-    definition: str = ""  # a digest of the agent, the arm and the task
+    has_workspace: bool = False  # whether what it changed there was kept
+    definition: str = ""  # with the next two, `changes.Digests`
+    sources: str = ""
+    scoring: str = ""
     versions: dict[str, Any] = {}
     commands: dict[str, Any] = {}
 
@@ -88,13 +95,13 @@ class Results:
         if record.state == "partial":
             self.set_aside(cell)
 
-    def set_aside(self, cell: Cell) -> None:
-        """Keep a partial cell for people to read, under names that no search for sessions picks up."""
+    def set_aside(self, cell: Cell, kind: str = PARTIAL) -> None:
+        """Keep a partial or outdated cell for people to read, under names that no search for sessions picks up."""
         folder = self.folder_of(cell)
         for path in list(folder.rglob("*")):
             if path.suffix in (format.SUFFIX, ".jsonl"):
-                path.rename(f"{path}{PARTIAL}")
-        names = (f"{folder}{PARTIAL}-{number}" for number in itertools.count(1))
+                path.rename(f"{path}{kind}")
+        names = (f"{folder}{kind}-{number}" for number in itertools.count(1))
         folder.rename(next(name for name in names if not os.path.exists(name)))
 
     def check_list(self) -> None:
@@ -104,17 +111,26 @@ class Results:
         except UserError as error:
             raise UserError(f"{error} Mend it, or delete it to have it written anew.") from error
 
-    def list_runs(self, experiment: Experiment, complete: dict[Cell, Record]) -> None:
+    def list_runs(
+        self,
+        experiment: Experiment,
+        complete: dict[Cell, Record],
+        is_current: Callable[[Record], bool],
+        rescored: Record | None = None,
+    ) -> None:
         """Bring runs.csv up to date, and keep the verdicts, columns and rows that people have typed into it.
 
-        The baseline comes first. Attempts that broke off by themselves are listed, to be counted as partial.
+        The baseline comes first. Attempts whose set-up failed are listed, to be counted as partial.
+        `rescored` is the former record of a cell that has been scored again.
         """
         arms, cells = list(experiment.arms), set(experiment.cells)
         listed: list[tuple[Cell, Path, str]] = [
             (cell, self.folder_of(cell), record.verdict or "") for cell, record in complete.items()
         ]
         for path in self.folder.glob(f"*/*/run-*{PARTIAL}-*/{RECORD}"):
-            if (record := _read(path)).cell in cells and record.note != INTERRUPTED:
+            record = _read(path)
+            is_arms_own = not (record.note or "").startswith((INTERRUPTED, ENDPOINT_FAULT))
+            if record.cell in cells and is_arms_own and is_current(record):
                 listed.append((record.cell, path.parent, runs_csv.PARTIAL))
         listed.sort(key=lambda row: (arms.index(row[0].arm), row[2] == runs_csv.PARTIAL, row))
         try:
@@ -134,6 +150,9 @@ class Results:
             new = dict(
                 zip(runs_csv.COLUMNS, (name, cell.arm, cell.task, str(cell.run), verdict), strict=True)
             )
+            for row in by_path.get(name, []) if rescored and rescored.cell == cell else []:
+                if rescored and row[header.index("verdict")] == (rescored.verdict or ""):  # nobody typed it
+                    row[header.index("verdict")] = verdict
             rows += by_path.pop(name, []) or [[new.get(column, "") for column in header]]
         for name, others in by_path.items():
             if CELL_PATH.fullmatch(name):

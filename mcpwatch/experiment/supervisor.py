@@ -1,6 +1,7 @@
 """Run a command, and leave none of its processes behind: python -m mcpwatch.experiment.supervisor COMMAND...
 
 They are ended when the command exits, or when this process's stdin closes, as it does however mcpwatch dies.
+With --linger FILE before the command, its exit status goes to that file, and what it leaves runs until stdin closes.
 """
 
 import contextlib
@@ -19,6 +20,9 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(command: list[str]) -> int:
+    status_file = None
+    if command[0] == "--linger":
+        _, status_file, *command = command
     if sys.platform == "linux":  # orphans become this process's children, so none can slip away
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     elif sys.platform == "win32":
@@ -37,12 +41,17 @@ def main(command: list[str]) -> int:
         wait()
         is_over.set()
 
-    for wait in (child.wait, lambda: os.read(0, 1)):
+    def linger(path: str) -> None:
+        with open(path, "w") as file:
+            print(child.wait(), file=file)
+        is_over.wait()
+
+    for wait in (child.wait if status_file is None else lambda: linger(status_file), lambda: os.read(0, 1)):
         threading.Thread(target=end_after, args=[wait], daemon=True).start()
     is_over.wait()
     status = child.returncode
     if _may_have_descendants():
-        _end_descendants(child.pid, grace_seconds=0 if status is None else SECONDS_TO_FINISH)
+        _end_descendants(child.pid, grace_seconds=0 if status is None or status_file else SECONDS_TO_FINISH)
     status = -signal.SIGTERM if status is None else status
     return status if status >= 0 else 128 - status
 

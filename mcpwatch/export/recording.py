@@ -135,7 +135,7 @@ def _header(line: bytes, sessions: list[Session], redactor: Redactor | None) -> 
     header = parse_json(line.removeprefix(BOM_UTF8))
     labels = header.get("labels") or {}
     if len(sessions) == 1:  # labels that were added afterwards lie in a file of their own
-        labels = {key: value for key, value in asdict(sessions[0].labels).items() if value}
+        labels = {key: value for key, value in asdict(sessions[0].labels).items() if isinstance(value, str)}
     # The group takes the place of the parent process, and keeps the copy apart from the original.
     labels["group"] = blake2b(sessions[0].sources[0].encode(errors="replace"), digest_size=8).hexdigest()
     header |= {"pid": None, "parent_pid": None, "parent_started": None, "labels": labels}

@@ -154,6 +154,9 @@ class SessionSummary(Struct, kw_only=True):
     run: str | None = None
     verdict: RunVerdict | None = None
     counterfactual: str | None = None  # how it was made, if no agent was deciding
+    failure: str | None = None  # how the agent failed, if it crashed, timed out or met a limit
+    varied: str | None = None  # "model", if the experiment gave this arm a model of its own
+    scores: dict[str, float] | None = None  # a scorer's named numbers
     id: str
     sources: list[str] = []
     tokenizer: str
@@ -310,7 +313,7 @@ def summarize(metrics: Metrics) -> SessionSummary:
         usage=metrics.usage,
         cost=metrics.cost,
         bill=bill_summary(metrics.bill) if metrics.bill else None,
-        model_requests=len(metrics.requests) if session.has_transcript else None,
+        model_requests=len(metrics.requests) if session.requests else None,
         provenance=_provenance(metrics),
         unreadable_lines=session.unreadable_lines,
         faults=[FaultCount(fault.kind, fault.server, fault.count) for fault in session.faults],

@@ -9,7 +9,7 @@ from mcpwatch.clients.events import MenuShown
 from mcpwatch.clients.registry import UNKNOWN
 from mcpwatch.clients.settings import SettingsScope
 from mcpwatch.metrics.measure import Measurer, optional_name, plain_name
-from mcpwatch.model import Call, Labels, Request, Session, Source, State, started_at
+from mcpwatch.model import TEXT_LABELS, Call, Labels, Request, Session, Source, State, started_at
 from mcpwatch.protocol.recording_parser import RecordingParser
 from mcpwatch.retries.gateways import is_lookup
 from mcpwatch.retries.links import find_link
@@ -148,7 +148,7 @@ class SessionBuilder:
         session.used = [parser.source for parser in parsers]
         session.unreadable_lines = sum(parser.unreadable_lines + parser.is_torn for parser in parsers)
         labels = {key: value for recording in recordings for key, value in recording.labels.items()}
-        session.labels = Labels(*(optional_name(labels.get(key)) for key in Labels.__struct_fields__))
+        session.labels = Labels(scores=None, **{key: optional_name(labels.get(key)) for key in TEXT_LABELS})
         session.recorded_labels = session.labels
         session.state = _state(recordings, transcripts)
         session.timed = bool(recordings) or all(transcript.timed for transcript in transcripts)

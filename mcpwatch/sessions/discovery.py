@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mcpwatch.clients import registry
+from mcpwatch.clients.own_agent.profile import stored_transcripts
 from mcpwatch.clients.transcript import TranscriptKey
 from mcpwatch.errors import UserError
 from mcpwatch.files import modified
@@ -148,6 +149,7 @@ class Catalog:
         """The clients' main transcripts, each with the time when it was last written."""
         if self._saved is None:
             self._saved = {key: written for client in registry.CLIENTS for key, written in client.saved()}
+            self._saved.update(stored_transcripts(self._folder.parent))
         return self._saved
 
     def recording(self, path: Path) -> RecordingScan | None:

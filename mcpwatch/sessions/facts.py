@@ -48,6 +48,8 @@ class RecordingScan:
     def __init__(self, file: Recording) -> None:
         self.facts = RecordingFacts(file, _comparable_folder(file.header.cwd), math.inf)
         self.facts.server = _comparable_name(file.header.name or "")
+        if group := file.header.labels.get("group"):  # mcpwatch's own transcripts are named after it
+            self.facts.conversations.add(group)
         self._tail = Tail(file.path)
         self._client = UNKNOWN
 

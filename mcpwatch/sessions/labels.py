@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -12,18 +13,19 @@ from mcpwatch.errors import UserError
 from mcpwatch.files import read_text, write_atomically
 from mcpwatch.folders import make_private_folder
 from mcpwatch.metrics.measure import plain_name
-from mcpwatch.model import Call, Labels, Session
+from mcpwatch.model import TEXT_LABELS, Call, Session, State
 from mcpwatch.sessions.corrections import Correction, corrected, is_about
 from mcpwatch.sessions.stamps import labels_path
 
 FORMAT_VERSION = 1
 
 
-class Mark(Struct):
+class Mark(Struct, omit_defaults=True):
     """One use of `mark`."""
 
     offset: int | None  # of a call in the recording; None stands for the whole file
     labels: dict[str, str]
+    scores: dict[str, float] | None = None  # None keeps those given before
 
 
 class _Version(Struct):
@@ -37,9 +39,11 @@ class LabelFile(_Version, omit_defaults=True):
     corrections: list[Correction] = []
 
 
-def _path_for(session: Session, source: int, folder: Path) -> Path:
+def _paths_for(session: Session, source: int, folder: Path) -> list[Path]:
+    """The label files that a source may have. The last one wins."""
     file = session.files[source]
-    return labels_path(file.path, file.part, file.client is None, folder)
+    places = (True,) if file.client is None else (True, False)  # beside it, and in the data folder
+    return [labels_path(file.path, file.part, is_beside, folder) for is_beside in places]
 
 
 def _read(path: Path) -> LabelFile:
@@ -68,28 +72,41 @@ def _offsets(session: Session, source: int) -> Iterator[int]:
 def with_labels(session: Session, folder: Path) -> Session:
     """The session with the labels that it was recorded with, then those given since, and its corrections."""
     corrections: list[Correction] = []
-    given: dict[str, str | None] = {}
+    given: dict[str, Any] = {}
     # The file that `save_labels` prefers goes last, so that the newest labels win.
     for source in reversed(_preferred_sources(session)):
-        file = _read(_path_for(session, source, folder))
-        corrections += file.corrections
-        for mark in file.marks:
-            if mark.offset is None or mark.offset in _offsets(session, source):
-                given |= {
-                    key: text or None for key, text in mark.labels.items() if key in Labels.__struct_fields__
-                }
+        for file in map(_read, _paths_for(session, source, folder)):
+            corrections += file.corrections
+            for mark in file.marks:
+                if mark.offset is None or mark.offset in _offsets(session, source):
+                    given |= {key: text or None for key, text in mark.labels.items() if key in TEXT_LABELS}
+                    if mark.scores is not None:
+                        given["scores"] = mark.scores or None
     if corrections and not session.is_counterfactual:
         session = corrected(session, corrections)
-    return replace(session, labels=replace(session.recorded_labels, **given)) if given else session
+    if given:
+        session = replace(session, labels=replace(session.recorded_labels, **given))
+    # The files of an agent that crashed stop short, but they hold its whole run.
+    return replace(session, state=State.COMPLETE) if session.labels.failure else session
 
 
-def save_labels(session: Session, folder: Path, labels: dict[str, str]) -> Session:
-    """Set these labels and keep the others. An empty value removes a label."""
+def save_labels(
+    session: Session,
+    folder: Path,
+    labels: dict[str, str],
+    scores: dict[str, float] | None = None,
+    is_copy: bool = False,
+) -> Session:
+    """Set these labels and keep the others. An empty value removes a label.
+
+    `is_copy` says that the session's transcripts are not in a client's folders, so labels can travel with them.
+    """
     source = _preferred_sources(session)[0]
     offset = None if session.files[source].client else min(_offsets(session, source), default=None)
-    path = _path_for(session, source, folder)
+    paths = _paths_for(session, source, folder)
+    path = paths[0] if is_copy and not paths[-1].exists() else paths[-1]
     file = _read(path)
-    file.marks.append(Mark(offset, {key: plain_name(text) for key, text in labels.items()}))
+    file.marks.append(Mark(offset, {key: plain_name(text) for key, text in labels.items()}, scores))
     _write(path, file)
     return with_labels(session, folder)
 
@@ -97,7 +114,7 @@ def save_labels(session: Session, folder: Path, labels: dict[str, str]) -> Sessi
 def save_correction(session: Session, folder: Path, call: Call, correction: Correction) -> None:
     """It goes with the file that holds the call, and replaces any earlier correction of that call."""
     for source in session.used:
-        path = _path_for(session, source, folder)
+        path = _paths_for(session, source, folder)[-1]
         file = _read(path)
         kept = [each for each in file.corrections if not is_about(each.call, call)]
         if source == call.source and (correction.outcome or correction.retry_of):

@@ -1,9 +1,11 @@
 import signal
+from contextlib import ExitStack
 
 import pytest
 from click.testing import CliRunner
 
 from mcpwatch.cli.main import cli
+from tests.support.model_endpoint import serving
 
 
 @pytest.fixture
@@ -19,3 +21,10 @@ def invoke():
     yield run
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture
+def endpoint():
+    """Start a scripted model, and get its URL and the requests that it is sent."""
+    with ExitStack() as stack:
+        yield lambda script: stack.enter_context(serving(script))

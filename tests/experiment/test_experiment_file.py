@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpwatch.experiment.attempt import definition_of
+from mcpwatch.experiment.changes import definition_of
 from mcpwatch.experiment.plan_file import read_experiment
 
 VALID = """
@@ -43,7 +43,7 @@ def test_a_file_as_windows_saves_it_reads_like_a_clean_one():
         ("[arms.base]", "[arms.BASE]\n[arms.base]", "only in letter case"),
         ("[arms.base]", "[arms.base]\nenv.KEY = '${UNSET}'", "arms.base.env needs the variable UNSET"),
         ("[arms.base]", "[arms.base]\nsettings.day = 2026-01-01", "arms.base.settings holds a date"),
-        ("args =", "url = 'http://127.0.0.1', args =", "arms.base.servers.db needs either"),
+        ("args =", "headers = {}, args =", "arms.base.servers.db needs a command"),
         ("scorer", "scorrer", "unknown key tasks.one.scorrer; expected scorer"),
         ('"true"\n', '"sh x.toml"', "tasks.one.scorer runs in a fresh workspace, so write {here}/x.toml"),
         ('"true"\n', '"sh {here}/gone.sh"', "gone.sh, which does not exist"),
@@ -71,4 +71,4 @@ def test_results_of_the_first_release_can_be_resumed(tmp_path):
         'servers.web.url = "http://localhost/mcp"\n[tasks.t]\nprompt = "go"\n'
     )
     experiment = read_experiment(path)
-    assert definition_of(experiment, experiment.cells[0], None) == "b86f4eebf59ca100"
+    assert definition_of(experiment, experiment.cells[0], None, with_scorer=True) == "b86f4eebf59ca100"

@@ -142,15 +142,44 @@ def test_a_run_that_is_stopped_midway_leaves_no_process_and_resumes(invoke, data
     assert not list((data / "homes").iterdir())
 
 
-def test_a_timeout_ends_the_whole_tree_and_is_not_counted(invoke):
+def test_a_timeout_ends_the_whole_tree_and_fails_the_task(invoke):
     file = experiment('sleep 600 & echo $! >"$1/pid"; wait', task="timeout = 0.5")
-    assert "timed out after 0.5 s" in invoke("run", file, "--yes", status=2).output
+    assert "timed out after 0.5 s" in invoke("run", file, "--yes").output
     assert is_gone(int(Path("pid").read_text()))
+    assert [row["verdict"] for row in listed()] == ["fail"]
+
+
+@pytest.mark.parametrize(
+    "crash",
+    ["exit 1", '"$0" "$1/scripted/agent.py" "$2" total; kill -9 $$'],
+    ids=["at once", "after its calls"],
+)
+def test_an_agent_that_crashes_has_failed_however_the_results_are_compared(invoke, crash):
+    file = experiment(f"if [ $(($3 % 2)) = 0 ]; then {crash}; fi", runs=4, arms="ab")
+    printed = invoke("run", file, "--yes", "--json", "--jobs", 2).stdout
+    assert "8 cells are complete" in invoke("run", file, "--yes").output
+    RESULTS.rename("moved")
+    invoke("compare", "moved", "-o", "kept.toml", "--dir", "elsewhere")
+    specs = (["moved"], ["moved/runs.csv"], ["a=moved/a", "b=moved/b"], ["kept.toml"])
+    for text in (
+        printed,
+        *(invoke("compare", *each, "--json", "--dir", "elsewhere").stdout for each in specs),
+    ):
+        arms = json.loads(text)["arms"]
+        assert [(arm["runs"], arm["completion_rate"], arm["runs_left_out"]) for arm in arms] == [
+            (4, 0.5, 0)
+        ] * 2
+
+
+def test_a_vendors_client_that_never_reaches_its_model_has_not_failed(invoke):
+    agent = 'preset = "codex"\ncommand = ["sh", "-c", "echo signed out >&2; exit 1"]'
+    Path("x.toml").write_text(f"runs = 1\n[agent]\n{agent}\n[arms.a]\n[tasks.t]\nprompt = 'go'")
+    assert "signed out" in invoke("run", "x.toml", "--yes", status=2).output
     assert [row["verdict"] for row in listed()] == ["partial"]
 
 
 def test_an_attempt_that_broke_off_is_still_counted_after_a_second_try(invoke):
-    file = experiment('test -e "$1/tried" || { touch "$1/tried"; exit 1; }', runs=4, arms="ab")
+    file = experiment('test -e "$1/tried" || { touch "$1/tried"; exit 125; }', runs=4, arms="ab")
     invoke("run", file, "--yes", "--jobs", 1, status=2)
     first, second = json.loads(invoke("run", file, "--yes", "--json").stdout)["arms"]
     assert (first["runs"], first["runs_left_out"], second["runs_left_out"]) == (4, 1, 0)
@@ -189,14 +218,30 @@ def test_a_cap_holds_across_jobs_and_sittings(invoke):
     assert len(listed()) == 2
 
 
-def test_runs_of_a_changed_experiment_are_not_mixed_with_the_old(invoke):
-    invoke("run", experiment(), "--yes")
-    invoke("run", experiment(runs=2), "--yes")
-    assert len(listed()) == 2
-    assert "has changed" in invoke("run", experiment(":", runs=2), "--yes", status=2).output
-    file = experiment(runs=2)
+def test_a_changed_arm_or_task_runs_again_and_the_rest_is_kept(invoke):
+    file = Path(experiment('echo >>"$1/ran"', arms="ab", scorer="grep -q [1-9] {answer}"))
+    shutil.copy("scripted/server.py", "mine.py")
+    file.write_text(
+        file.read_text().replace(
+            "[arms.b]", '[arms.b]\nservers.stock.command = "{python} {here}/mine.py csv"'
+        )
+    )
+
+    def cells_run():
+        Path("ran").write_text("")
+        invoke("run", file, "--yes")
+        return Path("ran").read_text().count("\n")
+
+    assert (cells_run(), cells_run()) == (2, 0)
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("[offset : offset + limit]", "[:0]"))
+    assert cells_run() == 1
+    assert [(row["arm"], row["verdict"]) for row in listed()] == [("a", "pass"), ("b", "fail")]
+    assert record("b/t/run-1.outdated-1")["verdict"] == "pass"
+    assert len(json.loads(invoke("report", RESULTS, "--json").stdout)["sessions"]) == 2
+    file.write_text(file.read_text().replace("mine.py csv", "mine.py json"))
+    assert cells_run() == 1
     Path("scripted/warehouse/extra").touch()
-    assert "has changed" in invoke("run", file, "--yes", status=2).output
+    assert (cells_run(), cells_run()) == (2, 0)
 
 
 def test_a_commit_is_checked_out_without_what_came_after(invoke):

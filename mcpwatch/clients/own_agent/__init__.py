@@ -1,0 +1,1 @@
+"""The built-in agent and agents that report their usage, whose transcripts are in mcpwatch's own format."""
