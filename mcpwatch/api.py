@@ -18,6 +18,7 @@ from mcpwatch.compare.comparison import ArmResult, Comparison
 from mcpwatch.compare.render.files import write_comparison
 from mcpwatch.compare.verdicts import Verdict
 from mcpwatch.errors import UserError
+from mcpwatch.experiment.recorder import Recorder, write_usage
 from mcpwatch.metrics.summary import SessionSummary as Run
 from mcpwatch.report.snapshot import write_snapshot
 from mcpwatch.sessions.store import SessionStore
@@ -26,6 +27,7 @@ __all__ = [
     "ArmResult",
     "Comparison",
     "RecordedTransport",
+    "Recorder",
     "Run",
     "UserError",
     "Verdict",
@@ -34,6 +36,7 @@ __all__ = [
     "load_all",
     "record",
     "save",
+    "write_usage",
 ]
 
 StrPath = str | os.PathLike[str]

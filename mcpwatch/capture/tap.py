@@ -54,13 +54,13 @@ def record(
         arm=arm,
         task=task,
         run=None if run is None else str(run),
-        verdict=_verdict_label(verdict),
+        verdict=verdict_label(verdict),
         counterfactual=counterfactual,
     )
     return RecordedTransport(transport, destination)
 
 
-def _verdict_label(verdict: VerdictValue | None) -> str | None:
+def verdict_label(verdict: VerdictValue | None) -> str | None:
     if isinstance(verdict, bool):
         return "pass" if verdict else "fail"
     if verdict not in (None, "pass", "fail"):
@@ -86,7 +86,7 @@ class RecordedTransport:
     def verdict(self, verdict: VerdictValue | None) -> None:
         if self._has_ended:
             raise RuntimeError("The recording has ended. Set the verdict before the client closes.")
-        self._verdict = _verdict_label(verdict)
+        self._verdict = verdict_label(verdict)
 
     async def __aenter__(self) -> "TransportStreams":
         incoming, outgoing = await self._transport.__aenter__()

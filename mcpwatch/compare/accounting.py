@@ -33,7 +33,9 @@ class Accounting:
         return (self.menu_tokens(run) or 0) + run.call_tokens if run.measured else None
 
     def tokens(self, run: SessionSummary) -> int | None:
-        return run.provider_tokens if self.provider else self.mcp_tokens(run)
+        if not self.provider:
+            return self.mcp_tokens(run)
+        return 0 if run.failed_at_once else run.provider_tokens
 
 
 def menu_offered(run: SessionSummary) -> int | None:
@@ -51,10 +53,12 @@ def menu_in_context(run: SessionSummary) -> int | None:
 def accounting_for(arms: list[Arm]) -> Accounting:
     """Counterfactual arms have no usage, but do not keep two real arms from being compared in theirs."""
     real = [arm for arm in arms if not arm.is_counterfactual]
-    runs = [run for arm in (real if len(real) > 1 else arms) for run in arm.runs]
+    runs = [run for arm in (real if len(real) > 1 else arms) for run in arm.runs if not run.failed_at_once]
     return Accounting(
         provider=bool(runs) and all(run.provider_tokens for run in runs),
-        menu=_menu_basis([run for arm in arms for run in arm.runs if run.measured]),
+        menu=_menu_basis(
+            [run for arm in arms for run in arm.runs if run.measured and not run.failed_at_once]
+        ),
     )
 
 

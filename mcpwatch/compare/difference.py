@@ -105,7 +105,8 @@ def _size_parts(pairing: Pairing, accounting: Accounting) -> Parts:
 
 def _billed_parts(pairing: Pairing, totals: Means, amount: Callable[[Charge], float]) -> Parts:
     """The difference per run by cause, in the tokens or the money that `amount` picks."""
-    if not all(run.bill and run.bill.tokens == run.provider_tokens for run in pairing.runs):
+    runs = [run for run in pairing.runs if not run.failed_at_once]
+    if not all(run.bill and run.bill.tokens == run.provider_tokens for run in runs):
         return {}
 
     def bill_part(name: Literal["menu", "builtin"]) -> Means:

@@ -44,6 +44,7 @@ class Totals:
     infrastructure_retries_per_run: float | None
     seconds_per_run: float | None
     break_even_searches: float | None
+    scores: dict[str, float] | None  # scorers' named numbers, each the mean of the runs that have it
 
 
 @dataclass(frozen=True)
@@ -126,12 +127,21 @@ def totals_of(runs: list[SessionSummary], accounting: Accounting) -> Totals:
         corrective_retries_per_run=mean(runs, lambda run: run.retries.corrective),
         infrastructure_retries_per_run=mean(runs, lambda run: run.retries.infrastructure),
         break_even_searches=statistics.fmean(break_even) if break_even else None,
+        scores=_mean_scores(runs if decided else []) or None,
         seconds_per_run=mean(runs, lambda run: None if run.counterfactual else run.seconds),
     )
 
 
+def _mean_scores(runs: list[SessionSummary]) -> dict[str, float]:
+    values: dict[str, list[float]] = {}
+    for run in runs:
+        for name, value in (run.scores or {}).items():
+            values.setdefault(name, []).append(value)
+    return {name: statistics.fmean(each) for name, each in values.items()}
+
+
 def _cost(run: SessionSummary) -> float | None:
-    return run.spent
+    return 0.0 if run.failed_at_once else run.spent
 
 
 def _result_tokens(calls: OtherCalls | None) -> int | None:

@@ -163,7 +163,9 @@ def _unlike_work(baseline: Arm, arm: Arm, paired: Pairing) -> Iterator[str]:
             "The arms have no task in common, so they cannot be compared. Give both the same prompt in the same "
             "project, or label their runs with `mcpwatch mark --task`."
         )
-    if len(models := sorted({run.model for run in baseline.runs + arm.runs if run.model})) > 1:
+    runs = baseline.runs + arm.runs
+    is_intended = any(run.varied == "model" for run in runs)
+    if len(models := sorted({run.model for run in runs if run.model})) > 1 and not is_intended:
         yield f"The runs have mixed main models ({', '.join(models)}). Use one model in both arms."
 
 
@@ -179,7 +181,7 @@ def _unlike_counts(
             )
     if accounting.provider:
         return
-    runs = [run for run in pairing.runs if run.measured]
+    runs = [run for run in pairing.runs if run.measured and not run.failed_at_once]
     if 0 < (reported := sum(bool(run.provider_tokens) for run in runs)) < len(runs):
         yield (
             f"Accounting is mixed: {reported} of {len(runs)} runs have provider usage. "

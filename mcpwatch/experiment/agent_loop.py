@@ -75,9 +75,12 @@ class AgentLoop:
             self._transcript.write(rows.EndRow(round(max(0, time.monotonic() - started - self.delay), 3)))
         return outcome
 
+    @property
+    def _instructions(self) -> dict[str, str]:
+        return {name: text for name, each in self._connections.items() if (text := each.client.instructions)}
+
     async def _converse(self, prompt: str, on_delay: Callable[[float], None]) -> Outcome:
-        instructions = [connection.client.instructions for connection in self._connections.values()]
-        system = "\n\n".join(filter(None, [self._options.system, *instructions]))
+        system = "\n\n".join(filter(None, [self._options.system, *self._instructions.values()]))
         messages: list[Json] = [{"role": "user", "content": prompt}]
         for number in range(1, self._options.max_turns + 1):
             await self._update_menu()
@@ -114,7 +117,7 @@ class AgentLoop:
             )
         if tools != self._tools or not tools:
             self._tools = tools
-            self._transcript.write(rows.MenuRow(list(tools.values())))
+            self._transcript.write(rows.MenuRow(list(tools.values()), self._instructions))
 
     async def _answer(self, call: ToolCall, id: str, turn: str) -> ToolAnswer:
         tool, arguments = self._tools.get(call.name), call.arguments or {}

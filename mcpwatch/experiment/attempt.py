@@ -277,7 +277,7 @@ class Attempt:
         runs = [summarize(metrics_of(session)) for session in sessions]
         accounting = accounting_for([Arm(self._cell.arm, runs)])
         tokens = [count for run in runs if (count := accounting.tokens(run)) is not None]
-        costs = [cost for run in runs if (cost := run.bill.cost if run.bill else run.cost) is not None]
+        costs = [cost for run in runs if (cost := run.spent) is not None]
         self.record.tokens, self.record.cost = sum(tokens) if tokens else None, sum(costs) if costs else None
         for run in runs:
             known = {run.client: run.client_version, "model": run.model}

@@ -51,11 +51,11 @@ class Model:
         self.endpoint, self.name, self._settings = endpoint, name, settings
         self._key = endpoint.key
         with _without_library_variables():
-            self._library, client = self._import()
-            self._client = client(
+            # `ask` retries, and not the library, because it has to know how long that took.
+            self._library, self._client, self._create = self._open(
                 api_key=self._key or "none",
                 base_url=endpoint.base_url,
-                max_retries=0,  # `ask` retries, because it has to know how long that took
+                max_retries=0,
                 timeout=REQUEST_SECONDS,
             )
 
@@ -105,8 +105,8 @@ class Model:
         """Endpoints quote the key that they refuse."""
         return one_line(mask(text.replace(self._key, REDACTED) if self._key else text))[:200].rstrip(".")
 
-    def _import(self) -> tuple[Any, Any]:
-        """The library, and its asynchronous client."""
+    def _open(self, **options: Any) -> tuple[Any, Any, Any]:
+        """The library, its client, and the method that sends a request. They are slow to import."""
         raise NotImplementedError
 
     async def _send(self, system: str, messages: list[Json], tools: list[Json]) -> Any:
@@ -123,18 +123,18 @@ class Model:
 class OpenAiModel(Model):
     """Chat Completions, which most other providers and local servers also offer."""
 
-    def _import(self) -> tuple[Any, Any]:
+    def _open(self, **options: Any) -> tuple[Any, Any, Any]:
         import openai
 
-        return openai, openai.AsyncOpenAI
+        client = openai.AsyncOpenAI(**options)
+        return openai, client, client.chat.completions.with_raw_response.create
 
     async def _send(self, system: str, messages: list[Json], tools: list[Json]) -> Any:
         body: Json = {"messages": [{"role": "system", "content": system}, *messages] if system else messages}
         if tools:
             body["tools"] = [{"type": "function", "function": _function(tool)} for tool in tools]
         # As `extra_body`, the conversation is spared the library's slow checks of each message.
-        create = self._client.chat.completions.with_raw_response.create
-        return await create(model=self.name, messages=[], extra_body=self._settings | body)
+        return await self._create(model=self.name, messages=[], extra_body=self._settings | body)
 
     def _is_reply(self, body: Json) -> bool:
         choices = body.get("choices")
@@ -154,16 +154,17 @@ class OpenAiModel(Model):
 class AnthropicModel(Model):
     """Anthropic's Messages API."""
 
-    def _import(self) -> tuple[Any, Any]:
+    def _open(self, **options: Any) -> tuple[Any, Any, Any]:
         import anthropic
 
-        return anthropic, anthropic.AsyncAnthropic
+        # The library sends a bearer token, and other endpoints with this API may know only the older header.
+        client = anthropic.AsyncAnthropic(**options, default_headers={"x-api-key": options["api_key"]})
+        return anthropic, client, client.messages.with_raw_response.create
 
     async def _send(self, system: str, messages: list[Json], tools: list[Json]) -> Any:
         parts = {"system": system, "messages": messages, "tools": tools}
         body = {key: value for key, value in parts.items() if value}
-        create = self._client.messages.with_raw_response.create
-        return await create(
+        return await self._create(
             model=self.name, max_tokens=MAX_OUTPUT_TOKENS, messages=[], extra_body=self._settings | body
         )
 

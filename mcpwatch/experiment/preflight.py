@@ -9,6 +9,7 @@ from pathlib import Path
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.placeholders import filled, fixed_values
 from mcpwatch.experiment.plan import Command, Experiment, Task
+from mcpwatch.experiment.sources import CODE_SUFFIXES
 from mcpwatch.wrap.servers import Local
 
 
@@ -22,7 +23,8 @@ def check_commands(experiment: Experiment, runs_agents: bool = True) -> None:
             else:
                 _check(experiment, agent.command, "agent.command", tasks, path)
             for key, command in (("setup", agent.setup), ("teardown", agent.teardown)):
-                _check_files(experiment, _words(command), f"arms.{arm}.{key}", tasks)
+                scripts = [word for word in _words(command)[:2] if word.endswith(CODE_SUFFIXES)]
+                _check_files(experiment, scripts, f"arms.{arm}.{key}", tasks)
             for name, server in (agent.servers | agent.started).items():
                 if isinstance(server, Local):
                     _check(experiment, server.command, f"arms.{arm}.servers.{name}.command", tasks, path)

@@ -53,9 +53,15 @@ def _add_line(reported: Reported, row: Any) -> None:
         if not row:
             return
     reply = reply_of(row)
-    if reply.usage is None and "usage" not in row:
+    if not _accounts_for_usage(reply):
         raise BadRecord(NO_USAGE)
     reported.replies.append(reply)
+
+
+def _accounts_for_usage(reply: Reply) -> bool:
+    """Whether it has its usage, or says that the provider gave none."""
+    given = reply.body.get("usage", reply.body)
+    return bool(reply.usage or given is None or as_object(given).get("unmeasured_requests"))
 
 
 def result_form(written: object) -> ResultForm:
@@ -75,7 +81,7 @@ def replies_in(source: object) -> list[Reply]:
         replies = [reply_of(as_object(_plain(message))) for message in messages]
     except BadRecord as error:
         raise UserError(f"The usage cannot be read: {error}.") from error
-    if any(reply.usage is None and "usage" not in reply.body for reply in replies):
+    if not all(map(_accounts_for_usage, replies)):
         raise UserError(f"The usage cannot be read: {NO_USAGE}.")
     return replies
 

@@ -229,6 +229,11 @@ class SessionSummary(Struct, kw_only=True):
         return self.bill.cost if self.bill and not self.cost else self.cost
 
     @property
+    def failed_at_once(self) -> bool:
+        """The agent crashed or timed out before any call or reply, so it is taken to have spent nothing."""
+        return bool(self.failure) and not (self.call_count or self.usage)
+
+    @property
     def absent_servers(self) -> set[str]:
         """Those that the client could not reach, or that died before they answered."""
         dead = {row.name for row in self.servers if row.exits and not row.protocol and row.tools is None}
@@ -239,7 +244,7 @@ class SessionSummary(Struct, kw_only=True):
         """Whether its files saw anything at all. If not, its zeros mean nothing."""
         has_menu = self.menu.tokens is not None or self.menu.in_context is not None
         was_repriced = self.counterfactual and self.model_requests  # from a run that had usage
-        return has_menu or bool(self.call_count or self.provider_tokens or was_repriced)
+        return has_menu or bool(self.call_count or self.provider_tokens or was_repriced or self.failure)
 
     def as_data(self) -> Json:
         """Plain values, for TOML."""

@@ -53,9 +53,9 @@ def tool_rules(config: Config) -> object:
     ]
 
 
-def labels_path(path: str, part: str, is_recording: bool, folder: Path) -> Path:
+def labels_path(path: str, part: str, is_beside: bool, folder: Path) -> Path:
     """A client's folders are only ever read, so its transcripts' labels go in the data folder."""
-    if is_recording:
+    if is_beside:
         return Path(path).with_suffix(LABELS_SUFFIX)
     name = blake2b((path + part).encode(errors="replace"), digest_size=12).hexdigest()
     return folder / LABELS_FOLDER / f"{name}{LABELS_SUFFIX}"

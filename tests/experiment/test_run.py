@@ -60,6 +60,7 @@ def test_the_scripted_example_finds_a_saving_and_a_cheaper_regression(mcpwatch, 
     assert arms[2]["tokens_per_completed_task"] < arms[0]["tokens_per_completed_task"]
     assert "36 cells" in done.stderr and "scripted" in done.stderr
     invoke("run", EXAMPLES / "scripted/experiment.toml", "-o", "out", "--fail-on-worse", status=1)
+    invoke("run", EXAMPLES / "scripted/experiment.toml", "-o", "out", "--fail-on-worse", status=1)
     Path("out").rename("moved")
     for specs in (
         ["moved/runs.csv"],
@@ -157,7 +158,7 @@ def test_a_timeout_ends_the_whole_tree_and_fails_the_task(invoke):
 def test_an_agent_that_crashes_has_failed_however_the_results_are_compared(invoke, crash):
     file = experiment(f"if [ $(($3 % 2)) = 0 ]; then {crash}; fi", runs=4, arms="ab")
     printed = invoke("run", file, "--yes", "--json", "--jobs", 2).stdout
-    assert "8 cells are complete" in invoke("run", file, "--yes").output
+    assert "8 cells are complete" in invoke("run", file, "--fail-on-worse").output
     RESULTS.rename("moved")
     invoke("compare", "moved", "-o", "kept.toml", "--dir", "elsewhere")
     specs = (["moved"], ["moved/runs.csv"], ["a=moved/a", "b=moved/b"], ["kept.toml"])
@@ -169,6 +170,13 @@ def test_an_agent_that_crashes_has_failed_however_the_results_are_compared(invok
         assert [(arm["runs"], arm["completion_rate"], arm["runs_left_out"]) for arm in arms] == [
             (4, 0.5, 0)
         ] * 2
+
+
+def test_an_arm_whose_agent_always_crashes_is_a_regression(invoke):
+    file = Path(experiment('test -z "$CRASH" || exit 1', runs=6, arms="ab"))
+    file.write_text(file.read_text().replace("[arms.b]", "[arms.b]\nenv.CRASH = 1"))
+    done = invoke("run", file, "--yes", "--json", "--fail-on-worse", "--jobs", 2, status=1)
+    assert json.loads(done.stdout)["arms"][1]["verdict"] == "regression"
 
 
 def test_a_vendors_client_that_never_reaches_its_model_has_not_failed(invoke):

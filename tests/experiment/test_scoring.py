@@ -1,4 +1,6 @@
+import csv
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import pytest
 from mcpwatch.experiment.plan import Expected
 from mcpwatch.experiment.plan_file import read_experiment
 from mcpwatch.experiment.scoring import says, scores_in
-from tests.experiment.test_run import RESULTS, experiment, is_gone, listed, record
+from tests.experiment.test_run import EXAMPLES, RESULTS, experiment, is_gone, listed, record
 from tests.support.records import eventually
 
 COUNT_RUNS = 'echo >>"$1/ran"'
@@ -45,9 +47,8 @@ def test_only_finite_numbers_of_the_last_object_are_scores():
 
 
 def test_a_task_states_its_answer_and_its_calls_with_no_script(invoke):
-    rows = Path(__file__).parents[2].joinpath("examples/scripted/warehouse/stock.csv").read_text().split()
-    column = rows[0].split(",").index("quantity")
-    total = sum(int(row.split(",")[column]) for row in rows[1:] if "," in row and row[0].isdigit())
+    rows = csv.DictReader((EXAMPLES / "scripted/warehouse/stock.csv").read_text().splitlines())
+    total = sum(int(row["quantity"]) for row in rows)
     file = Path(experiment())
     Path("tasks.csv").write_text(
         "Name;Prompt;Answer;Must call;must_not_call;max_calls;notes\n"
@@ -124,6 +125,16 @@ def test_kept_cells_are_scored_again_with_their_workspace_and_calls(invoke, monk
     )
     assert "scored again" not in invoke("run", file, "--yes").output
     assert times_run() == 2
+
+
+def test_a_scorers_numbers_are_in_the_comparison_in_every_format(invoke):
+    scorer = ["sh", "-c", 'echo "{\\"recall\\": 0.$0}"', "{run}"]
+    printed = invoke("run", experiment(runs=2, arms="ab", scorer=scorer), "--yes").output
+    assert re.search(r"Score: recall +0.15 +0.15", printed)
+    invoke("compare", RESULTS, "-o", "kept.toml")
+    arms = json.loads(invoke("compare", "kept.toml", "--json", "-o", "report.html").stdout)["arms"]
+    assert [arm["scores"] for arm in arms] == [{"recall": pytest.approx(0.15)}] * 2
+    assert "Score: recall" in Path("report.html").read_text()
 
 
 def test_rescore_scores_unchanged_cells_and_runs_no_agent(invoke):

@@ -50,14 +50,16 @@ class Asked:
         found = {}
         for message in self.body["messages"]:
             if message["role"] == "tool":
-                found[message["tool_call_id"]] = message["content"]
+                found[message["tool_call_id"]] = text_of(message["content"])
             elif message["role"] == "user" and isinstance(message["content"], list):
                 for block in message["content"]:
                     if block["type"] == "tool_result":
-                        found[block["tool_use_id"]] = "".join(
-                            part.get("text", "") for part in block["content"]
-                        )
+                        found[block["tool_use_id"]] = text_of(block["content"])
         return found
+
+
+def text_of(content):
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
 def reply(asked, said):

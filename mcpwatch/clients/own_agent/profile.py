@@ -1,6 +1,7 @@
 """What the built-in agent shows the model, and how to know one of mcpwatch's own transcripts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -32,12 +33,13 @@ class OwnAgent(Client):
     """Sends its whole menu, and cuts nothing."""
 
     name = wire_name = rows.WIRE_NAME
+    instruction_framing = 0
 
     def wire_keys(self, meta: Json) -> WireKeys:
         return WireKeys(as_text(meta.get(rows.CALL_ID)) or None)
 
     def show_menu(self, menus: dict[str, list[Json]], used: set[tuple[str, str]]) -> MenuShown:
-        return self._whole_menu(menus)
+        return replace(self._whole_menu(menus), instructions={})  # frameworks leave them out by default
 
     def is_transcript(self, first_rows: list[Json]) -> bool:
         return bool(first_rows) and first_rows[0].get("mcpwatch") == "transcript"

@@ -55,6 +55,7 @@ class MenuRow(Row, tag="menu"):
     """The tools that the model is shown from now on."""
 
     tools: list[ShownTool]
+    instructions: dict[str, str] = {}  # by server
 
 
 class RequestRow(Row, tag="request"):

@@ -47,9 +47,8 @@ class OwnAgentReader(RowReader):
             case rows.PromptRow():
                 yield events.Prompt(time, "", row.text)
             case rows.MenuRow():
-                yield events.MenuShown(
-                    time, {(each.server, each.tool): each.definition for each in row.tools}
-                )
+                definitions = {(each.server, each.tool): each.definition for each in row.tools}
+                yield events.MenuShown(time, {**definitions}, instructions=row.instructions)
             case rows.RequestRow():
                 self._requests.append((row.usage, row.cost))
                 yield from self._use_model(row.model, "")

@@ -165,6 +165,15 @@ def _definitions(arm: ArmResult, comparison: Comparison) -> Table:
     return Table("", ["Definition", "what changed", "tokens before", "after", "change"], rows, 2)
 
 
+def _score(arm: ArmResult, name: str) -> str:
+    """The mean, and how many runs it rests on if some have no such score."""
+    if (value := (arm.totals.scores or {}).get(name)) is None:
+        return UNKNOWN
+    count = sum(name in (run.scores or {}) for run in arm.runs)
+    written = number(value) if abs(value) >= 1000 else f"{value:.4g}"
+    return written if count == len(arm.runs) else f"{written} ({count} of {len(arm.runs)})"
+
+
 def _arm_rows(comparison: Comparison) -> Iterator[Row]:
     arms, accounting = comparison.arms, comparison.accounting
     totals, unit = [arm.totals for arm in arms], _capital(accounting.unit)
@@ -195,6 +204,8 @@ def _arm_rows(comparison: Comparison) -> Iterator[Row]:
             f"{unit} per completed task", lambda t: t.tokens_per_completed_task, compared=True, headline=True
         )
         yield from rows("Cost per completed task", lambda t: t.cost_per_completed_task, money, compared=True)
+    for name in dict.fromkeys(name for each in totals for name in each.scores or ()):
+        yield Row([f"Score: {one_line(name)}", *(_score(arm, name) for arm in arms)])
     if not all(arm.is_menu_only for arm in arms):
         yield from rows(f"{unit} per run", lambda t: t.tokens_per_run, compared=True, headline=not judged)
         yield from rows("  standard deviation", lambda t: t.tokens_per_run_sd)
