@@ -12,7 +12,7 @@ from mcpwatch.tui.app import monitor
 
 IMAGES = Path(__file__).resolve().parent / "images"
 SIZE = (132, 34)
-KEYS = {"monitor": ["home", "down", "down", "down"], "menu": ["3"], "arms": ["a"]}
+KEYS = {"monitor": ["home", "down", "down", "down"], "menu": ["3"], "arms": ["a", ">"]}
 
 
 async def shoot(folder: Path) -> None:
@@ -20,8 +20,9 @@ async def shoot(folder: Path) -> None:
     async with app.run_test(size=SIZE) as pilot:
         await pilot.pause(2)
         for name, keys in KEYS.items():
-            await pilot.press(*keys)
-            await pilot.pause(1)
+            for key in keys:
+                await pilot.press(key)
+                await pilot.pause(1)
             # Without the web fonts, so that viewing an image fetches nothing.
             picture = re.sub(r"@font-face \{.*?\}\s*", "", app.export_screenshot(), flags=re.DOTALL)
             picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)

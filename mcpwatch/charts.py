@@ -1,6 +1,10 @@
 """Charts, drawn as lines of text."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
 
 from mcpwatch.text import short_number
 
@@ -9,8 +13,8 @@ Line = list[Span]
 
 HEIGHTS = "▁▂▃▄▅▆▇█"
 AXIS = 7  # the width of the labels on the left
-_DOTS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # a braille cell's dots, from the bottom
-MARK_EVERY = 12
+STROKES = ("─│╯╭╮╰", "━┃┛┏┓┗", "═║╝╔╗╚", "╌╎┘┌┐└")  # so that lines differ without colour
+TURN = 3  # columns that each of several lines gets where they run together
 
 
 def _with_axis(grid: list[list[Span]], top: str, bottom: str = "0") -> list[Line]:
@@ -39,27 +43,57 @@ def column_chart(values: Sequence[tuple[float, str]], width: int, height: int) -
     return _with_axis(grid, short_number(top))
 
 
-def line_chart(
-    series: Sequence[tuple[Span, Callable[[float], float | None]]], top: float, width: int, height: int
-) -> list[Line]:
-    """Each series is a mark and a function from the share of the way along to a value, or None past its end."""
-    room = max(1, width - AXIS)
-    grid: list[list[Span]] = [[(" ", "")] * room for _ in range(height)]
-    marks: list[tuple[int, int, Span]] = []
-    for index, (mark, value_at) in enumerate(series):
-        previous = None
-        for x in range(room * 2):
-            if (value := value_at(x / (room * 2 - 1))) is None:
-                break
-            y = min(height * 4 - 1, round(value / (top or 1) * (height * 4 - 1)))
-            for level in range(y if previous is None else min(previous[1] + 1, y), y + 1):
-                row = grid[height - 1 - level // 4]
-                dots = max(0, ord(row[x // 2][0]) - 0x2800) | _DOTS[x % 2][level % 4]
-                row[x // 2] = (chr(0x2800 + dots), mark[1])
-            previous = (x, y)
-            if x % (MARK_EVERY * 2) == (index * 6 + 6) % (MARK_EVERY * 2):
-                marks.append((x, y, mark))
-        marks += [(*previous, mark)] if previous else []
-    for x, y, mark in marks:
-        grid[height - 1 - y // 4][x // 2] = mark
-    return _with_axis(grid, short_number(top))
+class Series(NamedTuple):
+    """One line of a chart."""
+
+    mark: Span  # ends the line, and gives it its colour
+    stroke: str  # one of STROKES
+    label: Line
+    values: Sequence[float]  # one for each column, as far as the line goes
+
+
+def line_chart(series: Sequence[Series], top: float, columns: int, height: int) -> list[Line]:
+    """Lines in steps, labelled on the right. Where lines run together they take turns, so none is hidden."""
+
+    def level(value: float) -> int:
+        return min(height - 1, max(0, round(value / (top or 1) * (height - 1))))
+
+    cells: dict[tuple[int, int], list[Span]] = defaultdict(list)
+    for each in series:
+        levels = [level(value) for value in each.values]
+        for x, y in enumerate(levels):
+            for at, piece in _step(levels[max(0, x - 1)], y, each.stroke):
+                cells[x, at].append((piece, each.mark[1]))
+    grid: list[Line] = [[(" ", "")] * columns for _ in range(height)]
+    for (x, y), pieces in cells.items():
+        grid[y][x] = pieces[(x // TURN + y) % len(pieces)]
+    ends: set[tuple[int, int]] = set()
+    for each in series:
+        if each.values:
+            x, y = len(each.values) - 1, level(each.values[-1])
+            while x and (x, y) in ends:
+                x -= 1
+            ends.add((x, y))
+            grid[y][x] = each.mark
+    lines = [_joined(line) for line in grid]
+    ranked = sorted(series, key=lambda each: each.values[-1] if each.values else 0)[:height]
+    y = -1
+    for place, each in enumerate(ranked):
+        y = min(max(y + 1, level(each.values[-1]) if each.values else 0), height - len(ranked) + place)
+        lines[y] += [(f"  {each.stroke[0] * 2}{each.mark[0]} ", each.mark[1]), *each.label]
+    return _with_axis(lines[::-1], short_number(top))
+
+
+def _step(before: int, after: int, stroke: str) -> list[tuple[int, str]]:
+    """The pieces of a line in one column, each with its level."""
+    flat, upright, from_left_up, up_to_right, from_left_down, down_to_right = list(stroke)
+    if before == after:
+        return [(after, flat)]
+    first, last = (from_left_up, up_to_right) if after > before else (from_left_down, down_to_right)
+    between = range(min(before, after) + 1, max(before, after))
+    return [(before, first), (after, last), *((level, upright) for level in between)]
+
+
+def _joined(line: Line) -> Line:
+    """Fewer spans are quicker to draw."""
+    return [("".join(text for text, _ in run), style) for style, run in groupby(line, itemgetter(1))]

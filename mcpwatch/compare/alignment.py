@@ -28,13 +28,31 @@ def align(arms: Sequence[Sequence[Call]]) -> list[Row]:
     return rows
 
 
+def close_gaps(rows: Sequence[Row]) -> list[Row]:
+    """Move calls up into gaps, so that what the arms did instead of each other stands side by side.
+
+    Calls that share a row stay together, and each arm's calls keep their order.
+    """
+    packed: list[list[Call | None]] = []
+    free = [0] * len(rows[0]) if rows else []  # each arm's first row after its latest call
+    for row in rows:
+        arms = [arm for arm, call in enumerate(row) if call]
+        index = max(free[arm] for arm in arms)
+        if index == len(packed):
+            packed.append([None] * len(row))
+        for arm in arms:
+            packed[index][arm], free[arm] = row[arm], index + 1
+    return [*map(tuple, packed)]
+
+
 def differs(row: Row) -> bool:
     """Whether an arm has a gap here, or other arguments, or another outcome or result."""
     return len({call and _essence(call) for call in row}) > 1
 
 
 def _essence(call: Call) -> Hashable:
-    return call.tool, call.argument_digest, call.outcome, call.result and call.result.digest
+    result = call.result  # a what-if changes a result's tokens and leaves its text
+    return call.tool, call.argument_digest, call.outcome, result and (result.digest, result.tokens)
 
 
 def _match_rows(rows: list[Row], calls: Sequence[Call]) -> Iterator[Pair]:

@@ -11,11 +11,12 @@ TASKS_NAMED = 5
 
 
 def result_sentence(
-    baseline: str, arm: str, answers: Answers, difference: Difference | None, judged: Pairing
+    baseline: str, arm: str, answers: Answers, difference: Difference | None, paired: Pairing
 ) -> str:
     """Such as "new used 24% fewer tokens and $0.090 less than old, mostly from its smaller menu."."""
     cost, completion, first_attempt = answers
-    is_one_pair = len(judged.runs) == 2
+    judged = paired.judged
+    is_one_pair = len((judged or paired).runs) == 2
     passes = [_passes(judged.after), _passes(judged.before)]
     used = _used(difference, is_one_pair) if difference else ""
     cause = _main_cause(difference) if difference else ""

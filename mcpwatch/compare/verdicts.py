@@ -97,7 +97,7 @@ def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
     ]
     return Judgement(
         verdict,
-        sentences.result_sentence(baseline.name, arm.name, answers, difference, judged),
+        sentences.result_sentence(baseline.name, arm.name, answers, difference, paired),
         tuple(filter(None, cautions)),
         answers,
         difference,

@@ -12,6 +12,13 @@ LIST_KEYS = {
     "tab": "Go to the other pane, to scroll it",
     "ctrl+p": "The command palette: every action, and the themes",
 }
+ARM_SIGNS = {
+    "▲ ▼": "More or less than the baseline, as of the playhead",
+    "≠": "Another tool, arguments, outcome or result than the baseline's",
+    "+900": "The tokens that this call cost beyond the baseline's",
+    "▸": "Calls that are equal in every arm, folded",
+    "2+": "The bill also holds requests that the transcript does not list",
+}
 TERMS = {
     "Offered": "The tokens of the tool definitions that the servers list.",
     "In context": "What the client really shows the model; one that defers tools sends only names.",
@@ -19,6 +26,8 @@ TERMS = {
     "infrastructure retry if it repeats the same arguments after a timeout or a dead server, else corrective.",
     "First attempt": "The share of intents (a call and its retries) whose first call worked and was not redone.",
     "Waste": "The tokens of attempts that failed or were redone.",
+    "Billed and size": "A model request carries the whole context, so a result is billed on every later "
+    "request. A size counts each token once.",
     "~ and —": "~ marks an estimate. — means not measured, which is never the same as 0.",
 }
 
@@ -31,6 +40,9 @@ def help_blocks(keys: list[tuple[str, Binding]]) -> list[Block]:
         blocks += heading("Filters", "all terms must hold; a leading - turns one round")
         blocks += [[(f"  {example}", "")] for _, example in FIELDS.values()]
         blocks.append([('  timeout "two words"   text in the name, arguments or result', "")])
+    if any(binding.action == "align" for _, binding in keys):
+        blocks += heading("Side by side", "each arm is set against the first")
+        blocks += [[(f"{mark:>8}  ", "bold accent"), (words, "")] for mark, words in ARM_SIGNS.items()]
     for term, meaning in TERMS.items():
         blocks += [*heading(term), Prose(meaning)]
     return blocks

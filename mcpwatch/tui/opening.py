@@ -9,9 +9,9 @@ from mcpwatch.compare.arms import arms_of, load_arms, names_sessions_alone
 from mcpwatch.compare.runs import Arm
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.tui.app import McpWatchApp
-from mcpwatch.tui.screens.arms import ArmsScreen
 from mcpwatch.tui.screens.compare import CompareScreen
 from mcpwatch.tui.screens.replay import ReplayScreen
+from mcpwatch.tui.side_by_side.screen import SideBySideScreen
 from mcpwatch.whatif.arms import with_what_ifs
 
 
@@ -35,4 +35,6 @@ def screen_for(store: SessionStore, arms: list[Arm]) -> Screen[None]:
     if len(runs) == 1 and runs[0].session:
         return ReplayScreen(store.follow(runs[0].session))
     # A snapshot holds figures, not calls, and the runs of a single arm have nothing to stand beside.
-    return ArmsScreen(arms) if len(arms) > 1 and any(run.session for run in runs) else CompareScreen(arms)
+    return (
+        SideBySideScreen(arms) if len(arms) > 1 and any(run.session for run in runs) else CompareScreen(arms)
+    )

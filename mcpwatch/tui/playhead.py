@@ -26,6 +26,8 @@ def troubles_of(session: Session) -> list[float]:
 
 
 class Playhead:
+    """A position on an axis of seconds, and the stops on it that stepping goes between."""
+
     def __init__(self) -> None:
         self.stops: Sequence[float] = (0.0,)
         self.position = 0.0

@@ -16,6 +16,8 @@ from tests.bench.harness import MCPSNOOP, clean_home, resident_megabytes, show
 from tests.bench.inputs import SHAPES, usual, write_peer_log
 from tests.support.command import MCPWATCH
 from tests.support.terminal import Terminal
+from tests.support.traffic import prose
+from tests.support.transcripts import ClaudeCodeChat
 
 ECHO = """
 import json, sys
@@ -178,20 +180,40 @@ def stored():
             show("    screens", times | {"picker": key(terminal, "p", "last active")}, "ms", 1e3)
 
 
+def chat_with_usage(calls, seed):
+    """One call in ten differs from seed to seed."""
+    chat = ClaudeCodeChat(f"chat-{seed}")
+    for index in range(calls):
+        chat.call("db", "query", {"id": index}, prose(200, seed + index if index % 10 < 1 else 0))
+    return chat.finish()
+
+
 def arms():
-    with clean_home() as home:
-        paths = [f"{arm}={usual(10_000, seed).save(home / '.mcpwatch')}" for seed, arm in enumerate("ab")]
-        with Terminal(MCPWATCH, "replay", *paths) as terminal:
-            times = {"open": terminal.wait_for("step ")}
-            for name, keys in (
-                ("seek", "["),
-                ("step", "\x1b[D"),
-                ("difference", "d"),
-                ("align", "a"),
-                ("compare", "c"),
-            ):
-                times[name] = key(terminal, keys)
-            show("two arms of 10,000 calls", times, "ms", 1e3)
+    for kind in ("recordings", "transcripts"):
+        with clean_home() as home:
+            paths = [
+                usual(10_000, seed).save(home / ".mcpwatch")
+                if kind == "recordings"
+                else chat_with_usage(10_000, seed).write(home / f"{seed}.jsonl")
+                for seed in range(2)
+            ]
+            with Terminal(MCPWATCH, "replay", f"a={paths[0]}", f"b={paths[1]}") as terminal:
+                show(f"two {kind} of 10,000 calls", {"open": terminal.wait_for("step ", timeout=120)}, "s")
+                key(terminal, " ")
+                terminal.idle(2)
+                seeks = [key(terminal, direction, "step ") for direction in "]]]]]]]]][[[<>["]
+                show("    seek", {"median": statistics.median(seeks), "worst": max(seeks)}, "ms", 1e3)
+                presses = {
+                    "step": ("\x1b[D", "step "),
+                    "up": (UP, "▌"),
+                    "difference": ("d", "step "),
+                    "failure": ("n", "step |no later"),
+                    "biggest": ("b", "biggest"),
+                    "fold": ("f", "step |no run"),
+                    "align": ("a", "by time"),
+                    "why": ("w", "In all"),
+                }
+                show("    keys", {name: key(terminal, *press) for name, press in presses.items()}, "ms", 1e3)
 
 
 if __name__ == "__main__":

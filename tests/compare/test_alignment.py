@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpwatch.compare import alignment
-from mcpwatch.compare.alignment import align, differs
+from mcpwatch.compare.alignment import align, close_gaps, differs
 from mcpwatch.model import Call, Outcome, Result
 
 
@@ -86,3 +86,24 @@ def test_arms_longer_than_the_window_stay_in_step(monkeypatch):
     left = calls(" ".join(f"a{index}" for index in range(200)))
     right = [*left[:9], *calls("x x x"), *left[9:120], *left[125:]]
     assert sum(map(differs, align([left, right]))) == 8
+
+
+@given(st.lists(ARMS, min_size=2, max_size=4))
+def test_closing_gaps_keeps_every_call_in_order_and_every_match(arms):
+    rows = align(arms)
+    closed = close_gaps(rows)
+    assert [[id(row[side]) for row in closed if row[side]] for side in range(len(arms))] == [
+        [*map(id, calls)] for calls in arms
+    ]
+    place = {id(call): index for index, row in enumerate(closed) for call in row}
+    assert all(len({place[id(call)] for call in row if call}) == 1 for row in rows)
+
+
+def test_what_arms_did_instead_of_each_other_shares_a_row():
+    rows = close_gaps(align([calls("a b b c"), calls("a x c")]))
+    assert [[call and call.tool for call in row] for row in rows] == [
+        ["a", "a"],
+        ["b", "x"],
+        ["b", None],
+        ["c", "c"],
+    ]

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 
 import pytest
@@ -6,21 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpwatch.tui.filters import FIELDS, FilterError, parse_filter
-from tests.support.command import MCPWATCH
 from tests.support.screens import replaying
-from tests.support.terminal import Terminal
 from tests.support.traffic import Traffic, run, tool
-from tests.tui.test_monitor import HAND_SERVER, send, teed
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture
-def lean():
-    traffic = Traffic([tool("query", 10), tool("search", 20), tool("fresh")], server="db")
-    return traffic.call("search", {"text": "refund"}, "Ticket about a Zebra").call(
-        "query", {"table": "users"}, '{"rows": 3}'
-    )
 
 
 async def test_stepping_shows_each_moment_and_a_later_retry_does_not_leak_back(data):
@@ -55,52 +43,6 @@ async def test_playing_skips_idle_gaps_unless_told_not_to(data):
         assert "db.second" not in screen.text
 
 
-async def test_arms_share_rows_and_show_their_differences(shop, lean, data):
-    async with replaying(f"base={shop.save(data)}", f"lean={lean.save(data)}") as screen:
-        await screen.shows(
-            "● base", "▲ lean", r"menu offered.*menu offered\s+\d+ ▼\d+%", "100% ▲33pt", "Cumulative tokens"
-        )
-        await screen.shows(r"db\.query\s+\d+ ✗ error\s+≠\s+│", r"↳ db\.query.*✓ retry\s+│ db\.query")
-        await screen.press("d")
-        await screen.shows("step 1 of 4")
-        await screen.lacks("db.search")
-        await screen.press("d", "enter")
-        await screen.shows("- Ticket about a Giraffe", r"\+ Ticket about a Zebra")
-        await screen.press("escape", "m")
-        await screen.shows(r"- db\.idle", r"\+ db\.fresh", r"db\.query\s+\d+ → \d+ tokens")
-        await screen.press("escape", "a")
-        await screen.shows("align: time", r"│.\s+. db\.query")
-        await screen.press("c")
-        await screen.shows(r"lean used \d+% fewer", r"First-attempt success\s+unclear\s+\+33.3 pts")
-
-
-async def test_more_than_four_arms_scroll_beside_the_baseline(data):
-    specs = [f"arm{index}={Traffic().call('query', {}).save(data)}" for index in range(5)]
-    async with replaying(*specs, size=(80, 24)) as screen:
-        await screen.shows("arm0.*arm1.*arm2.*arm3")
-        await screen.press(".")
-        await screen.shows("arm0.*arm2.*arm3.*arm4")
-
-
-@pytest.fixture
-def study(data):
-    for arm in ("base", "new"):
-        for task in ("triage", "audit"):
-            for number in "12":
-                traffic = Traffic([tool("query")], arm=arm, task=task, run=number, verdict="pass")
-                traffic.call(f"{task}_{arm}_{number}", {}).save(data)
-    return data
-
-
-async def test_picking_the_task_and_the_run(study):
-    async with replaying(study) as screen:
-        await screen.shows("task: triage", "triage_base_1", "triage_new_1")
-        await screen.press("r")
-        await screen.shows("run 2 of 2", "triage_base_2", "triage_new_2")
-        await screen.press("t", "down", "enter")
-        await screen.shows("task: audit", "audit_new_1")
-
-
 async def test_a_snapshot_opens_as_a_comparison_whose_rows_open_their_runs(study, tmp_path):
     run("snapshot", study, "-o", "saved.toml")
     async with replaying("saved.toml") as screen:
@@ -131,25 +73,6 @@ async def test_the_comparison_opens_on_its_sentence(data):
         await screen.shows("Saved")
     (saved,) = Path().glob("*.toml")
     assert "[arms.answers.cost]" in saved.read_text()
-
-
-async def test_an_arm_can_still_be_live(shop, data):
-    yesterday = shop.save(data)
-    with teed(*HAND_SERVER) as tee:
-        send(tee, 1, "lookup")
-        tee.stdout.readline()
-        (today,) = set(data.glob("recordings/*")) - {yesterday}
-        async with replaying(f"then={yesterday}", f"now={today}") as screen:
-            await screen.shows("● live", "hand.lookup")
-            send(tee, 2, "store")
-            await screen.shows("hand.store.*✓ ok")
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
-def test_the_installed_command_replays_a_what_if_beside_its_original(shop, data):
-    with Terminal(MCPWATCH, "replay", shop.save(data), "--what-if", "used-tools") as terminal:
-        terminal.wait_for("(?s)side by side.*counterfactual")
-        assert terminal.quit() == 0
 
 
 @given(

@@ -17,8 +17,8 @@ from mcpwatch.text import UNKNOWN
 from mcpwatch.tui.base import BackScreen, app_of
 from mcpwatch.tui.dialogs import save_comparison
 from mcpwatch.tui.drawing import Cell, Line, arm_mark, plain_title, spread
-from mcpwatch.tui.screens.arms import ArmsScreen
 from mcpwatch.tui.screens.replay import ReplayScreen
+from mcpwatch.tui.side_by_side.screen import SideBySideScreen
 from mcpwatch.tui.widgets.canvas import Canvas
 from mcpwatch.tui.widgets.keys import Keys
 from mcpwatch.tui.widgets.page import Block, Page, Prose
@@ -142,7 +142,7 @@ class CompareScreen(BackScreen):
             task = row.key if row else None
             if self._tab == TOOLS and row:
                 task = next((run.task or "" for run in self._runs if _uses(run, row.key)), None)
-            self.app.push_screen(ArmsScreen(self._arms, task))
+            self.app.push_screen(SideBySideScreen(self._arms, task))
 
     def _replay_run(self, run: SessionSummary) -> None:
         app = app_of(self)

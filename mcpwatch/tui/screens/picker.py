@@ -136,8 +136,8 @@ class PickerScreen(Dialog[SessionRef]):
 
     def action_arms(self, as_table: bool) -> None:
         from mcpwatch.compare.arms import arms_of
-        from mcpwatch.tui.screens.arms import ArmsScreen
         from mcpwatch.tui.screens.compare import CompareScreen
+        from mcpwatch.tui.side_by_side.screen import SideBySideScreen
 
         sessions = [choice.metrics.session for choice in self._marked if choice.metrics]
         if len(sessions) < max(2, len(self._marked)):
@@ -147,7 +147,7 @@ class PickerScreen(Dialog[SessionRef]):
             return
         arms = arms_of(list(zip(_arm_names(sessions), sessions, strict=True)))
         if self.is_open:
-            self.app.switch_screen(CompareScreen(arms) if as_table else ArmsScreen(arms))
+            self.app.switch_screen(CompareScreen(arms) if as_table else SideBySideScreen(arms))
 
 
 def _arm_names(sessions: list[Session]) -> list[str]:

@@ -12,6 +12,8 @@ from mcpwatch.tui.widgets.playback_bar import PlaybackBar
 
 
 class PlaybackScreen(LoadingScreen):
+    """A screen with a playhead, which moves between the stops that the subclass gives."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "play", "Play", tooltip="Play or pause"),
         Binding("right", "step(1)", "Step", key_display="←→", tooltip="Step forward or back"),
@@ -34,7 +36,6 @@ class PlaybackScreen(LoadingScreen):
         self.playhead = Playhead()
         self.playback_bar = PlaybackBar(self.playhead)
         self.stops_are_stale = True
-        self._troubles: Sequence[float] | None = None
 
     def stops(self) -> Sequence[float]:
         raise NotImplementedError
@@ -48,7 +49,7 @@ class PlaybackScreen(LoadingScreen):
 
     def update_stops(self) -> None:
         if self.stops_are_stale:
-            self.stops_are_stale, self._troubles = False, None
+            self.stops_are_stale = False
             self.playhead.set_stops(self.stops(), stay_at_end=not self.playhead.is_playing)
 
     def tick(self, seconds: float, changed: bool) -> None:
@@ -71,8 +72,7 @@ class PlaybackScreen(LoadingScreen):
         self.draw_now()
 
     def action_trouble(self, direction: int) -> None:
-        self._troubles = self.troubles() if self._troubles is None else self._troubles
-        self.jump(self._troubles, direction, "failure or retry")
+        self.jump(self.troubles(), direction, "failure or retry")
 
     def jump(self, targets: Sequence[float], direction: int, what: str) -> None:
         """From the very end, the next one is the first."""

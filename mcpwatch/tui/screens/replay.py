@@ -23,6 +23,7 @@ class ReplayScreen(SessionScreen, PlaybackScreen):
     def __init__(self, loader: SessionLoader) -> None:
         super().__init__(loader)
         self.playhead.is_playing = True
+        self._troubles: list[float] | None = None
 
     @property
     def timestamp(self) -> float:
@@ -35,10 +36,13 @@ class ReplayScreen(SessionScreen, PlaybackScreen):
         yield self.playback_bar
 
     def stops(self) -> Sequence[float]:
+        self._troubles = None
         return timestamps_of(self.loader.session) if self.loader and self.loader.session else ()
 
     def troubles(self) -> Sequence[float]:
-        return troubles_of(self.metrics.session) if self.metrics else ()
+        if self._troubles is None and self.metrics:
+            self._troubles = troubles_of(self.metrics.session)
+        return self._troubles or ()
 
     def draw(self) -> None:
         self.update_stops()

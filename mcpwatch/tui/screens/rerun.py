@@ -8,10 +8,10 @@ from mcpwatch.experiment.targets import Target, describe, target_of
 from mcpwatch.experiment.workload import recorded_target
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.model import Call, Session
-from mcpwatch.tui.arm_cards import describe_row
 from mcpwatch.tui.base import BaseApp, in_thread
 from mcpwatch.tui.screens.form import FormScreen
 from mcpwatch.tui.screens.reader import ReaderScreen
+from mcpwatch.tui.side_by_side.details import describe_row
 from mcpwatch.tui.subject import Subject
 from mcpwatch.wrap.servers import Remote
 

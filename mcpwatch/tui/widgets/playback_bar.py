@@ -9,8 +9,10 @@ from mcpwatch.tui.widgets.canvas import Canvas
 
 
 class PlaybackBar(Canvas):
+    """Its left end plays and pauses."""
+
     class Moved(Message):
-        pass
+        """The user moved the playhead with the mouse."""
 
     def __init__(self, playhead: Playhead) -> None:
         super().__init__(id="transport")

@@ -57,6 +57,7 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         self.columns = columns
         self.count = 0
         self.cursor = 0
+        self.row_height = 1  # in lines; a taller list overrides `cells_at`
         self.empty = ""  # what to say when there are no rows
         self.sorted_by: tuple[str, bool] | None = None  # a column's title, and whether it descends
         self._cells = cells
@@ -67,7 +68,7 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
 
     @property
     def page_height(self) -> int:
-        return max(1, self.size.height - self._heading_height)
+        return max(1, (self.size.height - self._heading_height) // self.row_height)
 
     @property
     def visible_rows(self) -> range:
@@ -78,7 +79,10 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         self.count = count
         self.cursor = max(0, min(count - 1, self.cursor if cursor is None else cursor))
         # Set without the layout pass that a change of size would start, which a live list cannot afford.
-        self.set_reactive(Rows.virtual_size, Size(0, count + self._heading_height))
+        spare = max(
+            self._heading_height, self.size.height - self.page_height
+        )  # it scrolls by rows, not lines
+        self.set_reactive(Rows.virtual_size, Size(0, count + spare))
         self._scroll_update(self.virtual_size)
         top = min(self.scroll_offset.y, max(0, count - self.page_height))
         if cursor is not None and self.size.height:
@@ -109,13 +113,19 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
             return f"{'▼' if self.sorted_by[1] else '▲'}{column.title}", "bold primary"
         return column.title, "muted"
 
+    def cells_at(self, row: int, line: int) -> Sequence[Cell]:
+        return self._cells(row)
+
+    def _row_at(self, y: int) -> int:
+        return (y - self._heading_height) // self.row_height + self.scroll_offset.y
+
     def render_line(self, y: int) -> Strip:
         color_theme, width = app_of(self).color_theme, self.size.width
-        row = y - self._heading_height + self.scroll_offset.y
+        row = self._row_at(y)
         if y < self._heading_height:
             cells: Sequence[Cell] = [self._heading(column) for column in self.columns]
         elif row < self.count:
-            cells = self._cells(row)
+            cells = self.cells_at(row, (y - self._heading_height) % self.row_height)
         else:
             is_first = not self.count and y == self._heading_height
             return strip(color_theme, (f" {self.empty}" if is_first else "", "muted"), width)
@@ -156,7 +166,7 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
                 if offset.x < edge:
                     self.post_message(self.HeadingClicked(column.title))
                     return
-        elif (row := offset.y - self._heading_height + self.scroll_offset.y) < self.count:
+        elif (row := self._row_at(offset.y)) < self.count:
             self.move_to(row)
             if event.chain > 1:
                 self.action_open()

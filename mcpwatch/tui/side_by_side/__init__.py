@@ -1,0 +1,1 @@
+"""The screen that replays several arms beside each other."""
