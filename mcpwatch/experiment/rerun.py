@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import groupby
 from typing import Any, cast
 
 import anyio
@@ -51,6 +52,7 @@ class Rerun:
     pairs: list[tuple[Call, Call]]  # before and after, for each call that was answered
     left_out: Counter[tuple[str, str]]
     problem: str | None  # why it stopped early
+    instructions: str  # the server's
 
 
 @dataclass
@@ -80,13 +82,18 @@ async def rerun(store: SessionStore, workload: Workload, target: Target, options
     async with connect(server, client_name, options.timeout) as connection:
         router = Router(workload.server, connection.tools, client_of(original.client), store.config)
         steps = _plan(workload, router, options.allowed, left_out) * options.repeat
-        sender = _Sender(connection, options.concurrency)
-        await sender.send(steps)
+        launches = [list(own) for _, own in groupby(steps, lambda step: step.request.launch)]
+        instructions = connection.client.instructions or ""
+        problem = await _Sender(connection, options.concurrency).send(launches[0] if launches else [])
+    for later in launches[1:]:
+        if not problem:
+            async with connect(server, client_name, options.timeout) as connection:
+                problem = await _Sender(connection, options.concurrency).send(later)
     session = (await anyio.to_thread.run_sync(sessions_of_group, store, group))[0]
     pairs = _pair(workload, session)
     unanswered = Counter(step.request.call.tool for step in steps) - Counter(old.tool for old, _ in pairs)
     left_out.update({(tool, STOPPED): count for tool, count in unanswered.items()})
-    return Rerun(workload, options, session, pairs, left_out, sender.problem)
+    return Rerun(workload, options, session, pairs, left_out, problem, instructions)
 
 
 async def rerun_call(
@@ -129,8 +136,8 @@ class _Sender:
         self._slots = anyio.Semaphore(concurrency)
         self._concurrency = concurrency
 
-    async def send(self, steps: list[_Step]) -> None:
-        """A call that may write takes every slot, so it overlaps nothing."""
+    async def send(self, steps: list[_Step]) -> str | None:
+        """Returns why it stopped early. A call that may write takes every slot, so it overlaps nothing."""
         async with anyio.create_task_group() as tasks:
             for step in steps:
                 slots = 1 if step.is_read_only else self._concurrency
@@ -139,6 +146,7 @@ class _Sender:
                 if self.problem:
                     break
                 tasks.start_soon(self._call, step, slots)
+        return self.problem
 
     async def _call(self, step: _Step, slots: int) -> None:
         connection, call = self._connection, step.request.call

@@ -23,6 +23,7 @@ class Request:
     call: Call  # as the session has it
     before: Call  # as its answer is compared: see `on_the_wire`
     arguments: dict[str, Any]
+    launch: int = 0  # the server is started again when this changes
 
 
 @dataclass
@@ -50,6 +51,7 @@ def workload_of(
     server = server or called[0]
     workload = Workload(session, server, [], Counter())
     payloads, (_, seen) = Payloads(session), on_the_wire(store, session, server)
+    recordings: set[int] = set()
     for call in [only] if only else session.calls:
         if call.server != server:
             continue
@@ -59,7 +61,11 @@ def workload_of(
         elif not (only or was_answered(call)):
             workload.left_out[call.tool, "had no answer to compare with"] += 1
         else:
-            workload.requests.append(Request(call, seen.get(call.n, call), arguments))
+            if call.on_wire:
+                recordings.add(call.source)
+            workload.requests.append(
+                Request(call, seen.get(call.n, call), arguments, max(1, len(recordings)))
+            )
     return workload
 
 
