@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -25,22 +25,26 @@ def _with_axis(grid: list[list[Span]], top: str, bottom: str = "0") -> list[Line
     ]
 
 
-def column_chart(values: Sequence[tuple[float, str]], width: int, height: int) -> list[Line]:
-    """A column for each (value, style). Where they do not fit, the tallest of each group stands for it."""
-    room = max(1, width - AXIS)
-    group = -(-len(values) // room) or 1
-    shown = [max(values[start : start + group]) for start in range(0, len(values), group)]
-    top = max((value for value, _ in shown), default=0) or 1
+def stacked_chart(
+    stacks: Sequence[Sequence[float]], marks: Sequence[Span], cursor: int | None, width: int, height: int
+) -> list[Line]:
+    """A column for each stack, its first value at the bottom. Where they do not fit, the tallest of a group stands
+    for it. A pointer under the chart marks the stack at `cursor`."""
+    room, rows = max(1, width - AXIS), max(1, height - 1)
+    group = -(-len(stacks) // room) or 1
+    shown = [max(stacks[start : start + group], key=sum) for start in range(0, len(stacks), group)]
+    top = max(map(sum, shown), default=0) or 1
     step = min(6, room // max(1, len(shown)))
-    grid = []
-    for row in reversed(range(height)):
-        line: Line = []
-        for value, style in shown:
-            eighths = min(8, max(1, round(value / top * height * 8)) - row * 8)
-            line += [((HEIGHTS[eighths - 1] if eighths > 0 else " ") * max(1, step - 1), style)]
-            line += [(" ", "")] * (step > 1)
+    grid: list[Line] = []
+    for row in reversed(range(rows)):
+        level, line = (row + 0.5) / rows * top, list[Span]()
+        for stack in shown:
+            filled = (mark for mark, upto in zip(marks, accumulate(stack), strict=True) if upto >= level)
+            glyph, style = next(filled, (" " if row else "_", "muted"))
+            line.append((glyph * max(1, step - 1) + (" " if step > 1 else ""), style))
         grid.append(line)
-    return _with_axis(grid, short_number(top))
+    pointer = "" if cursor is None else " " * (AXIS + cursor // group * step) + "▲" * max(1, step - 1)
+    return [*_with_axis(grid, short_number(top)), [(pointer, "foreground")]]
 
 
 class Series(NamedTuple):

@@ -58,7 +58,9 @@ def size(total: int) -> str:
 
 
 def money(dollars: float | None) -> str:
-    return UNKNOWN if dollars is None else f"${dollars:,.{2 if abs(dollars) >= 1 else 3}f}"
+    if dollars is None:
+        return UNKNOWN
+    return "<$0.001" if 0 < dollars < 0.0005 else f"${dollars:,.{2 if abs(dollars) >= 1 else 3}f}"
 
 
 def duration(seconds: float | None) -> str:

@@ -106,6 +106,11 @@ class Bill:
         )
         return parts | {"other": self.charge(self.total.tokens - tokens, (self.total.cost or 0.0) - cost)}
 
+    @property
+    def is_menu_unknown(self) -> bool:
+        """Whether the menu's part is 0 only because no file holds the menu."""
+        return bool(self.layout.unknown_menus) and not self.parts["menu"].tokens
+
     @cached_property
     def mcp(self) -> Charge:
         """The menu and the calls together."""

@@ -110,7 +110,8 @@ def _menus_of(session: Session, first: Request) -> list[MenuInContext]:
 _time = attrgetter("time")
 
 
-def _menu_sizes(menu: MenuInContext) -> dict[ToolKey, int | None]:
+def menu_sizes(menu: MenuInContext) -> dict[ToolKey, int | None]:
+    """Each piece of the menu in our own tokens; None for a definition that no file holds."""
     sizes: dict[ToolKey, int | None] = {
         (tool.server, tool.tool): (tool.count.tokens or 0) + menu.framing if tool.count else None
         for tool in menu.loaded
@@ -173,7 +174,7 @@ class _Thread:
         menu = self._menus[at - 1] if (at := bisect_right(self._menus, time, key=_time)) else None
         if menu is self._menu or menu is None or (menu.counts is None and not (menu.loaded or menu.names)):
             return
-        self._menu, sizes = menu, _menu_sizes(menu)
+        self._menu, sizes = menu, menu_sizes(menu)
         gone = {
             key for key, old in self._placed.items() if key not in sizes or (sizes[key] or 0) < (old or 0)
         }
@@ -200,7 +201,7 @@ class _Thread:
     def _start(self, size: int, ratios: Ratios) -> list[Item]:
         """A new context holds the menu, at its very start, and nothing else that can be told apart."""
         self._context, self._reasoning, self._placed = Context(), 0, {}
-        self._waiting = _menu_sizes(self._menu) if self._menu else {}
+        self._waiting = menu_sizes(self._menu) if self._menu else {}
         items = _fitted(self._take_menu(ratios.menu), int(size * MAX_MENU_SHARE))
         if not (self._previous and self._menu and self._menu.deferral):
             self._unknown.update(server for server, _ in self._waiting)

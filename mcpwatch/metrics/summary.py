@@ -13,7 +13,7 @@ from mcpwatch.clients.registry import UNKNOWN, client_of
 from mcpwatch.errors import UserError
 from mcpwatch.jsontext import Json
 from mcpwatch.metrics.bill import Bill, BillShare, CostSource
-from mcpwatch.metrics.call_stats import NO_CALLS, CallStats, percentile
+from mcpwatch.metrics.call_stats import NO_CALLS, CallStats, merge, percentile
 from mcpwatch.metrics.context import INSTRUCTIONS, NAMES, Part
 from mcpwatch.metrics.measure import plain_name
 from mcpwatch.metrics.session import Metrics
@@ -144,6 +144,12 @@ class ToolSummary(Struct):
     p95_ms: float | None = None
     billed: Billed | None = None
     arguments: list[Argument] | None = None  # from its definition, if that was listed
+
+    @property
+    def rank(self) -> tuple[float, int, int]:
+        """Sorts the most expensive first."""
+        billed = self.billed.total.weight if self.billed else 0
+        return -billed, -self.argument_tokens - self.result_tokens, -(self.definition_tokens or 0)
 
 
 class SessionSummary(Struct, kw_only=True):
@@ -330,21 +336,25 @@ def summarize(metrics: Metrics) -> SessionSummary:
     )
 
 
-def tool_summaries(metrics: Metrics) -> list[ToolSummary]:
-    """Of every tool that was listed, loaded or called, by name."""
-    decided, definitions = not metrics.session.is_counterfactual, metrics.menu.definition_tokens
-    bill = metrics.bill
-    on_bill = [key for key in bill.by_tool if key[1] not in (NAMES, INSTRUCTIONS)] if bill else []
+def tool_summaries(metrics: Metrics, by_server: bool = False) -> list[ToolSummary]:
+    """Of every tool that was listed, loaded or called, by name. A server's row has no tool's name."""
+    decided, bill, menu = not metrics.session.is_counterfactual, metrics.bill, metrics.menu
+    definitions = menu.definition_tokens
     arguments = {
-        (server, tool.name): tool.arguments
-        for server, listing in metrics.menu.listings.items()
-        for tool in listing.tools
+        (server, tool.name): tool.arguments for server, each in menu.listings.items() for tool in each.tools
     }
+    shares = bill.by_tool if bill else {}
+    groups: dict[ToolKey, list[ToolKey]] = {}
+    for key in sorted({*metrics.by_tool, *definitions, *shares}):
+        if by_server or key[1] not in (NAMES, INSTRUCTIONS):
+            groups.setdefault((key[0], "") if by_server else key, []).append(key)
 
-    def summary(key: ToolKey, stats: CallStats) -> ToolSummary:
+    def summary(name: ToolKey, keys: list[ToolKey]) -> ToolSummary:
+        stats = merge([metrics.by_tool.get(key, NO_CALLS) for key in keys])
+        sizes = [definitions[key] for key in keys if key in definitions]
         return ToolSummary(
-            *key,
-            definition_tokens=definitions.get(key),
+            *name,
+            definition_tokens=sum(sizes) if sizes else None,
             calls=stats.calls,
             failed=stats.failed,
             intents=stats.intents if decided else None,
@@ -355,14 +365,11 @@ def tool_summaries(metrics: Metrics) -> list[ToolSummary]:
             largest_call_tokens=_whole(stats.largest),
             p50_ms=milliseconds(percentile(stats.latencies, 0.5)),
             p95_ms=milliseconds(percentile(stats.latencies, 0.95)),
-            billed=billed(bill, bill.by_tool.get(key, [])) if bill else None,
-            arguments=arguments.get(key),
+            billed=billed(bill, [share for key in keys for share in shares.get(key, ())]) if bill else None,
+            arguments=arguments.get(name),
         )
 
-    return [
-        summary(key, metrics.by_tool.get(key, NO_CALLS))
-        for key in sorted({*metrics.by_tool, *definitions, *on_bill})
-    ]
+    return [summary(name, keys) for name, keys in groups.items()]
 
 
 def billed(bill: Bill, shares: list[BillShare]) -> Billed:

@@ -11,6 +11,7 @@ from mcpwatch.metrics.columns import TOOL_COLUMNS, titled
 from mcpwatch.metrics.session import Metrics, metrics_of
 from mcpwatch.metrics.summary import OTHER_KINDS, tool_summaries
 from mcpwatch.model import END, Session
+from mcpwatch.report.bill import bill_gaps, parts_table, servers_table, total_words, why_no_bill
 from mcpwatch.report.notes import KIND_TITLES, cautions, labels_of, project_of, tokenizer_of
 from mcpwatch.terminal import table
 from mcpwatch.text import UNKNOWN, counted, date_and_time, duration, money, number, one_line, percent
@@ -33,6 +34,16 @@ def report_tables(session: Session, width: int) -> Iterator[RenderableType]:
     yield Text(one_line(" · ".join(fact for fact in facts if fact)), "dim")
     for note in cautions(session, END):
         yield Text(f"! {note}", "yellow")
+    if bill := metrics.bill:
+        yield from (Text(f"! {one_line(note)}", "yellow") for note in bill_gaps(bill))
+        yield Text.assemble(
+            "\n", ("Billed ", "bold"), total_words(bill), f". MCP's share: about {percent(bill.mcp_share)}."
+        )
+        for shares in (parts_table(bill), servers_table(bill)):
+            if shares.row_count:
+                yield from ("", shares)
+    elif not session.is_counterfactual:
+        yield Text(why_no_bill(metrics), "dim")
     headline = Table.grid(padding=(0, 2))
     headline.add_column(style="bold", no_wrap=True)
     for title, words in _headline(metrics):
@@ -45,22 +56,22 @@ def report_tables(session: Session, width: int) -> Iterator[RenderableType]:
 
 def _headline(metrics: Metrics) -> Iterator[tuple[str, str]]:
     calls, session = metrics.stats, metrics.session
-    yield "Menu", _menu_words(metrics)
+    yield "Menu size", _menu_words(metrics)
     if calls.calls:
         estimated = f" ({calls.estimated:,} estimated)" if calls.estimated else ""
         p95 = f"; p95 {number(percentile(calls.sizes, 0.95))}" if is_enough_for(0.95, calls.calls) else ""
         yield (
-            "Call tokens",
+            "Call sizes",
             f"{number(calls.tokens)} in {counted(calls.calls, 'call')}: arguments {number(calls.argument_tokens)}, "
             f"results {number(calls.result_tokens)}{estimated}{p95}",
         )
     else:
-        yield "Call tokens", "no MCP tool calls"
+        yield "Call sizes", "no MCP tool calls"
     if calls.calls and not session.is_counterfactual:
         yield (
             "Retries",
             f"{calls.corrective:,} corrective, {calls.infrastructure:,} infrastructure; "
-            f"{counted(calls.waste, 'token')} wasted"
+            f"failed or redone calls hold {counted(calls.waste, 'token')}"
             + (f"; {counted(calls.resends, 'automatic resend')}" if calls.resends else ""),
         )
         left_out = f", {calls.left_out:,} left out" if calls.left_out else ""
@@ -114,7 +125,7 @@ def _servers(metrics: Metrics) -> Table:
 
 def _called(metrics: Metrics, width: int) -> Table:
     called = (tool for tool in tool_summaries(metrics) if tool.calls)
-    ranked = sorted(called, key=lambda tool: -tool.argument_tokens - tool.result_tokens)
+    ranked = sorted(called, key=lambda tool: tool.rank)
     names = [one_line(f"{tool.server}.{tool.tool}") for tool in ranked[:ROWS_SHOWN]]
     columns = [
         each

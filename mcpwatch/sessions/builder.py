@@ -1,6 +1,7 @@
 """Keep one conversation's session up to date: its calls and their retry links, and the facts around them."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from mcpwatch.protocol.recording_parser import RecordingParser
 from mcpwatch.retries.gateways import is_lookup
 from mcpwatch.retries.links import find_link
 from mcpwatch.sessions.menu_in_context import MenuPricer
-from mcpwatch.sessions.servers import Launch, gather_servers, launches_of, launches_serving
+from mcpwatch.sessions.servers import Launch, ServerLog, gather_servers, launches_of, launches_serving
 from mcpwatch.sessions.transcript_parser import TranscriptParser
 
 LAST_CALLS = 256  # the call that ends last is taken to be among these
@@ -53,8 +54,11 @@ class CallList:
 class SessionBuilder:
     """Takes one conversation's calls in the order sent, numbers them and links retries."""
 
-    def __init__(self, measurer: Measurer, conversation: str | None) -> None:
+    def __init__(
+        self, measurer: Measurer, conversation: str | None, known_menu: Callable[[str], ServerLog | None]
+    ) -> None:
         self._measurer = measurer
+        self._known_menu = known_menu
         self._conversation = conversation
         self._tool_calls, self._others = CallList(), CallList()
         self._menu_pricers: dict[str, MenuPricer] = {}  # by agent
@@ -158,6 +162,7 @@ class SessionBuilder:
         scope = SettingsScope(session.cwd, transcripts[0].path if transcripts else None, session.started)
         shown = {agent: menus for each in reversed(transcripts) for agent, menus in each.menus.items()}
         shown.setdefault("", [])
+        servers += self._unrecorded_servers(client, servers, shown[""][-1:]) if transcripts else []
         for agent, menus in shown.items():
             pricer = self._menu_pricers.setdefault(agent, MenuPricer(self._measurer))
             session.subagent_menus[agent] = pricer.steps(
@@ -165,6 +170,16 @@ class SessionBuilder:
             )
         session.menus_in_context = session.subagent_menus.pop("")
         session.shown_tools = _shown_tools(shown[""][-1]) if shown[""] else {}
+
+    def _unrecorded_servers(
+        self, client: Client, servers: list[ServerLog], menus: list[MenuShown]
+    ) -> list[ServerLog]:
+        """The last known listings of the servers that only the transcript names."""
+        named = [server for server, _ in self._first_uses]
+        named += [server for menu in menus for server in (*menu.texts, *(key[0] for key in menu.definitions))]
+        recorded = {client.tool_name(name) for log in servers for name in (log.server.name, log.alias)}
+        unrecorded = (name for name in dict.fromkeys(named) if client.tool_name(name) not in recorded)
+        return [*filter(None, map(self._known_menu, unrecorded))]
 
     def _span(
         self, recordings: list[RecordingParser], transcripts: list[TranscriptParser], is_alone: bool

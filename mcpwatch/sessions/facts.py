@@ -33,13 +33,13 @@ def _comparable_folder(folder: str | None) -> str | None:
     return os.path.normcase(unicodedata.normalize("NFC", folder)).rstrip("/\\")
 
 
-def _comparable_name(name: object) -> str:
+def comparable_name(name: object) -> str:
     """Clients replace the punctuation in the names of servers and tools, each in its own way."""
     return _PUNCTUATION.sub("", str(name))
 
 
 def _signature(tool: object, arguments: object) -> CallSignature:
-    return _comparable_name(tool), argument_digest({} if arguments is None else arguments)
+    return comparable_name(tool), argument_digest({} if arguments is None else arguments)
 
 
 class RecordingScan:
@@ -47,7 +47,7 @@ class RecordingScan:
 
     def __init__(self, file: Recording) -> None:
         self.facts = RecordingFacts(file, _comparable_folder(file.header.cwd), math.inf)
-        self.facts.server = _comparable_name(file.header.name or "")
+        self.facts.server = comparable_name(file.header.name or "")
         if group := file.header.labels.get("group"):  # mcpwatch's own transcripts are named after it
             self.facts.conversations.add(group)
         self._tail = Tail(file.path)
@@ -81,7 +81,7 @@ class RecordingScan:
             elif isinstance(message, Response) and not (self.facts.is_probe or self.facts.server):
                 header = self.facts.file.header
                 name = message.server_info.get("name") or header.url or header.command or "server"
-                self.facts.server = _comparable_name(name)
+                self.facts.server = comparable_name(name)
 
     def _read_request(self, request: Request, time: float) -> None:
         facts, params = self.facts, request.read_params()
@@ -135,14 +135,14 @@ class ConversationScan:
             self._turn_times.setdefault(event.id, event.time)
         elif isinstance(event, events.MenuShown):
             facts.menu_servers.update(
-                map(_comparable_name, {*event.texts, *(key[0] for key in event.definitions)})
+                map(comparable_name, {*event.texts, *(key[0] for key in event.definitions)})
             )
         elif isinstance(event, events.ToolUse) and event.kind == "tool" and event.id not in facts.call_ids:
             facts.call_ids.add(event.id)
             asked = event.time or 0.0
             span = [min(asked, self._turn_times.get(event.turn, asked)) - CLOCK_SLACK, math.inf]
             facts.call_spans.setdefault(_signature(event.tool, event.arguments), []).append(span)
-            self._unanswered[event.id] = (_comparable_name(event.server), span)
+            self._unanswered[event.id] = (comparable_name(event.server), span)
         elif isinstance(event, events.ToolResult) and event.id in self._unanswered:
             server, span = self._unanswered.pop(event.id)
             span[1] = (event.time or math.inf) + CLOCK_SLACK

@@ -13,6 +13,7 @@ from mcpwatch.metrics.prices import PriceList
 from mcpwatch.model import Session
 from mcpwatch.protocol.file_parser import FileParser
 from mcpwatch.sessions.cache import CacheEntry
+from mcpwatch.sessions.known_menus import KnownMenus
 from mcpwatch.sessions.labels import with_labels
 from mcpwatch.sessions.matching import SessionFiles
 from mcpwatch.sessions.merger import SessionMerger
@@ -25,6 +26,7 @@ SNAPSHOT_SECONDS = 0.2  # between snapshots while much is left to read
 class LoadSettings(Protocol):
     folder: Path
     prices: PriceList
+    known_menus: KnownMenus
 
     def measurer(self, files: SessionFiles) -> Measurer: ...
 
@@ -132,7 +134,10 @@ class SessionLoader:
         self.close()
         self._cache, self._merger, self._behind = cache, None, []
         if (sessions := cache and cache.load()) is None:
-            self._merger, self._is_stale = SessionMerger(files, self._settings.measurer(files)), True
+            settings, self._is_stale = self._settings, True
+            self._merger = SessionMerger(
+                files, settings.measurer(files), settings.known_menus.finder(files.started)
+            )
         else:
             self.generation += 1
             self._show(sessions)

@@ -70,6 +70,11 @@ class SessionFiles(NamedTuple):
         return sorted((file for process in self.processes for file in process), key=oldest_first)
 
     @property
+    def started(self) -> float:
+        """Of the first transcript; infinite where that has no times, or there is none."""
+        return (self.transcripts[0].started if self.transcripts else None) or float("inf")
+
+    @property
     def id(self) -> str:
         return self.recordings[0].path.stem if self.processes else self.transcripts[0].conversation
 

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from bisect import bisect_right
+from collections.abc import Callable
 from functools import cache
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from mcpwatch.sessions.builder import SessionBuilder
 from mcpwatch.sessions.discovery import keys_of
 from mcpwatch.sessions.join import CallJoin
 from mcpwatch.sessions.matching import SessionFiles
-from mcpwatch.sessions.servers import launches_by_server, launches_of, name_servers
+from mcpwatch.sessions.servers import ServerLog, launches_by_server, launches_of, name_servers
 from mcpwatch.sessions.transcript_parser import TranscriptParser
 
 Parser = RecordingParser | TranscriptParser
@@ -33,8 +34,11 @@ class SessionMerger:
     growing files and reading them afresh give the same sessions.
     """
 
-    def __init__(self, files: SessionFiles, measurer: Measurer) -> None:
+    def __init__(
+        self, files: SessionFiles, measurer: Measurer, known_menu: Callable[[str], ServerLog | None]
+    ) -> None:
         self.measurer = measurer
+        self._known_menu = cache(known_menu)
         self.recordings: list[RecordingParser] = []
         self.transcripts: list[TranscriptParser] = []
         self._files, self._id = files, files.id
@@ -113,7 +117,8 @@ class SessionMerger:
         if layout != self._layout:
             self._layout, since = layout, -math.inf
             self._builders = {
-                key: self._builders.get(key) or SessionBuilder(self.measurer, key) for key in starts
+                key: self._builders.get(key) or SessionBuilder(self.measurer, key, self._known_menu)
+                for key in starts
             }
         if since < math.inf:
             self._assign_calls(since, starts, names)

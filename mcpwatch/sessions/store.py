@@ -20,6 +20,7 @@ from mcpwatch.recording.format import SUFFIX
 from mcpwatch.sessions.cache import CacheEntry
 from mcpwatch.sessions.discovery import Catalog, NamedFiles, SessionRef, process_refs
 from mcpwatch.sessions.facts import ConversationScan, RecordingScan
+from mcpwatch.sessions.known_menus import KnownMenus
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.sessions.matching import SIBLING_SECONDS, SessionFiles
 from mcpwatch.sessions.stamps import tool_rules
@@ -51,6 +52,7 @@ class SessionStore:
             )
         self.catalog = Catalog(self.folder)
         self.cache_folder = self.folder / "cache"
+        self.known_menus = KnownMenus(self.catalog, lambda: Measurer(self.counter(), self.config))
         self.prices = PriceList(self.config, self.cache_folder)
         self._claude_menus = claude_menus and claude.is_available()
 
@@ -145,7 +147,9 @@ class SessionStore:
 
     def cache_entry(self, files: SessionFiles) -> CacheEntry | None:
         variant = (self.tokenizer, self._claude_menus)
-        return CacheEntry.of(self.cache_folder, files, variant, tool_rules(self.config))
+        known = self.known_menus.candidates(files.started) if files.transcripts else {}
+        listings = {name: str(recordings[0].path) for name, recordings in known.items()}
+        return CacheEntry.of(self.cache_folder, files, variant, (tool_rules(self.config), listings))
 
     def _latest(self) -> Session:
         latest = next(self.recent(), None)

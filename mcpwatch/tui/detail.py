@@ -7,7 +7,10 @@ from itertools import islice
 
 from mcpwatch.clients.events import ModelContent
 from mcpwatch.errors import BadRecord
-from mcpwatch.model import Basis, Call, Outcome, Result, Retry, Session
+from mcpwatch.metrics.bill import Bill
+from mcpwatch.metrics.session import Metrics
+from mcpwatch.model import Basis, Call, Outcome, Result, Retry
+from mcpwatch.report.bill import charge_words
 from mcpwatch.sessions.payloads import NotRetained, Payloads
 from mcpwatch.text import counted, duration, number
 from mcpwatch.tui.drawing import OUTCOMES, Line
@@ -91,7 +94,7 @@ def result_code(shown: ModelContent) -> Code:
 
 
 def describe_call(
-    session: Session, payloads: Payloads, call: Call, mask: Mask, limit: int = PREVIEW
+    metrics: Metrics, payloads: Payloads, call: Call, mask: Mask, limit: int = PREVIEW
 ) -> list[Block]:
     outcome, result = call.outcome, call.result
     facts = [
@@ -103,10 +106,11 @@ def describe_call(
         "in a subagent" if call.agent else "",
     ]
     status: Line = [OUTCOMES[outcome], *((f" · {fact}", "muted") for fact in facts if fact)]
-    blocks: list[Block] = [status, *(Prose(note, "warning") for note in _notes(call, result))]
+    blocks: list[Block] = [status, *map(Prose, _billed(metrics.bill, call))]
+    blocks += [Prose(note, "warning") for note in _notes(call, result)]
     try:
         if call.retry:
-            link = _link(payloads, call, call.retry, session.calls[call.retry.of], mask)
+            link = _link(payloads, call, call.retry, metrics.calls[call.retry.of], mask)
             blocks += islice(link, limit // 100)
         blocks += heading("Arguments", _tokens(call.argument_tokens))
         blocks += payload(Code(indented(payloads.arguments(call)), JSON), mask, limit)
@@ -117,6 +121,20 @@ def describe_call(
     except (BadRecord, RecursionError):
         blocks.append(Prose("This message cannot be laid out. The Wire view has it as it came.", "warning"))
     return blocks
+
+
+def _billed(bill: Bill | None, call: Call) -> Iterator[str]:
+    if bill is None or (share := bill.of_call(call)) is None:
+        return
+    billed = charge_words(bill.charge(share.tokens, share.cost))
+    if share.requests:
+        yield f"About {counted(share.size, 'token')}, carried by {counted(share.requests, 'request')}: {billed}."
+    else:
+        yield f"No later request has carried it so far: {billed}."
+    if share.wasted_tokens:
+        wasted = charge_words(bill.charge(share.wasted_tokens, share.wasted_cost))
+        whole = ", with the request that made it" if share.wasted_tokens > share.tokens else ""
+        yield f"Wasted{whole}: {wasted}."
 
 
 def _link(payloads: Payloads, call: Call, link: Retry, earlier: Call, mask: Mask) -> Iterator[Block]:
@@ -154,7 +172,7 @@ def _notes(call: Call, result: Result | None) -> Iterator[str]:
     if call.on_wire is False and call.is_attempt:
         yield "The client dealt with this call itself; it never reached the server."
     if call.retried_at is not None:
-        yield "Retried later, so its tokens count as waste."
+        yield "Retried later, so it counts as waste."
 
 
 def _results(payloads: Payloads, call: Call, result: Result, mask: Mask, limit: int) -> list[Block]:

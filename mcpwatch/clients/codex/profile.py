@@ -17,7 +17,6 @@ from mcpwatch.clients.settings import SettingsScope, merged, strings
 from mcpwatch.clients.transcript import Transcript
 from mcpwatch.jsontext import Json
 
-MAX_SCHEMA_DEPTH = 50
 KEPT_KEYWORDS = ("type", "description", "enum", "required", "$ref", "minItems")
 HOLDS_SCHEMAS = ("items", "anyOf", "oneOf", "allOf", "additionalProperties")
 HOLDS_NAMED_SCHEMAS = ("properties", "$defs", "definitions")
@@ -111,12 +110,10 @@ def _home() -> Path:
     return client_folder("CODEX_HOME", "~/.codex")
 
 
-def _trim(schema: Any, depth: int = 0) -> Any:
+def _trim(schema: Any) -> Any:
     """Codex keeps a schema's shape and drops its limits, defaults, formats and examples."""
-    if depth > MAX_SCHEMA_DEPTH:
-        return {}
     if isinstance(schema, list):
-        return [_trim(each, depth + 1) for each in schema]
+        return [_trim(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
     kept: Json = {"type": "string", "enum": [schema["const"]]} if "const" in schema else {}
@@ -124,7 +121,7 @@ def _trim(schema: Any, depth: int = 0) -> Any:
         if keyword in KEPT_KEYWORDS:
             kept[keyword] = value
         elif keyword in HOLDS_SCHEMAS:
-            kept[keyword] = _trim(value, depth + 1)
+            kept[keyword] = _trim(value)
         elif keyword in HOLDS_NAMED_SCHEMAS and isinstance(value, dict):
-            kept[keyword] = {name: _trim(each, depth + 1) for name, each in value.items()}
+            kept[keyword] = {name: _trim(each) for name, each in value.items()}
     return {"properties": {}} | kept if kept.get("type") == "object" else kept

@@ -11,10 +11,11 @@ from textual.widget import Widget
 
 from mcpwatch.metrics.session import BLOCK, Metrics, MetricsCache
 from mcpwatch.model import END
+from mcpwatch.report.bill import bill_gaps
 from mcpwatch.report.notes import cautions, labels_of, project_of, tokenizer_of
 from mcpwatch.sessions.discovery import SessionRef
 from mcpwatch.sessions.loader import SessionLoader
-from mcpwatch.text import counted, duration
+from mcpwatch.text import counted, duration, money, one_line, percent, short_number
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.correcting import correction_dialog
 from mcpwatch.tui.dialogs import mark_dialog, save_snapshot
@@ -24,15 +25,36 @@ from mcpwatch.tui.views.calls import CallsView
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.canvas import Canvas
 from mcpwatch.tui.widgets.keys import Keys
-from mcpwatch.tui.widgets.panes import Panes
+from mcpwatch.tui.widgets.panes import Pane, Panes
 from mcpwatch.tui.widgets.tabs import Tabs
 
 VIEWS = ("Calls", "Tools", "Menu", "Wire", "Findings", "Context")
+PANE_VIEWS = (("Menu", ""), ("Calls", ""), ("Calls", "status:retry"), ("Tools", ""))  # each with a filter
 MAX_NOTES = 3
 PREPARING_SECONDS = 5
 
 
+def _cost_words(metrics: Metrics) -> list[Line]:
+    """The running cost and MCP's share of it, from the longest way to say it to the shortest."""
+    if (bill := metrics.bill) is None:
+        reason = "no usage yet" if metrics.session.has_transcript else "cost needs a transcript"
+        return [[(f"sizes only: {reason} ", "muted")], [(f"{reason} ", "muted")], [("sizes only ", "muted")]]
+    share = percent(bill.mcp_share)
+    mcp = (f"MCP ≥{share} " if bill.layout.unknown_menus else f"MCP ~{share} ", "accent")
+    tokens = f"{short_number(bill.total.tokens)} tokens"
+    if bill.cost_source is None:
+        return [
+            [(f"{tokens} billed", "bold"), (" · ", "muted"), mcp],
+            [(tokens, "bold"), (" · ", "muted"), mcp],
+        ]
+    source = " at list prices" if bill.cost_source == "list" else ""
+    middles = (f"{source} · {tokens} · ", f"{source} · ", " · ")
+    return [[(money(bill.total.cost), "bold"), (middle, "muted"), mcp] for middle in middles]
+
+
 class SessionScreen(LoadingScreen):
+    """The header, the panes and the views of one session."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         *(
             Binding(str(index + 1), f"view({index})", title, show=False, tooltip=f"Show the {title} view")
@@ -77,6 +99,8 @@ class SessionScreen(LoadingScreen):
 
     def notes(self) -> list[Cell]:
         found = cautions(self.metrics.session, self.timestamp) if self.metrics else []
+        if self.metrics and self.metrics.bill:
+            found += map(one_line, bill_gaps(self.metrics.bill))
         for path in self.loader.deleted if self.loader else ():
             found.insert(0, f"{path.name} was deleted while being recorded. Press s to save its figures.")
         return [(f" ! {note}", "warning") for note in found[:MAX_NOTES]]
@@ -145,15 +169,15 @@ class SessionScreen(LoadingScreen):
         right: Line = [("secrets shown  ", "bold error")] if app.reveals_secrets else []
         if progress is not None:
             right += [("reading ", "muted"), *gauge(progress, 10), (f" {progress:.0%}  ", "muted")]
-        right += first_that_fits(
-            width // 4, (f"tokens: {tokenizer_of(session)} ", "muted"), (f"{session.tokenizer} ", "muted")
-        )
+        right += first_that_fits(width // 3 + 4, *_cost_words(self.metrics))
         servers = counted(len(session.servers), "server") if session.servers else "transcript only"
         seconds = session.seconds if self.timestamp == END else self.timestamp - session.started
         length = duration(seconds) if session.timed or self.timestamp == END else ""
         brief = (labels_of(session), session.client, project_of(session))
         choices = [
-            (*brief, session.model, servers, length, session.id),
+            (*brief, session.model, servers, length, session.id, f"sizes in {tokenizer_of(session)}"),
+            (*brief, session.model, servers, length, f"sizes in {tokenizer_of(session)}"),
+            (*brief, session.model, servers, length),
             (*brief, servers, length),
             (*brief, length),
             brief,
@@ -174,6 +198,12 @@ class SessionScreen(LoadingScreen):
 
     def on_tabs_chosen(self, event: Tabs.Chosen) -> None:
         self.action_view(event.index)
+
+    def on_pane_clicked(self, event: Pane.Clicked) -> None:
+        view, filter = PANE_VIEWS[event.index]
+        self.action_view(VIEWS.index(view))
+        if view == "Calls":
+            self.on_view_wants_calls(View.WantsCalls(filter))
 
     def _calls_view(self) -> CallsView | None:
         self.action_view(0)

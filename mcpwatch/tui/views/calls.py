@@ -170,11 +170,11 @@ class CallsView(SortedView):
         return app_of(self).masked(self.payloads.short_arguments(call))[1:].removesuffix("}")
 
     def subject(self, row: int) -> Subject:
-        call, session, mask = self._call(row), self.metrics.session, app_of(self).masked
+        call, metrics, mask = self._call(row), self.metrics, app_of(self).masked
         return Subject(
             f"#{call.n} {call.name}",
-            lambda limit: describe_call(session, self.payloads, call, mask, limit),
-            call,
+            lambda limit: describe_call(metrics, self.payloads, call, mask, limit),
+            (call, metrics.bill and metrics.bill.of_call(call)),
             lambda: call_as_text(self.payloads, call),
         )
 
@@ -205,7 +205,7 @@ class CallsView(SortedView):
         return CallOrder(tests, SORT_KEYS.get(self.sort or ""), self.descending)
 
     def filter_by(self, text: str) -> None:
-        self._input.display = True
+        self._input.display = bool(text)
         self._input.value = text
 
     def edit_filter(self) -> None:

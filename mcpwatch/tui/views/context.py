@@ -1,139 +1,173 @@
-"""The size of the model's context at each request, the calls that made it jump, and the provider's bill."""
+"""The model's context at each request, by part, and the cause of each jump."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from textual.app import ComposeResult
 
-from mcpwatch.charts import column_chart
+from mcpwatch.charts import stacked_chart
+from mcpwatch.metrics.bill import Bill
+from mcpwatch.metrics.context import INSTRUCTIONS, NAMES, PARTS, Part, Step
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.metrics.summary import OTHER_KINDS
-from mcpwatch.model import Call, Request
-from mcpwatch.report.notes import KIND_TITLES
-from mcpwatch.text import UNKNOWN, clock, counted, money, number, short_number
+from mcpwatch.report.bill import PART_TITLES, total_words, why_no_bill
+from mcpwatch.text import UNKNOWN, clock, money, number, percent, short_number
 from mcpwatch.tui.detail import heading
-from mcpwatch.tui.drawing import Cell, Line
+from mcpwatch.tui.drawing import Cell, Line, Span, first_that_fits
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.canvas import Canvas
-from mcpwatch.tui.widgets.page import Block
+from mcpwatch.tui.widgets.page import Block, Prose
 from mcpwatch.tui.widgets.rows import Column
 
-
-class _Step(NamedTuple):
-    request: Request
-    jump: int | None
-    calls: list[Call]  # whose results this request was the first to carry, largest first
-
-
-def _steps(metrics: Metrics) -> list[_Step]:
-    by_turn: dict[str | None, list[Call]] = {}
-    for call in (*metrics.calls, *metrics.others):
-        by_turn.setdefault(call.turn, []).append(call)
-    steps: list[_Step] = []
-    for request in metrics.requests:
-        if not request.agent and not request.is_side:
-            before = steps[-1].request if steps else None
-            calls = (
-                sorted(by_turn.get(before.id, []), key=lambda call: call.tokens, reverse=True)
-                if before
-                else []
-            )
-            steps.append(
-                _Step(request, request.usage.context - before.usage.context if before else None, calls)
-            )
-    return steps
+PART_MARKS: dict[Part, Span] = {
+    "menu": ("▓", "accent"),
+    "calls": ("█", "primary"),
+    "builtin": ("▒", "success"),
+    "other": ("░", "muted"),
+}
+MAX_CAUSES = 8
 
 
-def _fact(name: str, value: str, note: str = "") -> Line:
-    return [(f"{name:<16}", ""), (f"{value:>11}", "bold"), (f" {note}", "muted")]
+def causes_of(step: Step) -> list[tuple[str, Part, int]]:
+    """What was new in this request, largest first."""
+    found: dict[tuple[str, Part], int] = {}
+    for item in step.new:
+        server, tool = item.key
+        piece = {NAMES: "tool names", INSTRUCTIONS: "instructions"}.get(tool, "definitions")
+        key = (item.call.name if item.call else f"{server} {piece}", item.part)
+        found[key] = found.get(key, 0) + item.tokens
+    request = step.request
+    is_fresh = step.growth is None or step.restarted
+    rest = (request.usage.context if is_fresh else step.growth or 0) - sum(found.values())
+    if step.restarted:
+        found["system prompt and summary" if request.after_compaction else "what was kept", "other"] = rest
+    elif is_fresh:
+        found["a side request" if request.is_side else "system prompt, built-in tools and task", "other"] = (
+            rest
+        )
+    else:
+        found["your prompt and other text" if request.prompt_size else "other text", "other"] = rest
+    return sorted(((*key, tokens) for key, tokens in found.items() if tokens > 0), key=lambda each: -each[2])
+
+
+def _sizes(step: Step) -> list[int]:
+    return [*step.sizes, step.request.usage.context - sum(step.sizes)]
+
+
+def _fact(name: Cell, *values: str) -> Line:
+    label = [name] if isinstance(name, tuple) else name if isinstance(name, list) else [(name, "")]
+    padding = 18 - sum(len(text) for text, _ in label)
+    widths = (7, 8, 5)
+    figures = [
+        (f"{value:>{width}}", "bold" if width == 7 else "")
+        for value, width in zip(values, widths, strict=False)
+    ]
+    return [*label, (" " * padding, ""), *figures]
+
+
+def _part_label(part: Part) -> Line:
+    return [PART_MARKS[part], (f" {PART_TITLES[part]}", "")]
 
 
 class ContextView(View):
+    """A stacked chart of the context, above the list of model requests."""
+
     TITLE = "Model requests"
     COLUMNS = (
         Column("#", 4, right=True),
-        Column("time", 8, min_table_width=70),
-        Column("context", 9, right=True),
+        Column("time", 8, min_table_width=80),
+        Column("context", 8, right=True),
         Column("jump", 8, right=True),
-        Column("after"),
+        Column("cost", 7, right=True, min_table_width=60),
+        Column("what was added"),
     )
-    _steps: Sequence[_Step] = ()
+    _steps: Sequence[Step] = ()
 
     def __init__(self, metrics: Metrics) -> None:
         super().__init__(metrics)
-        self._chart = Canvas(classes="chart", title="Context size, as the provider reported it")
+        self._chart = Canvas(classes="chart", title="Tokens in the context, request by request")
 
     def compose(self) -> ComposeResult:
         yield self._chart
         yield from super().compose()
 
     def fill(self) -> None:
-        follows = self.rows.cursor >= self.rows.count - 1
-        self._steps = _steps(self.metrics) if self.metrics.requests else ()
-        self.rows.empty = (
-            "No request yet." if self.metrics.session.has_transcript else "Needs the agent's transcript."
-        )
+        follows, bill = self.rows.cursor >= self.rows.count - 1, self.metrics.bill
+        self._steps = bill.layout.steps if bill else ()
+        self.rows.empty = "No model requests."
         self.rows.show(len(self._steps), len(self._steps) - 1 if follows else None)
         self.on_rows_moved()
 
     def on_rows_moved(self) -> None:
-        def style(row: int, step: _Step) -> str:
-            after_mcp = any(call.kind == "tool" for call in step.calls)
-            return "accent" if row == self.rows.cursor else "primary" if after_mcp else "border"
-
-        values = [
-            (float(step.request.usage.context), style(row, step)) for row, step in enumerate(self._steps)
+        """Each agent has a context of its own, so the chart is of the selected request's agent."""
+        self._chart.display = bool(self._steps)
+        if not self._steps:
+            return
+        chosen = self._steps[self.rows.cursor]
+        own = [
+            each
+            for each in self._steps
+            if each.request.agent == chosen.request.agent and not each.request.is_side
         ]
-        self._chart.display = bool(values)
-        self._chart.show(lambda width, height: column_chart(values, width, height))
+        cursor = next((index for index, step in enumerate(own) if step is chosen), None)
+        stacks = [*map(_sizes, own)]
+
+        def draw(width: int, height: int) -> list[Cell]:
+            legend = [span for part in PARTS for span in (*_part_label(part), ("  ", ""))]
+            short = [span for part in PARTS for span in (PART_MARKS[part], (f" {part}  ", ""))]
+            chart = stacked_chart(stacks, [*PART_MARKS.values()], cursor, width, height - 1)
+            return [*chart, [(" " * 7, ""), *first_that_fits(width - 7, legend, short)]]
+
+        whose = "a subagent's context" if chosen.request.agent else "the context"
+        self._chart.set_titles(f"Tokens in {whose}, request by request", "")
+        self._chart.show(draw)
 
     def cells(self, row: int) -> Sequence[Cell]:
-        request, jump, calls = self._steps[row]
-        after: Line = []
-        for call in calls[:8]:
-            after += [(call.name, "primary" if call.kind == "tool" else "muted")]
-            after += [(f" {short_number(call.tokens)}  ", "muted")]
+        step, bill = self._steps[row], self.metrics.bill
+        request = step.request
+        added: Line = [("subagent: ", "warning")] if request.agent else []
+        if step.restarted:
+            added.append(("compacted: " if request.after_compaction else "cleared: ", "warning"))
+        for name, part, tokens in causes_of(step)[:MAX_CAUSES]:
+            added += [(name, PART_MARKS[part][1]), (f" {short_number(tokens)}  ", "muted")]
         return (
             (str(row + 1), "muted"),
             (clock(request.time) if self.metrics.session.timed else UNKNOWN, "muted"),
             number(request.usage.context),
-            "" if jump is None else f"{jump:+,}",
-            after,
+            "" if step.growth is None else f"{step.growth:+,}",
+            money(bill.of_request(request).cost if bill else None),
+            added,
         )
 
     def subject(self, row: int) -> Subject:
-        return self.subject_of_nothing()
+        step, bill = self._steps[row], self.metrics.bill
+        blocks: list[Block] = [*_bill_lines(bill)] if bill else []
+        blocks += heading(f"In request {row + 1}", step.request.model or "")
+        context = step.request.usage.context or 1
+        for part, tokens in zip(PARTS, _sizes(step), strict=True):
+            blocks.append(_fact(_part_label(part), short_number(tokens), "", percent(tokens / context)))
+        if usage := self.metrics.usage:
+            blocks += heading("Usage so far", "from the provider")
+            for name in ("input", "cache_read", "cache_write", "output"):
+                blocks.append(_fact(name.replace("_", " "), short_number(getattr(usage, name))))
+        return Subject("The bill", lambda _: blocks, blocks)
 
     def subject_of_nothing(self) -> Subject:
-        metrics = self.metrics
-        usage, calls = metrics.usage, metrics.stats
-        blocks: list[Block] = [
-            *(
-                _fact(name.replace("_", " "), number(getattr(usage, name, None)))
-                for name in ("input", "cache_read", "cache_write", "output")
-            ),
-            _fact("cost", money(metrics.cost)),
-            *heading("Calls", metrics.session.tokenizer),
-            _fact("MCP tools", number(calls.tokens), counted(calls.calls, "call")),
-        ]
-        for kind in OTHER_KINDS:
-            other = metrics.other(kind)
-            blocks.append(
-                _fact(
-                    KIND_TITLES[kind],
-                    number(other.tokens if other else None),
-                    counted(other.calls, "call") if other else "",
-                )
-            )
-        if metrics.session.has_recording:
-            blocks += heading("MCP results")
-            blocks.append(_fact("sent", number(calls.sent_tokens)))
-            blocks.append(
-                _fact("received", number(calls.result_tokens), "part estimated" * bool(calls.estimated))
-            )
-        return Subject("Provider usage", lambda _: blocks, blocks)
+        blocks: list[Block] = [Prose(why_no_bill(self.metrics), "muted")]
+        return Subject("The bill", lambda _: blocks, blocks)
 
     def open_row(self, row: int) -> None:
-        if numbers := [str(call.n) for call in self._steps[row].calls if call.kind == "tool"]:
-            self.post_message(self.WantsCalls(f"n:{','.join(numbers)}"))
+        calls = [item.call for item in self._steps[row].new if item.call and item.call.kind == "tool"]
+        if calls:
+            self.post_message(self.WantsCalls(f"n:{','.join(str(call.n) for call in calls)}"))
+
+
+def _bill_lines(bill: Bill) -> Iterator[Block]:
+    rows = [(_part_label(part), charge) for part, charge in bill.parts.items()]
+    for label, charge in [*rows, ([("  of which wasted", "warning")], bill.waste)]:
+        if charge is bill.parts["menu"] and bill.is_menu_unknown:
+            yield _fact(label, UNKNOWN, UNKNOWN)
+        else:
+            yield _fact(
+                label, short_number(charge.tokens), money(charge.cost), percent(charge.share_of(bill.total))
+            )
+    yield Prose(f"{total_words(bill)}. The shares are estimated.", "muted")

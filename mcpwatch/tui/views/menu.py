@@ -1,12 +1,13 @@
-"""Where the menu's tokens go: by server, by part and by tool; and what changed, and when."""
+"""Where the menu's tokens go: by server, by tool and by part; and what changed, and when."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from mcpwatch.metrics.context import INSTRUCTIONS, NAMES, menu_sizes
 from mcpwatch.metrics.menu import MenuChange, menu_changes
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.model import Tool
-from mcpwatch.text import clock, counted, number, percent
+from mcpwatch.model import Charge, ToolKey
+from mcpwatch.text import UNKNOWN, clock, counted, money, number, short_number
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.definitions import describe_definition
 from mcpwatch.tui.drawing import Cell, Line, bar
@@ -15,16 +16,21 @@ from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.page import Block, Prose
 from mcpwatch.tui.widgets.rows import Column
 
-PART_MARKS = {"names": ("▒", "accent"), "descriptions": ("█", "primary"), "schemas": ("▓", "success")}
-
 
 class _Row(NamedTuple):
+    """A heading has only a name."""
+
     name: Cell
-    tokens: int | None = None
+    in_context: int | None = None
+    listed: int | None = None
+    billed: Charge | None = None
     note: Cell = ""
-    mark: tuple[str, str] = ("█", "muted")
-    tool: tuple[str, Tool] | None = None
+    tool: ToolKey | None = None
     change: MenuChange | None = None
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return -(self.in_context or 0), -(self.listed or 0)
 
 
 def _section(title: str) -> list[_Row]:
@@ -33,89 +39,112 @@ def _section(title: str) -> list[_Row]:
 
 def change_words(change: MenuChange) -> list[str]:
     named = (("added", change.added), ("removed", change.removed), ("changed", change.altered))
-    return [f"{verb} {', '.join(names)}" for verb, names in named if names] + ["reordered"] * change.reordered
+    words = [f"{verb} {', '.join(names)}" for verb, names in named if names]
+    return [*words, "reordered"] if change.reordered else words
 
 
 def _rows(metrics: Metrics) -> Iterator[_Row]:
-    menu, session = metrics.menu, metrics.session
-    loaded = {(each.server, each.tool): each for each in menu.shown.loaded} if menu.shown else {}
-    if menu.tokens is None:
-        yield from [_Row(("Loaded into context", "bold"))] * bool(loaded)
-        yield from (
-            _Row(".".join(key), each.count.tokens if each.count else None) for key, each in loaded.items()
-        )
+    menu, bill = metrics.menu, metrics.bill
+    sizes, listed = menu_sizes(menu.shown) if menu.shown else {}, menu.definition_tokens
+    is_known = menu.in_context is not None
+    shares = {share.key: share for share in bill.shares if share.call is None} if bill else {}
+    keys = list({**listed, **sizes})
+    if not keys:
         return
+
+    def row(name: Cell, own: list[ToolKey], listed_tokens: int | None, note: Cell) -> _Row:
+        found = [sizes.get(key, 0 if is_known else None) for key in own]
+        in_context = None if None in found else sum(filter(None, found))
+        is_billed = bill and (in_context is not None or any(key in shares for key in own))
+        billed = bill.sum(shares[key] for key in own if key in shares) if bill and is_billed else None
+        return _Row(name, in_context, listed_tokens, billed, note)
+
     yield _Row(("By server", "bold"))
-    for name, listing in sorted(menu.listings.items(), key=lambda item: -(item[1].count.tokens or 0)):
-        note = counted(len(listing.tools), "tool") if listing.complete else "incomplete"
-        yield _Row(name, listing.count.tokens, (note, "muted" if listing.complete else "warning"))
-    if overhead := menu.tokens - sum(listing.count.tokens or 0 for listing in menu.listings.values()):
-        yield _Row(("fixed overhead", "muted"), overhead)
-    yield from _section("By part")
-    for part, tokens in menu.by_part.items():
-        yield _Row(part, tokens, mark=PART_MARKS.get(part, ("█", "muted")))
-    if changes := menu_changes(session.servers, metrics.timestamp):
+    servers = []
+    for server in dict.fromkeys(server for server, _ in keys):
+        listing = menu.listings.get(server)
+        note: Cell = ""
+        if listing:
+            note = (
+                (counted(len(listing.tools), "tool"), "muted")
+                if listing.complete
+                else ("incomplete", "warning")
+            )
+        own = [key for key in {**dict.fromkeys(keys), **shares} if key[0] == server]
+        servers.append(row(server, own, listing.count.tokens if listing else None, note))
+    yield from sorted(servers, key=lambda each: each.rank)
+    if changes := menu_changes(metrics.session.servers, metrics.timestamp):
         yield from _section("Changes")
         for change in changes:
-            words = f"{change.server}: {'; '.join(change_words(change))}"
-            when: Line = [(f"{clock(change.time)} ", "muted"), (words, "")]
+            when: Line = [
+                (f"{clock(change.time)} ", "muted"),
+                (f"{change.server}: {'; '.join(change_words(change))}", ""),
+            ]
             yield _Row(when, note=f"{change.tokens:+,} tokens", change=change)
     yield from _section("By tool")
-    tools = [(server, tool) for server, listing in menu.listings.items() for tool in listing.tools]
-    for server, tool in sorted(tools, key=lambda pair: -pair[1].tokens):
-        key = (server, tool.name)
-        usage = ("", "") if key in metrics.called else ("never called", "warning")
-        if key in loaded and key in metrics.called and menu.shown and menu.shown.deferral:
-            usage = ("loaded", "muted")
-        yield _Row([(f"{server}.", "muted"), (tool.name, "")], tool.tokens, usage, tool=(server, tool))
-    yield _Row(("remainder", "muted"), menu.by_part["remainder"])
+    tools = []
+    for key in keys:
+        if key[1] in (NAMES, INSTRUCTIONS):
+            tools.append(row([(f"{key[0]} ", "muted"), (key[1], "")], [key], None, ""))
+        else:
+            note = "" if key in metrics.called else ("never called", "warning")
+            tools.append(
+                row([(f"{key[0]}.", "muted"), (key[1], "")], [key], listed.get(key), note)._replace(tool=key)
+            )
+    yield from sorted(tools, key=lambda each: each.rank)
+    if menu.by_part:
+        yield from _section("Listed, by part")
+        yield from (_Row(part, listed=tokens) for part, tokens in menu.by_part.items())
 
 
 class MenuView(View):
+    """Servers and tools, ranked by what the model is shown of them."""
+
     TITLE = "Menu"
     COLUMNS = (
-        Column("", share=3),
-        Column("tokens", 8, right=True),
-        Column("share", 5, right=True),
-        Column(" ", share=2),
+        Column("tokens", share=3),
+        Column("in context", 10, right=True),
+        Column("listed", 7, right=True),
+        Column("billed", 7, right=True),
+        Column("cost", 7, right=True, min_table_width=72),
+        Column(" ", min_table_width=100),
         Column("  ", 13),
     )
     _rows: Sequence[_Row] = ()
     _basis: object = None
-    _largest_tool = 1
+    _largest = 1
 
     def fill(self) -> None:
-        menu = self.metrics.menu
-        basis = (menu.listings, menu.tokens, len(self.metrics.called), menu.shown, menu.in_context)
+        metrics, menu = self.metrics, self.metrics.menu
+        basis = (menu.listings, menu.tokens, len(metrics.called), menu.shown, menu.in_context, metrics.bill)
         if basis != self._basis:
-            self._basis, self._rows = basis, list(_rows(self.metrics))
-            self._largest_tool = max((row.tokens or 0 for row in self._rows if row.tool), default=0) or 1
+            self._basis, self._rows = basis, list(_rows(metrics))
+            self._largest = max(map(self._bar_size, self._rows), default=0) or 1
+        self.rows.columns = [
+            each for each in self.COLUMNS if metrics.bill or each.title not in ("billed", "cost")
+        ]
         self.rows.empty = "No menu has been listed so far."
         self.rows.show(len(self._rows))
 
+    def _bar_size(self, row: _Row) -> int:
+        return (row.listed if self.metrics.menu.shown is None else row.in_context) or 0
+
     def cells(self, row: int) -> Sequence[Cell]:
-        name, tokens, note, (mark, style), tool, _ = self._rows[row]
-        if tokens is None:
-            return name, "", "", "", note
-        total, width = self.metrics.menu.tokens or self.metrics.menu.in_context, self.rows.width_of(" ")
-        share = tokens / total if total else None
-        drawn: Line = [(bar(share or 0, width).replace("█", mark), style)]
-        if tool:
-            lengths = (round(part / self._largest_tool * width) for part in tool[1].parts)
-            drawn = [
-                (mark * length, style)
-                for (mark, style), length in zip(PART_MARKS.values(), lengths, strict=True)
-            ]
-        return name, number(tokens), (percent(share), "muted"), drawn, note
+        own = self._rows[row]
+        billed = [short_number(own.billed.tokens), money(own.billed.cost)] if own.billed else [UNKNOWN] * 2
+        figures = [number(own.in_context), number(own.listed), *(billed if self.metrics.bill else ())]
+        if own.in_context is None and own.listed is None and not own.tool:
+            figures = [""] * len(figures)
+        drawn = bar(self._bar_size(own) / self._largest, self.rows.width_of(" "))
+        return own.name, *figures, (drawn, "accent"), own.note
 
     def subject(self, row: int) -> Subject:
         metrics, chosen, mask = self.metrics, self._rows[row], app_of(self).masked
-        if chosen.tool:
-            server, tool = chosen.tool
+        if key := chosen.tool:
             return Subject(
-                f"{server}.{tool.name}",
-                lambda limit: describe_definition(metrics, self.payloads, server, tool.name, mask, limit)[1:],
-                tool,
+                ".".join(key),
+                lambda limit: describe_definition(metrics, self.payloads, *key, mask, limit)[1:],
+                chosen.listed,
             )
         if change := chosen.change:
             return Subject(
@@ -125,27 +154,37 @@ class MenuView(View):
 
     def subject_of_nothing(self) -> Subject:
         blocks = _overview(self.metrics)
-        return Subject("Offered and in context", lambda _: blocks, blocks)
+        return Subject("Size of the menu", lambda _: blocks, blocks)
 
 
 def _overview(metrics: Metrics) -> list[Block]:
-    menu = metrics.menu
-    shown = menu.shown
-    how = "needs a transcript, or a client that mcpwatch knows"
+    menu, shown = metrics.menu, metrics.menu.shown
+    how = "unknown without a transcript, or a client that mcpwatch knows"
     if shown:
-        how = "estimated from what this client does" if shown.estimated else "from the transcript"
-        how = f"{len(shown.loaded):,} loaded, {shown.deferred:,} deferred; {how}" if shown.deferral else how
-    facts = [("Offered", menu.tokens, metrics.session.tokenizer), ("In context", menu.in_context, how)]
-    if menu.claude:
-        source = "estimated by ratio; Python 3.12 counts it" if menu.claude.estimated else "claude tokenizer"
-        facts += [
-            ("Claude, offered", menu.claude.offered, source),
-            ("Claude, in context", menu.claude.in_context, ""),
-        ]
-    facts += [
-        ("Instructions", menu.instructions, "not part of the menu"),
-        ("On the wire", menu.wire_size, "bytes"),
+        how = "what the model is shown, " + (
+            "estimated from what this client does" if shown.estimated else "from the transcript"
+        )
+        how += (
+            f"; {len(shown.loaded):,} loaded, {shown.deferred:,} deferred until searched for"
+            if shown.deferral
+            else ""
+        )
+    facts = [
+        ("In context", menu.in_context, how),
+        (
+            "Listed",
+            menu.tokens,
+            f"all the definitions that the servers list, in {metrics.session.tokenizer} tokens",
+        ),
+        ("Instructions", menu.instructions, "the servers' own text for the model, counted apart from both"),
     ]
+    if menu.claude:
+        source = "estimated by ratio; Python 3.12 counts it" if menu.claude.estimated else "counted with ctok"
+        facts += [
+            ("Claude, in context", menu.claude.in_context, f"in Claude's own tokens, {source}"),
+            ("Claude, listed", menu.claude.offered, ""),
+        ]
+    facts.append(("Bytes on the wire", menu.wire_size, ""))
     blocks: list[Block] = [[(f"{name:<19}", ""), (f"{number(size):>9}", "bold")] for name, size, _ in facts]
     blocks.append([])
     blocks += [Prose(f"{name}: {note}.", "muted") for name, _, note in facts if note]

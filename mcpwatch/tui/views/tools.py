@@ -1,10 +1,13 @@
 """A row per tool: how it was used, and what it costs."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
-from mcpwatch.metrics.call_stats import NO_CALLS
+from textual.binding import Binding, BindingType
+
 from mcpwatch.metrics.columns import TOOL_COLUMNS, titled
 from mcpwatch.metrics.summary import ToolSummary, tool_summaries
+from mcpwatch.report.bill import charge_words
 from mcpwatch.text import counted, number
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.definitions import describe_definition
@@ -22,7 +25,7 @@ def _style(title: str, value: float | None, is_called: bool) -> str:
         return "success" if value == 1 else "warning"
     if title in ("retries", "infra"):
         return "warning" if value else "muted"
-    return "" if title == "definition" or (is_called and value is not None) else "muted"
+    return "" if title in ("definition", "billed", "cost") or (is_called and value is not None) else "muted"
 
 
 class ToolsView(SortedView):
@@ -30,21 +33,23 @@ class ToolsView(SortedView):
 
     TITLE = "Tools"
     COLUMNS = (Column("tool"),)
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("g", "group", "Group", tooltip="Group by server, or list each tool")
+    ]
     _rows: Sequence[ToolSummary] = ()
+    _by_server = False
 
     def fill(self) -> None:
         metrics = self.metrics
         selected = self._rows[self.rows.cursor] if self.rows.cursor and self._rows else None
         figures = titled(TOOL_COLUMNS, metrics)
-        self.rows.columns = (*self.COLUMNS, *figure_columns(figures))
+        self.rows.columns = (Column("server" if self._by_server else "tool"), *figure_columns(figures))
         self.sorts = [*(column.title for column in figures), "tool"]
-        rows = tool_summaries(metrics)
+        rows = tool_summaries(metrics, self._by_server)
         if self.sort == "tool":
             rows.sort(key=lambda row: (row.server, row.tool), reverse=self.descending)
         else:
-            rows.sort(
-                key=lambda row: (-row.argument_tokens - row.result_tokens, -(row.definition_tokens or 0))
-            )
+            rows.sort(key=lambda row: row.rank)
         if column := _BY_TITLE.get(self.sort or ""):
             sign = -1 if self.descending else 1
             rows.sort(key=lambda row: ((value := column.value(row, metrics)) is None, sign * (value or 0)))
@@ -54,13 +59,21 @@ class ToolsView(SortedView):
         key = selected and (selected.server, selected.tool)
         self.rows.cursor = next((index for index, name in enumerate(names) if name == key), 0)
         self.rows.show(len(rows))
-        self.set_subtitle(f"{len(metrics.by_tool):,} called of {len(rows):,} · enter lists its calls")
+        called = sum(row.calls > 0 for row in rows)
+        what = counted(len(rows), "server" if self._by_server else "tool")
+        self.set_subtitle(f"{called:,} of {what} called · enter lists the calls")
+
+    def action_group(self) -> None:
+        self._by_server, self.rows.cursor = not self._by_server, 0
+        self.rows.border_title = "Servers" if self._by_server else self.TITLE
+        self.show(self.metrics)
 
     def cells(self, row: int) -> Sequence[Cell]:
         tool = self._rows[row]
+        width, style = self.rows.width_of("tool"), "" if tool.calls else "muted"
         values = ((column, column.value(tool, self.metrics)) for column in titled(TOOL_COLUMNS, self.metrics))
         return (
-            tool_name(tool.server, tool.tool, self.rows.width_of("tool"), "" if tool.calls else "muted"),
+            (tool.server, style) if self._by_server else tool_name(tool.server, tool.tool, width, style),
             *(
                 (column.format(value), _style(column.title, value, tool.calls > 0))
                 for column, value in values
@@ -69,25 +82,33 @@ class ToolsView(SortedView):
 
     def subject(self, row: int) -> Subject:
         tool, metrics, mask = self._rows[row], self.metrics, app_of(self).masked
-        use = "Never called."
+        facts = ["Never called."]
         if tool.calls:
-            waste = metrics.by_tool.get((tool.server, tool.tool), NO_CALLS).waste
-            use = (
-                f"{counted(tool.calls, 'call')}, {tool.failed:,} failed. Arguments {number(tool.argument_tokens)} "
-                f"tokens, results {number(tool.result_tokens)}, wasted {number(waste)}."
-            )
+            facts = [
+                f"{counted(tool.calls, 'call')}, {tool.failed:,} failed. Counted once, the arguments are "
+                f"{number(tool.argument_tokens)} tokens and the results {number(tool.result_tokens)}."
+            ]
+        if billed := tool.billed:
+            shares = {"In the menu": billed.menu, "Its calls": billed.calls, "Wasted": billed.waste}
+            facts += [f"{name}: about {charge_words(each)}." for name, each in shares.items() if each.tokens]
 
         def describe(limit: int) -> list[Block]:
+            if not tool.tool:
+                return [*map(Prose, facts)]
             return [
-                Prose(use),
+                *map(Prose, facts),
                 *describe_definition(metrics, self.payloads, tool.server, tool.tool, mask, limit),
             ]
 
-        return Subject(f"{tool.server}.{tool.tool}", describe, (use, tool.definition_tokens))
+        return Subject(
+            ".".join(filter(None, (tool.server, tool.tool))), describe, (facts, tool.definition_tokens)
+        )
 
     def open_row(self, row: int) -> None:
         tool = self._rows[row]
-        if tool.calls:
-            self.post_message(self.WantsCalls(f'tool:"={tool.server}.{tool.tool}"'))
-        else:
+        if not tool.calls:
             super().open_row(row)
+        elif self._by_server:
+            self.post_message(self.WantsCalls(f'server:"={tool.server}"'))
+        else:
+            self.post_message(self.WantsCalls(f'tool:"={tool.server}.{tool.tool}"'))

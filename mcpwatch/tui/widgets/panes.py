@@ -1,17 +1,20 @@
 """The four panes that are always in view."""
 
+from dataclasses import dataclass
 from functools import partial
 
 from textual.containers import Horizontal
+from textual.message import Message
 
 from mcpwatch.metrics.call_stats import percentile
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.model import Outcome
-from mcpwatch.text import UNKNOWN, counted, number, percent, short_number
+from mcpwatch.model import Charge, Outcome
+from mcpwatch.text import UNKNOWN, counted, money, number, percent, short_number
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.drawing import Cell, Line, first_that_fits, fit, gauge, sparkline, width_of
-from mcpwatch.tui.widgets.canvas import Canvas
+from mcpwatch.tui.widgets.canvas import Canvas, Draw
 
+TITLES = ("Menu", "Calls", "Retries", "First attempt")
 USUAL_WINDOW = 200_000
 NO_AGENT: list[Cell] = [(UNKNOWN, "bold"), ("counterfactual:", "muted"), ("no agent decided", "muted")]
 
@@ -23,6 +26,20 @@ def _figure(width: int, value: int | None, *labels: str, style: str = "bold", co
         amounts = [f"{amount}+" if value else "…" for amount in amounts]
     choices = [[(amount, style), (f" {label}", "muted")] for amount in amounts for label in labels]
     return first_that_fits(width, *choices)
+
+
+def _billed(charge: Charge | None, width: int, *labels: str) -> Line:
+    """A pane's share of the bill, which is always an estimate. None is unknown."""
+    if charge is None:
+        return [(UNKNOWN, "bold"), (f" {labels[-1]}", "muted")]
+    tokens = short_number(charge.tokens)
+    if charge.cost is None:
+        return first_that_fits(
+            width, *([(f"~{tokens}", "bold accent"), (f" {label}", "muted")] for label in labels)
+        )
+    cost = (money(charge.cost) if charge.cost < 0.0005 else f"~{money(charge.cost)}", "bold accent")
+    choices = [f" · {tokens} {label}" for label in labels] + [f" {labels[-1]}"]
+    return first_that_fits(width, *([cost, (words, "muted")] for words in choices))
 
 
 def window_share(tokens: int | None, window: int) -> str:
@@ -149,10 +166,37 @@ def first_attempt_lines(metrics: Metrics, width: int, _height: int) -> list[Cell
     return lines
 
 
+def _pane_lines(index: int, metrics: Metrics, draw: Draw, width: int, height: int) -> list[Cell]:
+    """With a bill, the first three panes lead with their part of it."""
+    lines, bill = list(draw(width, height)), metrics.bill
+    if bill is None or index == 3:
+        return lines
+    if index == 2:
+        return [_billed(bill.waste, width, "tokens wasted", "wasted"), *lines[:2], *lines[3:]]
+    charge = bill.parts["calls"] if index else None if bill.is_menu_unknown else bill.parts["menu"]
+    return [_billed(charge, width, "tokens billed", "billed"), *lines]
+
+
+class Pane(Canvas):
+    """One of the four. A click opens the view with its details."""
+
+    @dataclass
+    class Clicked(Message):
+        index: int
+
+    def __init__(self, index: int) -> None:
+        super().__init__(classes="pane", title=TITLES[index])
+        self._index = index
+
+    def on_click(self) -> None:
+        self.post_message(self.Clicked(self._index))
+
+
 class Panes(Horizontal):
+    """The row of four panes."""
+
     def __init__(self) -> None:
-        titles = ("Menu", "Call tokens", "Retries", "First attempt")
-        self._panes = [Canvas(classes="pane", title=title) for title in titles]
+        self._panes = [Pane(index) for index in range(len(TITLES))]
         super().__init__(*self._panes)
 
     def show(self, metrics: Metrics) -> None:
@@ -163,5 +207,6 @@ class Panes(Horizontal):
             partial(retry_lines, metrics),
             partial(first_attempt_lines, metrics),
         )
-        for pane, draw in zip(self._panes, drawers, strict=True):
-            pane.show(draw)
+        self.set_class(metrics.bill is not None, "billed")
+        for index, (pane, draw) in enumerate(zip(self._panes, drawers, strict=True)):
+            pane.show(partial(_pane_lines, index, metrics, draw))

@@ -37,8 +37,8 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         Binding("down,j", "move(1)", "Move down", show=False, system=True),
         Binding("pageup", "page(-1)", "Page up", show=False, system=True),
         Binding("pagedown", "page(1)", "Page down", show=False, system=True),
-        Binding("home,g", "edge(-1)", "First row", show=False, system=True),
-        Binding("end,G", "edge(1)", "Last row", show=False, system=True),
+        Binding("home", "edge(-1)", "First row", show=False, system=True),
+        Binding("end", "edge(1)", "Last row", show=False, system=True),
         Binding("enter", "open", "Open", show=False, system=True),
     ]
 
