@@ -1,5 +1,6 @@
 """Charts, drawn as lines of text."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, groupby
@@ -26,7 +27,7 @@ def _with_axis(grid: list[list[Span]], top: str, bottom: str = "0") -> list[Line
 
 
 def stacked_chart(
-    stacks: Sequence[Sequence[float]], marks: Sequence[Span], cursor: int | None, width: int, height: int
+    stacks: Sequence[Sequence[float]], colours: Sequence[str], cursor: int | None, width: int, height: int
 ) -> list[Line]:
     """A column for each stack, its first value at the bottom. Where they do not fit, the tallest of a group stands
     for it. A pointer under the chart marks the stack at `cursor`."""
@@ -34,14 +35,19 @@ def stacked_chart(
     group = -(-len(stacks) // room) or 1
     shown = [max(stacks[start : start + group], key=sum) for start in range(0, len(stacks), group)]
     top = max(map(sum, shown), default=0) or 1
-    step = min(6, room // max(1, len(shown)))
+    step = min(10, room // max(1, len(shown)))
+    edges = [
+        [round(upto / top * rows * 8) for upto in accumulate(stack)] for stack in shown
+    ]  # in eighths of a row
     grid: list[Line] = []
-    for row in reversed(range(rows)):
-        level, line = (row + 0.5) / rows * top, list[Span]()
-        for stack in shown:
-            filled = (mark for mark, upto in zip(marks, accumulate(stack), strict=True) if upto >= level)
-            glyph, style = next(filled, (" " if row else "_", "muted"))
-            line.append((glyph * max(1, step - 1) + (" " if step > 1 else ""), style))
+    for floor in range((rows - 1) * 8, -1, -8):
+        line: Line = []
+        for column in edges:
+            # A cell can show two colours: that of its bottom, and that of its top.
+            low, high = bisect_right(column, floor), bisect_right(column, floor + 7)
+            glyph = HEIGHTS[min(8, column[low] - floor) - 1] if low < len(column) else " "
+            style = " on ".join(colours[part] for part in dict.fromkeys((low, high)) if part < len(column))
+            line += [(glyph * max(1, step - 1), style), (" " if step > 1 else "", "")]
         grid.append(line)
     pointer = "" if cursor is None else " " * (AXIS + cursor // group * step) + "▲" * max(1, step - 1)
     return [*_with_axis(grid, short_number(top)), [(pointer, "foreground")]]

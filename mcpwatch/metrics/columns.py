@@ -70,7 +70,7 @@ CALL_COLUMNS: Sequence[Column[Call]] = (
     Column(_retry_kind, "retry_kind"),
     Column(lambda call, _: call.retry and call.retry.reason, "retry_reason"),
     Column(lambda call, _: call.argument_tokens, "argument_tokens", "args", width=6, min_table_width=60),
-    Column(lambda call, _: (result := call.result) and result.tokens, "result_tokens", "result", width=9),
+    Column(lambda call, _: (result := call.result) and result.tokens, "result_tokens", "result", width=10),
     Column(lambda call, _: call.server_result and call.server_result.tokens, "sent_tokens"),
     Column(lambda call, _: bool((result := call.result) and result.estimated), "estimated"),
     Column(_latency, "latency_ms", "took", _from_milliseconds, 7, 52, filter="ms", help="latency"),

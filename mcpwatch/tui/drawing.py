@@ -1,6 +1,6 @@
 """Draw lines from spans of text. Everything on screen passes through here, so recorded text stays text."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
@@ -10,7 +10,7 @@ from textual.strip import Strip
 from mcpwatch.charts import HEIGHTS
 from mcpwatch.charts import Line as Line
 from mcpwatch.charts import Span as Span
-from mcpwatch.model import Call, Outcome
+from mcpwatch.model import Call, Outcome, ToolKey
 from mcpwatch.text import one_line
 from mcpwatch.tui.themes import ColorTheme
 
@@ -94,15 +94,19 @@ def sparkline(values: Sequence[float]) -> str:
     return "".join(HEIGHTS[min(7, int(value / top * 8))] for value in values)
 
 
-def tool_name(server: str, tool: str, width: int, style: str = "") -> Line:
-    """The server's name gives way first."""
-    return first_that_fits(width, [(f"{server}." if server else "", "muted"), (tool, style)], (tool, style))
+def shows_servers(keys: Collection[ToolKey], width: int) -> bool:
+    """Whether a list of these tools names their servers. It does so in every row or in none."""
+    is_ambiguous = len({tool for _, tool in keys}) < len(keys)
+    return is_ambiguous or all(cell_len(server) + 1 + cell_len(tool) <= width for server, tool in keys)
 
 
-def call_name(call: Call, width: int) -> Line:
-    if call.retry:
-        return [("↳ ", "warning"), *tool_name(call.server, call.tool, width - 2)]
-    return tool_name(call.server, call.tool, width)
+def tool_name(server: str, tool: str, with_server: bool, style: str = "") -> Line:
+    return [(f"{server}." if server and with_server else "", "muted"), (tool, style)]
+
+
+def call_name(call: Call, with_server: bool) -> Line:
+    marks = [("» " if call.agent else "", "accent"), ("↳ " if call.retry else "", "warning")]
+    return [*marks, *tool_name(call.server, call.tool, with_server)]
 
 
 def arm_mark(index: int) -> Span:

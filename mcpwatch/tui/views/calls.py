@@ -18,13 +18,17 @@ from mcpwatch.text import UNKNOWN, clock, duration, number
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.call_order import CallOrder, SortKey
 from mcpwatch.tui.detail import call_as_text, describe_call
-from mcpwatch.tui.drawing import OUTCOMES, Cell, Span, bar, call_name
+from mcpwatch.tui.drawing import OUTCOMES, Cell, Span, bar, call_name, shows_servers
 from mcpwatch.tui.filters import Filter, FilterError, Test, parse_filter
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import SortedView
 from mcpwatch.tui.widgets.rows import Column, figure_columns
 
 BAR = 8
+MARKS = 2  # columns before a name, for the sign of a retry or a subagent
+LONGEST_NAME = 40
+MIN_ARGUMENTS = 12
+NEWEST_WITHIN = 200  # rows from the end
 SORT_KEYS: dict[str, SortKey] = {
     **{column.title: column.value for column in CALL_COLUMNS if column.title},
     "tool": lambda call, _: call.name,
@@ -49,20 +53,17 @@ def result_size(call: Call) -> Cell:
     result = call.result
     if result is None or (result.tokens is None and result.offset >= 0):
         return "…", "muted"
-    return ("~" if result.estimated else "") + number(result.tokens)
+    return [
+        ("cut " if result.cut else "", "warning"),
+        (("~" if result.estimated else "") + number(result.tokens), ""),
+    ]
 
 
 class CallsView(SortedView):
     """The list of calls, with its filter."""
 
     TITLE = "Calls"
-    COLUMNS = (
-        Column("#", 5, right=True),
-        Column("time", 8, min_table_width=70),
-        Column("tool", share=4),
-        Column("arguments", min_table_width=108, share=5),
-        Column(" ", BAR, min_table_width=84),
-    )
+    COLUMNS = ()  # they depend on the session
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("f", "follow", "Follow", tooltip="Follow new calls, or pause the list"),
         Binding("escape", "clear_filter", "Clear", tooltip="Clear the filter"),
@@ -108,19 +109,13 @@ class CallsView(SortedView):
             self._bill = metrics.bill  # every call's share has grown, so none of the order holds
             self._order = self._new_order()
         numbers = self._numbers = self._order.of(metrics)
-        number_column = Column("#", len(str(len(metrics.calls))) + 1, right=True)
         self._figures = titled(CALL_COLUMNS, metrics)
-        rows.columns = (
-            number_column,
-            *self.COLUMNS[1:],
-            *figure_columns(self._figures),
-            Column("status", 11),
-        )
-        by_importance = sorted(self._figures, key=lambda column: column.min_table_width)
+        rows.columns = self._columns()
+        by_importance = sorted(self._figures, key=lambda each: (each.title != "billed", each.min_table_width))
         self.sorts = [*(column.title for column in by_importance), "tool", "status"]
         self._largest = metrics.stats.largest or 1
         if self.follows and not self.sort:
-            rows.show(len(numbers), len(numbers) - 1)
+            rows.show(len(numbers), self._newest_row)
         elif (
             selected is not None
             and selected not in numbers[rows.cursor : rows.cursor + 1]
@@ -141,6 +136,28 @@ class CallsView(SortedView):
         ]
         self.set_subtitle(self._problem or " · ".join(filter(None, state)))
 
+    @property
+    def _newest_row(self) -> int:
+        """Not always the last, since a retry sits under what it retries."""
+        last = range(max(0, len(self._numbers) - NEWEST_WITHIN), len(self._numbers))
+        return max(last, key=self._numbers.__getitem__, default=0)
+
+    def _columns(self) -> list[Column]:
+        longest = max((len(server) + 1 + len(tool) for server, tool in self.metrics.called), default=0)
+        tool = Column("tool", needed=min(longest + MARKS, LONGEST_NAME))
+        number = Column("#", len(str(len(self.metrics.calls))) + 1, right=True)
+        figures = [*figure_columns(self._figures), Column("status", 11)]
+        # Arguments come in when there is room for them, and only after them the time and the bars.
+        room = sum(each.width + 1 for each in (number, *figures)) + tool.needed + 2 + MIN_ARGUMENTS
+        return [
+            number,
+            Column("time", 8, min_table_width=room + 18),
+            tool,
+            Column("arguments", min_table_width=room),
+            Column(" ", BAR, min_table_width=room + 40),
+            *figures,
+        ]
+
     def cells(self, row: int) -> Sequence[Cell]:
         metrics, call = self.metrics, self._call(row)
         result, timed = call.result, metrics.session.timed
@@ -156,7 +173,7 @@ class CallsView(SortedView):
         return (
             (str(call.n), "muted"),
             (clock(call.started) if timed else UNKNOWN, "muted"),
-            call_name(call, self.rows.width_of("tool")),
+            call_name(call, shows_servers(metrics.called, self.rows.width_of("tool") - MARKS)),
             (self._arguments(call) if self.rows.width_of("arguments") else "", "muted"),
             (bar((result.tokens or 0) / self._largest, BAR) if result else "", "primary"),
             *figures.values(),
@@ -233,7 +250,7 @@ class CallsView(SortedView):
         self.on_input_submitted()
 
     def on_rows_moved(self) -> None:
-        if self.follows and self.rows.cursor < self.rows.count - 1:
+        if self.follows and self.rows.cursor != self._newest_row:
             self.action_follow()
 
     def action_follow(self) -> None:

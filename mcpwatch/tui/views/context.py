@@ -19,10 +19,10 @@ from mcpwatch.tui.widgets.page import Block, Prose
 from mcpwatch.tui.widgets.rows import Column
 
 PART_MARKS: dict[Part, Span] = {
-    "menu": ("▓", "accent"),
+    "menu": ("█", "accent"),
     "calls": ("█", "primary"),
-    "builtin": ("▒", "success"),
-    "other": ("░", "muted"),
+    "builtin": ("█", "success"),
+    "other": ("█", "border"),
 }
 MAX_CAUSES = 8
 
@@ -55,7 +55,7 @@ def _sizes(step: Step) -> list[int]:
 
 def _fact(name: Cell, *values: str) -> Line:
     label = [name] if isinstance(name, tuple) else name if isinstance(name, list) else [(name, "")]
-    padding = 18 - sum(len(text) for text, _ in label)
+    padding = 19 - sum(len(text) for text, _ in label)
     widths = (7, 8, 5)
     figures = [
         (f"{value:>{width}}", "bold" if width == 7 else "")
@@ -114,8 +114,16 @@ class ContextView(View):
         def draw(width: int, height: int) -> list[Cell]:
             legend = [span for part in PARTS for span in (*_part_label(part), ("  ", ""))]
             short = [span for part in PARTS for span in (PART_MARKS[part], (f" {part}  ", ""))]
-            chart = stacked_chart(stacks, [*PART_MARKS.values()], cursor, width, height - 1)
-            return [*chart, [(" " * 7, ""), *first_that_fits(width - 7, legend, short)]]
+            chart = stacked_chart(
+                stacks, [colour for _, colour in PART_MARKS.values()], cursor, width, height - 1
+            )
+            return [
+                *chart,
+                [
+                    (" " * 7, ""),
+                    *first_that_fits(width - 7, [("from the bottom:  ", "muted"), *legend], legend, short),
+                ],
+            ]
 
         whose = "a subagent's context" if chosen.request.agent else "the context"
         self._chart.set_titles(f"Tokens in {whose}, request by request", "")
@@ -128,7 +136,10 @@ class ContextView(View):
         if step.restarted:
             added.append(("compacted: " if request.after_compaction else "cleared: ", "warning"))
         for name, part, tokens in causes_of(step)[:MAX_CAUSES]:
-            added += [(name, PART_MARKS[part][1]), (f" {short_number(tokens)}  ", "muted")]
+            added += [
+                (name, "" if part == "other" else PART_MARKS[part][1]),
+                (f" {short_number(tokens)}  ", "muted"),
+            ]
         return (
             (str(row + 1), "muted"),
             (clock(request.time) if self.metrics.session.timed else UNKNOWN, "muted"),
@@ -163,7 +174,7 @@ class ContextView(View):
 
 def _bill_lines(bill: Bill) -> Iterator[Block]:
     rows = [(_part_label(part), charge) for part, charge in bill.parts.items()]
-    for label, charge in [*rows, ([("  of which wasted", "warning")], bill.waste)]:
+    for label, charge in [*rows, ([("Wasted among these", "warning")], bill.waste)]:
         if charge is bill.parts["menu"] and bill.is_menu_unknown:
             yield _fact(label, UNKNOWN, UNKNOWN)
         else:

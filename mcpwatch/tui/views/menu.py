@@ -133,7 +133,9 @@ class MenuView(View):
         own = self._rows[row]
         billed = [short_number(own.billed.tokens), money(own.billed.cost)] if own.billed else [UNKNOWN] * 2
         figures = [number(own.in_context), number(own.listed), *(billed if self.metrics.bill else ())]
-        if own.in_context is None and own.listed is None and not own.tool:
+        if not (own.tool or own.billed or own.in_context or own.note):  # a heading, or a part of the listing
+            figures = ["" if figure == UNKNOWN else figure for figure in figures]
+        elif own.change:
             figures = [""] * len(figures)
         drawn = bar(self._bar_size(own) / self._largest, self.rows.width_of(" "))
         return own.name, *figures, (drawn, "accent"), own.note
@@ -176,7 +178,11 @@ def _overview(metrics: Metrics) -> list[Block]:
             menu.tokens,
             f"all the definitions that the servers list, in {metrics.session.tokenizer} tokens",
         ),
-        ("Instructions", menu.instructions, "the servers' own text for the model, counted apart from both"),
+        (
+            "Instructions",
+            menu.instructions,
+            "the servers' own text for the model, counted apart from both, but included in each server's row",
+        ),
     ]
     if menu.claude:
         source = "estimated by ratio; Python 3.12 counts it" if menu.claude.estimated else "counted with ctok"

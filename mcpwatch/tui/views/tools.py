@@ -7,11 +7,12 @@ from textual.binding import Binding, BindingType
 
 from mcpwatch.metrics.columns import TOOL_COLUMNS, titled
 from mcpwatch.metrics.summary import ToolSummary, tool_summaries
+from mcpwatch.model import ToolKey
 from mcpwatch.report.bill import charge_words
 from mcpwatch.text import counted, number
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.definitions import describe_definition
-from mcpwatch.tui.drawing import Cell, tool_name
+from mcpwatch.tui.drawing import Cell, shows_servers, tool_name
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import SortedView
 from mcpwatch.tui.widgets.page import Block, Prose
@@ -38,6 +39,7 @@ class ToolsView(SortedView):
     ]
     _rows: Sequence[ToolSummary] = ()
     _by_server = False
+    _names: Sequence[ToolKey] = ()
 
     def fill(self) -> None:
         metrics = self.metrics
@@ -55,13 +57,17 @@ class ToolsView(SortedView):
             rows.sort(key=lambda row: ((value := column.value(row, metrics)) is None, sign * (value or 0)))
         self._rows = rows
         self.rows.empty = "No tools have been listed or called yet."
-        names = [(row.server, row.tool) for row in rows]
+        names = self._names = [(row.server, row.tool) for row in rows]
         key = selected and (selected.server, selected.tool)
         self.rows.cursor = next((index for index, name in enumerate(names) if name == key), 0)
         self.rows.show(len(rows))
         called = sum(row.calls > 0 for row in rows)
         what = counted(len(rows), "server" if self._by_server else "tool")
         self.set_subtitle(f"{called:,} of {what} called · enter lists the calls")
+
+    @property
+    def _with_servers(self) -> bool:
+        return shows_servers(self._names, self.rows.width_of("tool"))
 
     def action_group(self) -> None:
         self._by_server, self.rows.cursor = not self._by_server, 0
@@ -70,10 +76,12 @@ class ToolsView(SortedView):
 
     def cells(self, row: int) -> Sequence[Cell]:
         tool = self._rows[row]
-        width, style = self.rows.width_of("tool"), "" if tool.calls else "muted"
+        style = "" if tool.calls else "muted"
         values = ((column, column.value(tool, self.metrics)) for column in titled(TOOL_COLUMNS, self.metrics))
         return (
-            (tool.server, style) if self._by_server else tool_name(tool.server, tool.tool, width, style),
+            (tool.server, style)
+            if self._by_server
+            else tool_name(tool.server, tool.tool, self._with_servers, style),
             *(
                 (column.format(value), _style(column.title, value, tool.calls > 0))
                 for column, value in values

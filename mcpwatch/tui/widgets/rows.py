@@ -25,6 +25,7 @@ class Column:
     right: bool = False
     min_table_width: int = 0  # a narrower list leaves it out
     share: int = 1
+    needed: int = 0  # of the room that is left, it takes this much before the others share the rest
 
 
 def figure_columns(columns: Sequence[metrics_columns.Column[Any]]) -> list[Column]:
@@ -103,10 +104,12 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
             (column, index) for index, column in enumerate(self.columns) if column.min_table_width <= width
         ]
         spare = width - 1 - sum(column.width + 1 for column, _ in shown)
-        shares = sum(column.share for column, _ in shown if not column.width)
-        return [
-            (column, column.width or max(1, spare * column.share // shares), index) for column, index in shown
-        ]
+        flexible = [column for column, _ in shown if not column.width]
+        sharing = [column for column in flexible if not column.needed] or flexible
+        widths = {column: max(1, min(column.needed, spare)) for column in flexible if column not in sharing}
+        spare, shares = spare - sum(widths.values()), sum(column.share for column in sharing)
+        widths |= {column: max(1, spare * column.share // shares) for column in sharing}
+        return [(column, column.width or widths[column], index) for column, index in shown]
 
     def _heading(self, column: Column) -> Cell:
         if self.sorted_by and self.sorted_by[0] == column.title:
