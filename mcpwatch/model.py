@@ -434,6 +434,9 @@ class Request(Struct):
     cache_write_1h: int = 0  # the part of `usage.cache_write` that is kept for an hour
     prompt_size: int = 0  # roughly, the tokens that the user typed since the agent's previous request
     after_compaction: bool = False
+    keeps_last_calls: bool = (
+        True  # if the context was compacted or cleared, the previous request's calls stayed
+    )
 
 
 class Totals(Struct):

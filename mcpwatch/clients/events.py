@@ -140,6 +140,7 @@ class Compacted:
 
     time: float | None
     agent: str
+    keeps_last_calls: bool = False  # the latest turn stays as it was, after the summary
 
 
 @dataclass(slots=True)

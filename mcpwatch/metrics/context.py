@@ -21,6 +21,7 @@ PARTS: tuple[Part, ...] = ("menu", "calls", "builtin", "other")
 NAMES, INSTRUCTIONS = "(tool names)", "(instructions)"  # stand in for a tool in a server's share of the menu
 
 LEAST, MOST = 0.8, 1.3  # measured growth is believed between these multiples of what the sizes predict
+MOST_IF_EXACT = 1.05  # the same, where the provider counts as we do
 FRAMING = 20  # tokens that a provider may add around one result
 LARGEST_DEFINITION = 2_000  # tokens that a search may be charged for a definition that no file holds
 MAX_MENU_SHARE = 0.95  # of a first request, which also holds a prompt
@@ -149,7 +150,7 @@ class _Thread:
         new: list[Item] = []
         if previous is None or restarted:
             new = self._start(size, ratios)
-            if previous and not request.after_compaction:  # old results were cleared, but not the last ones
+            if previous and request.keeps_last_calls:
                 room = size - sum(self._context.sizes.values())
                 new += self._place(_fitted(self._last_calls(previous, ratios.text), room), size)
         elif fall > 0:
@@ -245,7 +246,9 @@ class _Thread:
                 loaded = self._searched(search, loaded, next_calls, room - sum(results), ratios)
         expected = sum(results) + sum(item.tokens for item in loaded)
         scale = 1.0
-        if expected and LEAST * expected <= room <= MOST * expected + FRAMING * len(written):
+        is_exact = ratios.is_same_tokenizer and all(item.part == "calls" for item in written)
+        most = MOST_IF_EXACT if is_exact else MOST
+        if expected and LEAST * expected <= room <= most * expected + FRAMING * len(written):
             scale = room / expected
         items = [
             Item(item.part, item.key, item.tokens + round(size * scale), item.call)

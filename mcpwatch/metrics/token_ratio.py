@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 from mcpwatch.model import Call, Request, Session
@@ -11,12 +12,16 @@ BYTES_PER_TOKEN = 3.5  # of a built-in tool's text, which is mostly code
 GOOD_SAMPLE = 150  # tokens; in a smaller result, the provider's framing would pass for a higher ratio
 LOWEST = 0.5
 HIGHEST = 1.5  # times the published ratio; more than that is an attachment, not the tokenizer
-SAME_TOKENIZER = 1.05
+SAME_TOKENIZER = 0.05  # a ratio this close to 1
 
 
 class Ratios(NamedTuple):
     text: float  # for arguments and results
     menu: float
+
+    @property
+    def is_same_tokenizer(self) -> bool:
+        return abs(self.text - 1) < SAME_TOKENIZER
 
 
 def argument_size(call: Call) -> float:
@@ -49,8 +54,9 @@ def token_ratios(
         if request.is_side:
             continue
         before, previous[request.agent] = previous.get(request.agent), request
+        is_plain = not (request.prompt_size or request.after_compaction)
         calls = by_turn.get(before.id) if before else None
-        if before and calls and not request.prompt_size and all(call.kind == "tool" for call in calls):
+        if before and calls and is_plain and all(call.kind == "tool" for call in calls):
             size = sum(map(result_size, calls))
             size += sum(map(argument_size, calls)) if before.usage.output is None else 0
             if size:
@@ -61,16 +67,13 @@ def token_ratios(
 def _ratios(session: Session, model: str | None, samples: list[tuple[float, float]]) -> Ratios:
     is_claude = "claude" in (model or session.client or "").lower() and session.tokenizer != "claude"
     published = MENU_RATIO[family_of(model)] if is_claude else 1.0
-    plausible = sorted(sample for sample in samples if LOWEST <= sample[0] <= HIGHEST * published)
-    good = [sample for sample in plausible if sample[1] >= GOOD_SAMPLE]
-    text = _weighted_median(good) if good else min(published, _weighted_median(plausible) or published)
+    plausible = [(ratio, size) for ratio, size in samples if LOWEST <= ratio <= HIGHEST * published]
+    good = [ratio for ratio, size in plausible if size >= GOOD_SAMPLE]
+    # Framing and attachments can only raise a sample, so small ones give no more than an upper bound.
+    text = (
+        median_low(good)
+        if good
+        else min(published, median_low([each for each, _ in plausible] or [published]))
+    )
     # Claude counts definitions higher than prose. But a gateway may serve another model under its name.
-    return Ratios(text, max(text, published) if is_claude and text > SAME_TOKENIZER else text)
-
-
-def _weighted_median(ordered: list[tuple[float, float]]) -> float:
-    left = sum(weight for _, weight in ordered) / 2
-    for value, weight in ordered:
-        if (left := left - weight) <= 0:
-            return value
-    return 0.0
+    return Ratios(text, max(text, published) if is_claude and text > 1 + SAME_TOKENIZER else text)

@@ -168,7 +168,7 @@ class SessionLoader:
     def _poll(self, merger: SessionMerger, check_liveness: bool = True) -> None:
         if check_liveness:
             self._liveness_at = time.monotonic() + LIVENESS_SECONDS
-        self._behind = []
+        self._behind, deleted = [], self.deleted
         for parser in merger.parsers:
             # Asked before the size, so that a last write is never missed.
             is_over = check_liveness and not parser.is_closed and merger.is_over(parser)
@@ -177,6 +177,7 @@ class SessionLoader:
             elif is_over:
                 parser.close()
                 self._is_stale = True
+        self._is_stale |= self.deleted != deleted
 
     def _read_chunk(self) -> None:
         # The file that is furthest behind goes first, so that calls arrive nearly in order.

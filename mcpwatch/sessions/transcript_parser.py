@@ -39,7 +39,7 @@ class TranscriptParser(FileParser):
         self._last_words: dict[str, events.AgentText] = {}  # by agent
         # By agent, what happened since its last request.
         self._typed: dict[str, int] = {}
-        self._compacted: set[str] = set()
+        self._compacted: dict[str, events.Compacted] = {}
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -73,7 +73,7 @@ class TranscriptParser(FileParser):
             self._prompt(event)
             return
         if isinstance(event, events.Compacted):
-            self._compacted.add(event.agent)
+            self._compacted[event.agent] = event
             return
         self.is_closed = False  # a conversation can be resumed
         if event.time is None:
@@ -115,8 +115,8 @@ class TranscriptParser(FileParser):
             request = Request(self.time, plain_name(event.id), plain_name(event.agent), event.usage)
             if not event.is_side:
                 request.prompt_size = self._typed.pop(event.agent, 0)
-                request.after_compaction = event.agent in self._compacted
-                self._compacted.discard(event.agent)
+                if compacted := self._compacted.pop(event.agent, None):
+                    request.after_compaction, request.keeps_last_calls = True, compacted.keeps_last_calls
         self.requests[event.id] = replace(
             request,
             usage=event.usage,

@@ -55,8 +55,8 @@ class Billed(ClaudeCodeChat):
         self.output = output
         return self.finish()
 
-    def compact(self, to):
-        self.add("system", subtype="compact_boundary")
+    def compact(self, to, **metadata):
+        self.add("system", subtype="compact_boundary", compactMetadata=metadata)
         self.cached, self.context = 0, to
         return self
 
@@ -120,6 +120,22 @@ def test_compaction_or_a_fall_ends_the_carrying(home, is_marked):
     else:
         chat.cached, chat.context = 0, chat.context - 700
     assert billed(report(chat.say().say().save(home))) == [2 * ARGUMENT_TOKENS + tokens(prose(1000))]
+
+
+def test_the_turn_that_a_compaction_preserves_is_carried_on_and_is_no_evidence_of_the_tokenizer(home):
+    chat = Billed().query(prose(1000)).query(prose(3000, 1), {"id": 1})
+    kept = tokens('{"id":1}') + tokens(prose(3000, 1))
+    chat.compact(to=SYSTEM + 50 + kept, preservedSegment={}).say().say()
+    assert billed(report(chat.save(home))) == [
+        2 * ARGUMENT_TOKENS + tokens(prose(1000)),
+        tokens('{"id":1}') + 2 * kept,
+    ]
+
+
+def test_a_reminder_beside_a_large_result_is_not_charged_to_it(home):
+    chat = Billed().query(prose(600)).query(prose(500, 2), {"id": 2}).query(prose(3000, 1), {"id": 1})
+    chat.context += 400
+    assert billed(report(chat.say().save(home)))[2] == 2 * tokens('{"id":1}') + tokens(prose(3000, 1))
 
 
 def test_reasoning_that_is_dropped_at_the_next_prompt_does_not_end_the_carrying(home):

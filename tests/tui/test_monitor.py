@@ -53,7 +53,10 @@ async def test_the_panes_show_what_the_report_does(shop, data, size):
     spent = session["tokens"]["arguments"] + session["tokens"]["results"]
     async with watching(size=size) as screen:
         await screen.shows(
-            f"{session['menu']['tokens']} offered", "— in context", "3 tools, 1 unused", "o200k_base"
+            f"{session['menu']['tokens']} offered",
+            "— in context",
+            "3 tools, 1 unused",
+            "sizes only|needs a transcript",
         )
         await screen.shows(
             f"{spent:,} in 4 calls", "1 corrective", f"{session['tokens']['waste']} tokens wasted"
@@ -157,7 +160,9 @@ async def test_a_transcript_fills_in_the_context_when_it_appears(data, home):
         await screen.lacks("in context, estimated")
         await screen.shows("Result received  4 tokens", "Result sent  7 tokens", "in 1 call ")
         await screen.press("6")
-        await screen.shows(r"cache read\s+3,000", r"\$0\.250", r"2,212\s+\+1,001 db\.query", "Context size")
+        await screen.shows(
+            r"\$0\.250 as the client reported", r"2,212\s+\+1,001 .*db\.query", "Tokens in the context"
+        )
 
 
 async def test_a_transcript_on_screen_is_joined_when_its_recording_proves_to_be_its_own(data, home):
@@ -236,6 +241,7 @@ async def test_a_session_whose_file_is_gone_stays_on_screen():
         async with watching() as screen:
             await screen.shows(r"hand\.lookup.*ok")
             next(Path.home().glob(".mcpwatch/recordings/*")).unlink()
+            await screen.shows("was deleted while being recorded")
             await screen.press("t")
             await screen.shows("files are gone", "o200k_base")
             await screen.press("r")
@@ -249,7 +255,7 @@ def test_two_enters_that_arrive_together_act_once(shop, data):
         terminal.wait_for("db.query")
         terminal.press("m").wait_for("verdict")
         terminal.press("x\r\r").wait_for("x · script")
-        terminal.press("2").wait_for("called of")
+        terminal.press("2").wait_for("called ·")
     assert len(json.loads(next(data.glob("recordings/*.json")).read_text())["marks"]) == 1
 
 
@@ -320,7 +326,7 @@ async def test_theme_tokenizer_and_window_are_kept_in_the_config(shop, data):
         await screen.shows("4 calls", "broken")
         assert set(screen.app.available_themes) == {"dark", "light", "high-contrast", "colour-blind", "paper"}
         await screen.press("t")
-        await screen.shows("tokens: cl100k_base")
+        await screen.shows("sizes in cl100k_base")
         for words, answer in (("Theme", "paper"), ("Context window", "10k")):
             await screen.press("ctrl+p", *words[:5])
             await screen.shows(words)

@@ -132,6 +132,7 @@ class System(Row, tag="system"):
     """The start of a stream, a compaction, or a notice."""
 
     subtype: str | None = None
+    compactMetadata: Any = None
     tools: Any = None
     mcp_servers: list[ServerStatus] = []
     model: str | None = None

@@ -184,7 +184,9 @@ class ClaudeCodeReader(RowReader):
 
     def _system(self, row: rows.System) -> Iterator[Event]:
         if row.subtype == "compact_boundary" and not self._is_copy(row):
-            yield Compacted(seconds(row.timestamp), row.agent)
+            yield Compacted(
+                seconds(row.timestamp), row.agent, "preservedSegment" in as_object(row.compactMetadata)
+            )
         elif row.subtype == "init" and not row.agent:
             self._menu.start_stream(validate(row.tools, list[str]))
             self.model = self.model or row.model
