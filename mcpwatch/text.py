@@ -21,6 +21,12 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else printable(text).replace("\n", " ")
 
 
+def has_words(text: str, words: str) -> bool:
+    """Whether all the words occur in the text, in any case and order."""
+    folded = text.casefold()
+    return all(word in folded for word in words.casefold().split())
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

@@ -13,7 +13,8 @@ from mcpwatch.text import printable
 
 SECTIONS = {
     "Watch": {
-        "watch": "Open the live monitor (the default).",
+        "watch": "Open the live monitor.",
+        "status": "Print one line for tmux or Claude Code's status line.",
         "demo": "See mcpwatch work, with a scripted client and no set-up.",
         "replay": "Play sessions back, alone or side by side.",
         "sessions": "List recordings and agent transcripts.",
@@ -94,6 +95,7 @@ class Commands(click.Group):
         for_default = starts_with_option and args[0] not in ("-h", "--help", "--version")
         if for_default or not (args or ctx.resilient_parsing):
             args = [DEFAULT_COMMAND, *args]
+            ctx.meta["is_bare"] = True
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -119,4 +121,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def cli() -> None:
-    """See what your MCP tools cost, whether they work first time, and whether a change helped."""
+    """See what your MCP tools cost, whether they work first time, and whether a change helped.
+
+    With no command it opens the live monitor if an agent is running, and History otherwise.
+    """

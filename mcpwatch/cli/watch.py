@@ -23,6 +23,11 @@ def watch(paths: tuple[str, ...], tokenizer: str | None, folder: Path) -> None:
     With a PATH (a recording, a transcript, a folder or a session id), it looks only there.
     """
     require_terminal()
-    from mcpwatch.tui.app import run_monitor
+    from mcpwatch.sessions.watcher import is_quiet
+    from mcpwatch.tui.app import history, run_app, run_monitor
 
-    run_monitor(open_store(folder, tokenizer, claude_menus=True), paths)
+    store = open_store(folder, tokenizer, claude_menus=True)
+    if click.get_current_context().meta.get("is_bare") and not paths and is_quiet(store):
+        run_app(history(store))
+    else:
+        run_monitor(store, paths)

@@ -20,7 +20,7 @@ class Side:
     """A server or a tool during one of the periods."""
 
     row: Row
-    requests: int  # model requests that were made while its server was offered
+    requests: int  # model requests that were made while its server was offered, and its menu known
 
     @property
     def size_per_call(self) -> float | None:
@@ -61,10 +61,12 @@ def around(db: sqlite3.Connection, moment: float, selection: Selection) -> Aroun
         side: dict[tuple[str, str | None], Side] = {}
         for row in servers.rows:
             if row.is_mcp:
-                side[row.key, None] = Side(row, requests[row.key])
+                side[row.key, None] = Side(row, requests.get(row.key, 0))
         for row in table(db, "tool", period).rows:
             if row.is_mcp:
-                side[row.server, row.key.removeprefix(f"{row.server}.")] = Side(row, requests[row.server])
+                side[row.server, row.key.removeprefix(f"{row.server}.")] = Side(
+                    row, requests.get(row.server, 0)
+                )
         sides.append(side)
     before, after = sides
     calls = Counter(

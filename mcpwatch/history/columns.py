@@ -94,11 +94,12 @@ def headline(table: Table) -> list[str]:
         )
 
     basis = " at list prices" if table.at_list_prices else ""
+    at_least = "≥" if table.unknown_menus else ""
     name = "selected" if table.is_narrowed else "MCP"
     waste = total.waste or Charge(0)
     return [
         words(table.whole) + basis,
-        f"{name} {words(total.mcp)} ({percent(total.mcp.share_of(table.whole))})",
+        f"{name} {at_least}{words(total.mcp)} ({percent(total.mcp.share_of(table.whole))})",
         f"wasted {words(waste)}",
     ]
 
@@ -112,6 +113,10 @@ def cautions(table: Table) -> list[str]:
         )
     if table.unpriced:
         notes.append(f"Cost leaves out {counted(table.unpriced, 'session')} whose model has no known price.")
+    if table.unknown_menus:
+        notes.append(
+            f"In {counted(table.unknown_menus, 'session')} a menu was not recorded, so MCP's share is too low."
+        )
     return notes
 
 

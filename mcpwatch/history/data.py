@@ -24,6 +24,7 @@ def table_data(table: Table, selection: Selection, tokenizer: str) -> Json:
     left_out = {
         "sessions_without_bill": table.unbilled,
         "sessions_without_price": table.unpriced,
+        "sessions_without_menu": table.unknown_menus,
         "sessions_without_files": table.kept,
     }
     total = {key: value for key, value in _row(table, table.total).items() if key != "key"}

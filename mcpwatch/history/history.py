@@ -10,7 +10,7 @@ from mcpwatch.history.stale import find_stale, rules_of
 from mcpwatch.sessions.index import Index, reading
 
 if TYPE_CHECKING:
-    from mcpwatch.history.update import RollupStore
+    from mcpwatch.sessions.store import RollupStore
 
 Result = TypeVar("Result")
 
@@ -60,7 +60,8 @@ class History:
         if not (stale.changed or stale.gone):
             return False
         on_progress(0.0)
-        from mcpwatch.history.update import RollupStore, Update  # slow to import, and seldom needed
+        from mcpwatch.history.update import Update  # slow to import, and seldom needed
+        from mcpwatch.sessions.store import RollupStore
 
         self._store = self._store or RollupStore(self.index.folder, config=self.config)
         self._store.catalog.refresh()

@@ -25,7 +25,7 @@ _KEYS = {
     "server": "iif(server = '', tool, server)",
     "tool": "iif(server = '', tool, server || '.' || tool)",
     "project": f"iif(project = '', '{UNNAMED}', project)",
-    "day": "local_day(slot)",
+    "day": f"date(slot * {SLOT}, 'unixepoch', 'localtime')",
     "model": f"iif(model = '', '{UNNAMED}', model)",
     "client": f"iif(client = '', '{UNNAMED}', client)",
     "session": "identity",
@@ -112,6 +112,7 @@ class Table(Struct):
     is_narrowed: bool  # by such a filter
     unbilled: int  # sessions with no usage per request, whose calls count but whose tokens and cost do not
     unpriced: int  # sessions with a model whose price is unknown, whose tokens count but whose cost does not
+    unknown_menus: int  # sessions in which some menu is part of OTHER, because no file shows it
     kept: int  # sessions whose files are gone
     at_list_prices: bool  # as opposed to what the clients reported
 
@@ -133,10 +134,16 @@ class StoredSession(Struct):
     is_live: bool
     is_kept: bool
     files: list[tuple[str, str]] = []
+    transcripts: list[tuple[str, str]] = []  # those of the files that are a main thread's
 
     @property
     def words(self) -> str:
-        return f"{self.id} {self.client} {self.project} {self.title or ''}"
+        return f"{self.project} {self.title or ''} {self.client} {self.id}"
+
+    @property
+    def main(self) -> tuple[str, str]:
+        """The file to open it by: of those that are left, the main transcript or else a recording."""
+        return min(self.files, key=lambda key: (not os.path.exists(key[0]), key not in self.transcripts))
 
 
 def day_of(timestamp: float) -> str:
@@ -152,7 +159,6 @@ def where(db: sqlite3.Connection, selection: Selection) -> tuple[str, list[Any]]
         names = (key.casefold(), bare.casefold())
         return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
-    db.create_function("local_day", 1, cache(lambda slot: day_of(slot * SLOT)), deterministic=True)
     db.create_function("matches", 3, matches, deterministic=True)
     terms: list[str] = ["1"]
     values: list[Any] = []
@@ -184,16 +190,17 @@ def table(db: sqlite3.Connection, by: str, selection: Selection) -> Table:
             row.server, row.sessions = server, offered[server] if server else row.sessions
     sums = [_sum(column) for column in zip(*(each[4:] for each in found), strict=True)]
     terms, values = where(db, selection)
-    sessions, used, unbilled, unpriced, kept, listed = db.execute(
-        f"""SELECT count(*), total(used), total(NOT has_bill), total(has_bill AND NOT has_cost), total(is_kept),
-            total(is_listed)
-        FROM (SELECT max(has_bill) AS has_bill, min(cost_source IS NOT NULL OR NOT has_bill) AS has_cost,
-            max(is_kept) AS is_kept, max(cost_source = 'list') AS is_listed,
+    sessions, used, *left_out, listed = db.execute(
+        f"""SELECT count(*), sum(used), sum(NOT has_bill), sum(is_unpriced), sum(has_unknown_menu), sum(is_kept),
+            max(is_listed)
+        FROM (SELECT max(has_bill) AS has_bill, max(has_bill AND cost_source IS NULL) AS is_unpriced,
+            max(has_unknown_menu) AS has_unknown_menu, max(is_kept) AS is_kept,
+            max(cost_source = 'list') AS is_listed,
             max(EXISTS (SELECT 1 FROM usage WHERE session = key AND calls AND {terms})) AS used
         FROM sessions WHERE EXISTS (SELECT 1 FROM usage WHERE session = key AND {terms}) GROUP BY identity)""",
         values * 2,
     ).fetchone()
-    total = _row("total", sessions, int(used), *sums) if found else Row("total")
+    total = _row("total", sessions, used, *sums) if found else Row("total")
     whole = total.total
     if selection.narrows_to_servers:
         terms, values = where(db, selection.only(_KEYS.keys() - {"server", "tool"}))
@@ -204,15 +211,17 @@ def table(db: sqlite3.Connection, by: str, selection: Selection) -> Table:
         rows.sort(key=lambda row: row.key)
     else:
         rows.sort(key=lambda row: (not row.is_mcp, *_rank(row), row.key))
+    unbilled, unpriced, unknown_menus, kept = (count or 0 for count in left_out)
     return Table(
         by,
         rows,
         total,
         whole,
         selection.narrows_to_servers,
-        int(unbilled),
-        int(unpriced),
-        int(kept),
+        unbilled,
+        unpriced,
+        unknown_menus,
+        kept,
         bool(listed),
     )
 
@@ -220,17 +229,41 @@ def table(db: sqlite3.Connection, by: str, selection: Selection) -> Table:
 def stored_sessions(db: sqlite3.Connection, active_since: float = 0.0) -> dict[str, StoredSession]:
     """By their keys in a table of sessions. The live ones are always among them."""
     found: dict[str, StoredSession] = {}
-    query = """SELECT identity, id, client, project, title, started, ended, is_live, is_kept, path, part
-        FROM sessions CROSS JOIN sources ON session = key WHERE ended >= ? OR is_live ORDER BY ended"""
-    for identity, id, client, project, title, started, ended, is_live, is_kept, path, part in db.execute(
-        query, (active_since,)
-    ):
+    query = """SELECT identity, id, client, project, title, started, ended, is_live, is_kept, path, part,
+            EXISTS (SELECT 1 FROM files f
+                WHERE (f.path, f.part) = (s.path, s.part) AND f.client NOT NULL AND NOT is_subagent)
+        FROM sessions CROSS JOIN sources s ON session = key WHERE ended >= ? OR is_live ORDER BY ended"""
+    for (
+        identity,
+        id,
+        client,
+        project,
+        title,
+        started,
+        ended,
+        is_live,
+        is_kept,
+        path,
+        part,
+        is_main,
+    ) in db.execute(query, (active_since,)):
         if (session := found.get(str(identity))) is None:
             session = StoredSession(id, client, project, title, started, ended, is_live, is_kept)
             found[str(identity)] = session
         session.ended, session.is_live = ended, bool(is_live)
         session.files.append((os.fsdecode(path), part))
+        if is_main:
+            session.transcripts.append(session.files[-1])
     return found
+
+
+def words_by_file(db: sqlite3.Connection) -> dict[tuple[str, str], str]:
+    """What a filter can find the sessions in each file by."""
+    words: dict[tuple[str, str], str] = {}
+    for session in stored_sessions(db).values():
+        for key in session.files:
+            words[key] = f"{words.get(key, '')} {session.words}"
+    return words
 
 
 def has_sessions(db: sqlite3.Connection) -> bool:
@@ -244,8 +277,9 @@ def count_ended_before(db: sqlite3.Connection, cutoff: float) -> int:
 
 
 def requests_by_server(db: sqlite3.Connection, selection: Selection) -> dict[str, int]:
-    """How many model requests were made while each server was offered."""
+    """How many model requests were made while each server was offered, and its menu known."""
     terms, values = where(db, selection.only(_KEYS.keys() - {"tool"}))
+    terms += " AND menu_tokens NOT NULL"
     each = f"SELECT server, max(requests) AS requests {_FROM} WHERE {terms} GROUP BY session, slot, model, server"
     return dict(db.execute(f"SELECT server, sum(requests) FROM ({each}) GROUP BY 1", values))
 

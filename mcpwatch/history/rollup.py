@@ -118,6 +118,8 @@ def _billed_rows(bill: Bill) -> Iterator[tuple[ToolKey, UsageRow]]:
         rows[key] = UsageRow(
             requests, *_amount(own.total), *_amount(own.menu), *_amount(own.calls), *_amount(own.waste)
         )
+        if not own.menu.tokens and key[0] in bill.layout.unknown_menus:
+            rows[key].menu_tokens = rows[key].menu_cost = None
     builtin = bill.sum(each for each in bill.shares if each.part == "builtin")
     if builtin.tokens:
         rows["", BUILTIN] = UsageRow(requests, *_amount(builtin))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mcpwatch.history.around import Around, Pair, Side
     from mcpwatch.history.changes import Change
 
-MIN_NAME_WIDTH = 18
+MIN_NAME_WIDTH = 12
 MAX_TOOLS_LISTED = 12  # for one change
 
 
@@ -46,9 +46,9 @@ def change_lines(changes: Sequence["Change"], most: int | None = None) -> Iterat
 
 AROUND_COLUMNS: Sequence[tuple[str, Callable[["Side"], str]]] = (
     ("calls", lambda side: number(side.row.calls)),
-    ("tokens per call", lambda side: number(side.size_per_call)),
+    ("tokens\nper call", lambda side: number(side.size_per_call)),
     ("first try", lambda side: percent(side.row.first_attempt_success)),
-    ("menu per request", lambda side: number(side.menu_per_request)),
+    ("menu tokens\nper request", lambda side: number(side.menu_per_request)),
 )
 
 
@@ -68,7 +68,13 @@ def around_table(around: "Around", width: int) -> list[str]:
         widest = max((len(after) for _, after in cells), default=0)
         for row, (before, after) in zip(rows, cells, strict=True):
             row.append(f"{before} → {after:>{widest}}")
-    return aligned(["server and tool", *(title for title, _ in AROUND_COLUMNS)], rows, width)
+    titles = [
+        title.rpartition("\n") for title in ("server and tool", *(title for title, _ in AROUND_COLUMNS))
+    ]
+    upper, rule, lower, *lines = aligned(
+        [each[0] for each in titles], [[each[2] for each in titles], *rows], width
+    )
+    return [upper, lower, rule, *lines]
 
 
 def _was_called(pair: "Pair") -> bool:
@@ -87,4 +93,4 @@ def aligned(heading: list[str], rows: list[list[str]], width: int) -> list[str]:
             set_cell_size(name, names) if cell_len(name) <= names else f"{set_cell_size(name, names - 1)}…"
         )
         padded.append((first + "".join(map(str.rjust, figures, (each + gap for each in widths)))).rstrip())
-    return [padded[0], "─" * cell_len(padded[0]), *padded[1:]]
+    return [padded[0], "─" * max(map(cell_len, padded)), *padded[1:]]

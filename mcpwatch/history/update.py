@@ -11,26 +11,13 @@ from mcpwatch.errors import UserError
 from mcpwatch.history.rollup import Rollup
 from mcpwatch.history.stale import File, FileKey, Stale, Stamper, stored_key
 from mcpwatch.history.writer import keep_sessions, store_sessions
-from mcpwatch.metrics.measure import Measurer
 from mcpwatch.model import Session
 from mcpwatch.sessions.discovery import SessionRef
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.sessions.matching import SessionFiles
-from mcpwatch.sessions.store import SessionStore
+from mcpwatch.sessions.store import RollupStore
 
 PROBE_CLIENT = "mcpwatch-probe"
-
-
-class RollupStore(SessionStore):
-    """Loads sessions for their bills and MCP calls alone. They lack what the cache would have to hold."""
-
-    def measurer(self, files: SessionFiles) -> Measurer:
-        measurer = super().measurer(files)
-        measurer.reads_builtin = False
-        return measurer
-
-    def cache_entry(self, files: SessionFiles) -> None:
-        return None
 
 
 class Update:

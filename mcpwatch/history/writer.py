@@ -130,6 +130,7 @@ def _add_session(db: sqlite3.Connection, identity: int, rollup: Rollup, rules: s
         "is_live": session.state is State.LIVE,
         "cost_source": bill.cost_source if bill else None,
         "has_bill": bill is not None,
+        "has_unknown_menu": bool(bill and bill.layout.unknown_menus),
         "tokenizer": session.tokenizer,
         "rules": rules,
     }

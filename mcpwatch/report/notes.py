@@ -23,6 +23,11 @@ def labels_of(session: Session) -> str:
     return one_line(" · ".join(filter(None, words)))
 
 
+def words_of(session: Session) -> str:
+    """What a filter can find it by."""
+    return " ".join(filter(None, (session.project, session.title, session.client, session.id)))
+
+
 def tokenizer_of(session: Session) -> str:
     return f"{session.tokenizer} {session.tokenizer_family or ''}".strip()
 

@@ -198,11 +198,11 @@ class SessionBuilder:
 
 
 def _shown_tools(menu: MenuShown) -> dict[str, list[str]]:
-    """A server's names are all there if some wait for a search, or if a recorded request holds them."""
+    """A server's names are all there if some wait for a search, or if the transcript names all that are loaded."""
     waiting = {server for server, _ in menu.deferred}
     names: dict[str, list[str]] = {}
     for server, tool in (*menu.deferred, *menu.definitions):
-        if server in waiting or not (menu.estimated or menu.deferral):
+        if server in waiting or not (menu.all_loaded or menu.deferral):
             names.setdefault(server, []).append(tool)
     return {plain_name(server): sorted(map(plain_name, tools)) for server, tools in names.items()}
 

@@ -89,6 +89,12 @@ class SessionRef:
     def key(self) -> TranscriptKey:
         return self.transcript or TranscriptKey(self.recordings[0].path)
 
+    @property
+    def is_agents_work(self) -> bool:
+        """False for a rerun and for a probe."""
+        labels = self.recordings[0].header.labels if self.recordings else {}
+        return "counterfactual" not in labels and not labels.get("group", "").startswith("probe-")
+
 
 def process_refs(files: FileSet, named: NamedFiles = NOT_NAMED) -> list[SessionRef]:
     processes = ([scan.facts.file for scan in scans] for scans in files.processes.values())

@@ -32,7 +32,7 @@ MIGRATIONS = (
         key INTEGER PRIMARY KEY, identity INTEGER NOT NULL, id TEXT NOT NULL, client TEXT NOT NULL,
         project TEXT NOT NULL, title TEXT, started REAL NOT NULL, ended REAL NOT NULL,
         is_live INTEGER NOT NULL, cost_source TEXT, has_bill INTEGER NOT NULL, tokenizer TEXT NOT NULL,
-        rules TEXT NOT NULL, is_kept INTEGER NOT NULL DEFAULT 0
+        has_unknown_menu INTEGER NOT NULL, rules TEXT NOT NULL, is_kept INTEGER NOT NULL DEFAULT 0
     );
     CREATE INDEX sessions_by_identity ON sessions (identity);
     CREATE TABLE sources (

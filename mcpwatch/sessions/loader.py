@@ -45,14 +45,15 @@ class SessionLoader:
         find_files: Callable[[], SessionFiles | None],
         is_wanted: Callable[[Session], bool] = lambda _: True,
         sessions: list[Session] | None = None,
+        merger: SessionMerger | None = None,
     ) -> None:
-        """`sessions` stand in until the files have been read."""
+        """`sessions` stand in until the files have been read. A `merger` goes on from where it was left."""
         self.sessions = self._unlabelled = sessions or []
         self.files: SessionFiles | None = None
         self.generation = 0  # goes up when reading starts over, which numbers the sources afresh
         self._settings, self._find_files, self._is_wanted = settings, find_files, is_wanted
         self._has_looked = False
-        self._merger: SessionMerger | None = None  # None while the cache serves
+        self._merger = merger  # None while the cache serves
         self._shown: SessionMerger | None = None  # the one that made `sessions`
         self._cache: CacheEntry | None = None
         self._behind: list[FileParser] = []

@@ -38,8 +38,8 @@ class MenuPricer:
     ) -> list[MenuInContext]:
         basis = (
             client,
-            (len(reported), reported and id(reported)),
-            [(log.server.name, log.alias, [id(listing) for listing, _ in log.listed]) for log in servers],
+            (len(reported), reported[-1:]),
+            [(log.server.name, log.alias, [listing for listing, _ in log.listed]) for log in servers],
             None if reported else [(call.server, call.listed_tool, call.started) for call in first_uses],
         )
         if basis != self._basis:

@@ -101,7 +101,7 @@ class SessionStore:
         return SessionLoader(
             self,
             partial(self.catalog.files_of, ref),
-            partial(_is_wanted, ref),
+            partial(is_wanted, ref),
             [stand_in] if stand_in else [],
         )
 
@@ -115,7 +115,7 @@ class SessionStore:
         recordings = [file.path for file in session.files if not file.client and os.path.exists(file.path)]
         refs = self.find([*recordings, *session.sources])
         return replace(
-            next(ref for ref in refs if recordings or _is_wanted(ref, session)), session_id=session.id
+            next(ref for ref in refs if recordings or is_wanted(ref, session)), session_id=session.id
         )
 
     def sessions_in(self, refs: list[SessionRef], newest_first: bool = False) -> Iterator[Session]:
@@ -225,6 +225,18 @@ class SessionStore:
         return ref
 
 
+class RollupStore(SessionStore):
+    """Loads sessions for their bills and MCP calls alone. They lack what the cache would have to hold."""
+
+    def measurer(self, files: SessionFiles) -> Measurer:
+        measurer = super().measurer(files)
+        measurer.reads_builtin = False
+        return measurer
+
+    def cache_entry(self, files: SessionFiles) -> None:
+        return None
+
+
 def _is_named(key: TranscriptKey, name: str) -> bool:
     """A client puts a conversation's id, or the start of it, in the name of its file or of its folder."""
     stem = key.path.name.partition(".")[0]
@@ -246,7 +258,7 @@ def _keys(session: Session) -> list[TranscriptKey]:
     ]
 
 
-def _is_wanted(ref: SessionRef, session: Session) -> bool:
+def is_wanted(ref: SessionRef, session: Session) -> bool:
     if ref.session_id:
         return session.id == ref.session_id
     own = {ref.key, *(TranscriptKey(file.path) for file in ref.recordings)}

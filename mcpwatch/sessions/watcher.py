@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 
 from mcpwatch.errors import UserError
+from mcpwatch.recording.liveness import QUIET_SECONDS, is_live
+from mcpwatch.sessions import index
 from mcpwatch.sessions.discovery import SessionRef
 from mcpwatch.sessions.store import SessionStore
 
@@ -13,6 +15,19 @@ MAX_PAUSE = 10.0
 FIRST_ROWS_SECONDS = 5  # how long a new transcript may take to say where it runs
 IDLE_SHARE = 0.004  # of a core, at most, however many sessions are stored
 EAGER_SHARE = 0.05  # while a session is active, and its transcript may be about to appear
+
+
+def is_quiet(store: SessionStore) -> bool:
+    """Whether there is a past to look at, and no agent that is running or has only just finished a turn."""
+    refs, recent = store.refs(), time.time() - QUIET_SECONDS
+    for ref in refs:
+        if any(is_live(file.path) for file in ref.recordings):
+            return False
+        scan = ref.transcript and ref.active > recent and store.catalog.conversation(ref.transcript)
+        # With tees, their locks say whether it is running.
+        if scan and scan.end() > recent and not ((files := store.catalog.files_of(ref)) and files.recordings):
+            return False
+    return bool(refs) or (store.folder / index.FILE_NAME).exists()
 
 
 class SessionWatcher:

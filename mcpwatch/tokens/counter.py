@@ -2,6 +2,7 @@
 
 from collections import deque
 from concurrent.futures import Future
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -54,7 +55,8 @@ class Counter:
         self._orders: list[_Order] = []
         self._length = 0
         self._batches: deque[tuple[Future[list[int]], list[_Order]]] = deque()
-        self._shared: dict[tuple[int, int], Count] = {}
+        self.shared: dict[bytes, Count] = {}  # by a digest of the text
+        self.is_paused = False  # texts are then left uncounted for good
 
     @property
     def is_busy(self) -> bool:
@@ -65,6 +67,8 @@ class Counter:
         return len(self._batches) >= MAX_BATCHES
 
     def count_into(self, target: Any, field: str, text: str, extra: int = 0) -> None:
+        if self.is_paused:
+            return
         if len(text) > 2 * PIECE_LENGTH:
             parts = list(pieces(text))
             total = _Sum(target, field, extra, len(parts))
@@ -79,11 +83,11 @@ class Counter:
 
     def count(self, text: str) -> Count:
         """For text that recurs, such as tool definitions: equal texts are counted once."""
-        key = (hash(text), len(text))
-        if key not in self._shared:
-            self._shared[key] = Count()
-            self.count_into(self._shared[key], "tokens", text)
-        return self._shared[key]
+        key = blake2b(text.encode(errors="surrogatepass"), digest_size=12).digest()
+        if key not in self.shared:
+            self.shared[key] = Count()
+            self.count_into(self.shared[key], "tokens", text)
+        return self.shared[key]
 
     def count_now(self, texts: list[str]) -> list[int]:
         counts = [self.count(text) for text in texts]

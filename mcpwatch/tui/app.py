@@ -103,8 +103,27 @@ class McpWatchApp(BaseApp):
         self.push_screen(window_dialog(self))
 
     def action_help(self) -> None:
-        blocks = help_blocks([(key, binding) for key, binding, _ in self._described_keys(self.screen)])
+        blocks = help_blocks(
+            [(key, binding) for key, binding, _ in self._described_keys(self.screen)],
+            getattr(self.screen, "TERMS", None),
+        )
         self.push_screen(ReaderScreen(Subject("Help", lambda _: blocks)))
+
+    def action_history(self) -> None:
+        from mcpwatch.tui.screens.history import HistoryScreen
+
+        self._switch_to(HistoryScreen, HistoryScreen)
+
+    def action_monitor(self) -> None:
+        self.store.catalog.refresh()
+        self._switch_to(LiveScreen, lambda: LiveScreen(SessionWatcher(self.store)))
+
+    def _switch_to(self, kind: type, make: Callable[[], Screen[None]]) -> None:
+        """Back to the screen below if it is of that kind, so that going to and fro piles none up."""
+        if isinstance(self.screen_stack[-2], kind):
+            self.pop_screen()
+        elif not isinstance(self.screen, kind):
+            self.push_screen(make())
 
     def action_reveal(self) -> None:
         self.reveals_secrets = not self.reveals_secrets
@@ -113,6 +132,12 @@ class McpWatchApp(BaseApp):
 def monitor(store: SessionStore, paths: Sequence[str] = (), demo: bool = False) -> McpWatchApp:
     watcher = SessionWatcher(store, paths, recordings_only=demo)
     return McpWatchApp(store, lambda: LiveScreen(watcher, demo))
+
+
+def history(store: SessionStore) -> McpWatchApp:
+    from mcpwatch.tui.screens.history import HistoryScreen
+
+    return McpWatchApp(store, HistoryScreen)
 
 
 def run_app(app: McpWatchApp) -> None:

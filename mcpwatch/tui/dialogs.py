@@ -16,6 +16,7 @@ from mcpwatch.tui.screens.form import FormScreen
 
 if TYPE_CHECKING:
     from mcpwatch.compare.comparison import Comparison
+    from mcpwatch.history.overview import Overview
 
 
 def _new_file() -> Path:
@@ -41,6 +42,12 @@ def save_comparison(app: BaseApp, comparison: "Comparison") -> None:
     from mcpwatch.compare.render.files import write_comparison
 
     _save(app, lambda path: write_comparison(path, comparison))
+
+
+def save_history(app: BaseApp, view: "Overview") -> None:
+    from mcpwatch.history.data import save_table
+
+    _save(app, lambda path: save_table(path, view.table, view.selection, app.store.config.tokenizer))
 
 
 def _save(app: BaseApp, write: Callable[[Path], None]) -> None:

@@ -32,17 +32,18 @@ TERMS = {
 }
 
 
-def help_blocks(keys: list[tuple[str, Binding]]) -> list[Block]:
+def help_blocks(keys: list[tuple[str, Binding]], own_terms: dict[str, str] | None = None) -> list[Block]:
+    """`own_terms` are for a screen that does not show a session's calls."""
     described = {key: binding.tooltip for key, binding in keys}
     described |= {key: words for key, words in LIST_KEYS.items() if key not in described}
     blocks: list[Block] = [[(f"{key:>8}  ", "bold primary"), (words, "")] for key, words in described.items()]
-    if any(binding.action == "filter" for _, binding in keys):
+    if not own_terms and any(binding.action == "filter" for _, binding in keys):
         blocks += heading("Filters", "all terms must hold; a leading - turns one round")
         blocks += [[(f"  {example}", "")] for _, example in FIELDS.values()]
         blocks.append([('  timeout "two words"   text in the name, arguments or result', "")])
     if any(binding.action == "align" for _, binding in keys):
         blocks += heading("Side by side", "each arm is set against the first")
         blocks += [[(f"{mark:>8}  ", "bold accent"), (words, "")] for mark, words in ARM_SIGNS.items()]
-    for term, meaning in TERMS.items():
+    for term, meaning in (own_terms or TERMS).items():
         blocks += [*heading(term), Prose(meaning)]
     return blocks

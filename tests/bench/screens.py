@@ -66,7 +66,7 @@ def live():
             call(0)
             paints = []
             for _ in range(5):
-                with Terminal(MCPWATCH) as terminal:
+                with Terminal(MCPWATCH, "watch") as terminal:
                     paints.append((terminal.wait_for("mcpwatch"), terminal.wait_for("lookup")))
             frames, calls = zip(*paints, strict=True)
             show(
@@ -75,7 +75,7 @@ def live():
                 "ms",
                 1e3,
             )
-            with Terminal(MCPWATCH) as terminal:
+            with Terminal(MCPWATCH, "watch") as terminal:
                 terminal.idle(2)
                 show("idle on a live session", {"CPU": cpu_percent(terminal)}, "%")
                 delays = []
@@ -127,7 +127,7 @@ def large():
             with Terminal(MCPSNOOP, "open", write_peer_log([traffic], home / "peer.jsonl")) as terminal:
                 opened = terminal.wait_for("1 session", timeout=120)
                 show("mcpsnoop opens it", {"s": opened, "MB": resident_megabytes(terminal.process.pid)}, "")
-        with Terminal(MCPWATCH) as terminal:
+        with Terminal(MCPWATCH, "watch") as terminal:
             start, usable = terminal.since, terminal.wait_for("✓ ok")
             keys = [key(terminal, "f", "paused|following") for _ in range(6)]
             terminal.wait_for(r"\d in 100,000 calls")
@@ -143,7 +143,7 @@ def large():
                 took = key(terminal, f"\x1b[200~{text}\x1b[201~", r"[1-9][\d,]* of 100,000")
                 show(f"    filter {text}", {"mcpwatch": took}, "ms", 1e3)
                 key(terminal, ESCAPE)
-        with Terminal(MCPWATCH) as terminal:
+        with Terminal(MCPWATCH, "watch") as terminal:
             opened = terminal.wait_for(r"\d in 100,000 calls")
             show("    from the cache", {"s": opened, "MB": resident_megabytes(terminal.process.pid)}, "")
         with Terminal(MCPWATCH, "replay", path) as terminal:
@@ -159,7 +159,7 @@ def shapes():
         with clean_home() as home:
             for traffic in make(sizes[-1]):
                 traffic.save(home / ".mcpwatch")
-            with Terminal(MCPWATCH) as terminal:
+            with Terminal(MCPWATCH, "watch") as terminal:
                 times = {
                     "list usable": terminal.wait_for("✓ ok|✗ error"),
                     "counted": terminal.wait_for(r"\d in [\d,]+ calls"),
@@ -173,7 +173,7 @@ def stored():
     with clean_home() as home:
         for seed in range(5_000):
             usual(10, seed).save(home / ".mcpwatch")
-        with Terminal(MCPWATCH) as terminal:
+        with Terminal(MCPWATCH, "watch") as terminal:
             times = {"first paint": terminal.wait_for("mcpwatch"), "calls": terminal.wait_for("✓ ok")}
             terminal.idle(2)
             show("5,000 stored sessions", {"idle CPU": cpu_percent(terminal)}, "%")

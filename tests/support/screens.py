@@ -6,7 +6,7 @@ import time
 from contextlib import asynccontextmanager
 
 from mcpwatch.sessions.store import SessionStore
-from mcpwatch.tui.app import monitor
+from mcpwatch.tui.app import history, monitor
 from mcpwatch.tui.opening import player
 
 
@@ -56,6 +56,10 @@ async def _running(app, size):
 
 def watching(*paths, size=(170, 40), **options):
     return _running(monitor(SessionStore(claude_menus=True), [*map(str, paths)], **options), size)
+
+
+def in_history(size=(170, 40)):
+    return _running(history(SessionStore(claude_menus=True)), size)
 
 
 def replaying(*specs, size=(170, 40)):

@@ -59,7 +59,7 @@ class Soak:
     def start_monitor(self):
         if self.monitor:
             self.monitor.__exit__()  # kill -9
-        self.monitor = Terminal(MCPWATCH)
+        self.monitor = Terminal(MCPWATCH, "watch")
         self.monitor.wait_for("Quit")
 
     def call(self, name, key):

@@ -251,7 +251,7 @@ async def test_a_session_whose_file_is_gone_stays_on_screen():
 @posix
 def test_two_enters_that_arrive_together_act_once(shop, data):
     shop.save(data)
-    with Terminal(MCPWATCH) as terminal:
+    with Terminal(MCPWATCH, "watch") as terminal:
         terminal.wait_for("db.query")
         terminal.press("m").wait_for("verdict")
         terminal.press("x\r\r").wait_for("x · script")
@@ -303,7 +303,7 @@ async def test_the_picker_opens_an_older_session_and_sets_two_side_by_side(shop,
     async with watching() as screen:
         await screen.shows("4 calls")
         await screen.press("p")
-        await screen.shows(r"old · script.*\s1\s")
+        await screen.shows(r"old · shop.*\s1\s")
         await screen.press("down", "enter")
         await screen.shows("db.ancient")
         Traffic().call("newest", {}).save(data)
@@ -374,7 +374,7 @@ async def test_a_call_is_rerun_only_after_its_server_is_confirmed(data, tmp_path
 @posix
 def test_the_installed_command_draws_without_colour_and_quits(shop, data):
     shop.save(data)
-    with Terminal(MCPWATCH, NO_COLOR="1") as terminal:
+    with Terminal(MCPWATCH, "watch", NO_COLOR="1") as terminal:
         terminal.wait_for("✗ error")
         colours = re.findall(rb"[34]8;2;(\d+);(\d+);(\d+)[;m]", terminal.raw)
         assert all(red == green == blue for red, green, blue in colours)

@@ -73,7 +73,7 @@ def test_prune_deletes_only_what_is_old_and_only_after_a_yes(mcpwatch, data):
         "recordings/notes.txt",
         "cache/not-ours.db",
     )
-    kept = [aged(write(data / name, "x"), 99) for name in others]
+    kept = [aged(write(data / name, "# x"), 99) for name in others]
     kept += [aged(write(data / name, "x"), 29) for name in ("recordings/new.mcpwatch", "cache/new.sessions")]
 
     mcpwatch("prune", "--older-than", "30d", input="n\n")
@@ -83,7 +83,7 @@ def test_prune_deletes_only_what_is_old_and_only_after_a_yes(mcpwatch, data):
     assert (
         "Deleted 1 recording and 1 cache file" in mcpwatch("prune", "--older-than", "30d", input="y\n").stdout
     )
-    assert {path for path in data.rglob("*") if path.is_file()} == set(kept)
+    assert {path for path in data.rglob("*") if path.is_file()} == {*kept, data / "history.db"}
 
 
 def test_prune_spares_a_live_recording(mcpwatch, data):

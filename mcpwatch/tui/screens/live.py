@@ -39,6 +39,7 @@ WELCOME: list[Cell] = [
 class LiveScreen(SessionScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("p", "pick", "Sessions", tooltip="Open another session, or mark several to compare"),
+        Binding("h", "history", "History", tooltip="Go to the totals over weeks; h there comes back"),
         Binding("r", "replay", "Replay", tooltip="Replay this session"),
         Binding("a", "arms", "Arms", show=False, tooltip="Show the labelled sessions side by side"),
     ]
@@ -113,6 +114,12 @@ class LiveScreen(SessionScreen):
         if self.loader and self.loader.files and ref.key in keys_of(self.loader.files):
             return False
         return not (self.loader and ref.recordings and "counterfactual" in ref.recordings[0].header.labels)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return not (action == "history" and self._is_demo) and super().check_action(action, parameters)
+
+    async def action_history(self) -> None:
+        await self.app.run_action("history")
 
     def action_pick(self) -> None:
         from mcpwatch.tui.screens.picker import PickerScreen

@@ -33,6 +33,7 @@ def figure_columns(columns: Sequence[metrics_columns.Column[Any]]) -> list[Colum
 
 
 class Rows(ScrollView, can_focus=True, inherit_bindings=False):
+    SHOWS_IDLE_CURSOR = True  # while the focus is elsewhere
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)", "Move up", show=False, system=True),
         Binding("down,j", "move(1)", "Move down", show=False, system=True),
@@ -132,7 +133,9 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         else:
             is_first = not self.count and y == self._heading_height
             return strip(color_theme, (f" {self.empty}" if is_first else "", "muted"), width)
-        is_cursor = y >= self._heading_height and row == self.cursor
+        is_cursor = (
+            y >= self._heading_height and row == self.cursor and (self.SHOWS_IDLE_CURSOR or self.has_focus)
+        )
         line: Line = [("▌" if is_cursor else " ", "primary" if self.has_focus else "muted")]
         for column, column_width, index in self._layout_columns():
             line += [*fit(cells[index], column_width, column.right), (" ", "")]

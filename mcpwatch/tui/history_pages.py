@@ -1,0 +1,136 @@
+"""What the History screen says beside its table, and about a change of menu."""
+
+from collections.abc import Sequence
+
+from mcpwatch.history.around import CAUTION, Around
+from mcpwatch.history.changes import Change
+from mcpwatch.history.columns import amount, has_cost
+from mcpwatch.history.overview import Breakdown, Overview
+from mcpwatch.history.query import BUILTIN, OTHER, STAND_INS, Row, Table
+from mcpwatch.history.text import around_heading, around_table, change_lines
+from mcpwatch.model import Charge
+from mcpwatch.text import counted, date_and_time, number, percent
+from mcpwatch.tui.detail import heading
+from mcpwatch.tui.drawing import Line, bar, fit
+from mcpwatch.tui.history_chart import calendar, day_chart
+from mcpwatch.tui.widgets.page import Block, Prose
+
+MAX_PARTS = 10
+MAX_TOOL_CHANGES = 5
+CHART_HEIGHT = 6
+MEANINGS = {
+    BUILTIN: "The client's own tools, such as reading files and running commands, with their results.",
+    OTHER: "The system prompt, built-in definitions, the conversation, and any menu that no file shows.",
+    STAND_INS[0]: "The list of tool names that the model is given to search, sent with every request.",
+    STAND_INS[1]: "The server's instructions to the model, sent with every request.",
+}
+TERMS = {
+    "Cost and share": "The provider's usage, shared out by cause. The total is measured; the shares are estimated.",
+    "Menu": "What MCP definitions, tool names and instructions cost, over all the requests that carried them.",
+    "Wasted": "What failed and redone calls cost, with the requests that did nothing else. Those requests also "
+    "carried other things, so a server's waste can be more than its cost.",
+    "First try": "The share of calls that worked the first time and were not redone.",
+    "Sessions used": "The sessions that called it, out of those in which its server was offered.",
+    "Running now": "● is at work. ○ finished a turn in the last ten minutes.",
+    "▲ and —": "▲ marks a change of a server's version or menu. — means not measured, which is never 0.",
+}
+
+
+def unit_of(table: Table) -> str:
+    return "calls" if table.total.total is None else "cost" if has_cost(table) else "tokens"
+
+
+def describe_row(view: Overview, row: Row, below: Breakdown, width: int) -> list[Block]:
+    unit, by = unit_of(view.table), view.table.by
+    blocks: list[Block] = []
+    if session := view.sessions.get(row.key):
+        blocks += [
+            Prose(session.title or "No prompt was recorded.", "bold" if session.title else "muted"),
+            Prose(
+                " · ".join(filter(None, (session.project, session.client, date_and_time(session.started)))),
+                "muted",
+            ),
+            Prose(session.id, "muted"),
+            [],
+        ]
+    blocks += [Prose(sentence) for sentence in _sentences(row, view.table)]
+    if session and session.is_kept:
+        blocks.append(Prose("Its files are gone, so these are its figures as last counted.", "warning"))
+    changes = [
+        each for each in view.changes if by in ("server", "tool") and each.server == (row.server or row.key)
+    ]
+    if by not in ("day", "session"):
+        days, marks = calendar(view.days, view.selection.since), [change.time for change in changes]
+        blocks += [*heading("By day"), *day_chart(below.days, days, marks, unit, width, CHART_HEIGHT)]
+    if parts := [part for part in below.parts.rows if part.is_mcp or not row.is_mcp]:
+        blocks += heading(
+            f"By {below.parts.by}", f"top {MAX_PARTS} of {len(parts):,}" if parts[MAX_PARTS:] else ""
+        )
+        blocks += _bars(parts[:MAX_PARTS], f"{row.key}.", unit, width)
+    if changes:
+        blocks += [
+            *heading("Changes", "c compares before and after"),
+            *_changes(changes[::-1], MAX_TOOL_CHANGES),
+        ]
+    return blocks
+
+
+def describe_change(change: Change, around: Around, width: int) -> list[Block]:
+    upper, lower, rule, *rows = around_table(around, width)
+    return [
+        *_changes([change], None),
+        [],
+        Prose(around_heading(around), "bold"),
+        [(upper, "muted")],
+        [(lower, "muted")],
+        [(rule, "border")],
+        *([(row, "" if row.startswith(" ") else "bold")] for row in rows),
+        [],
+        Prose(CAUTION, "muted"),
+    ]
+
+
+def _changes(changes: Sequence[Change], most: int | None) -> list[Block]:
+    return [Prose(line, "" if line.startswith(" ") else "warning") for line in change_lines(changes, most)]
+
+
+def _sentences(row: Row, table: Table) -> list[str]:
+    def words(charge: Charge | None) -> str:
+        has_money = charge is not None and charge.cost is not None
+        return amount(charge) if has_money else f"{amount(charge, in_money=False)} tokens"
+
+    sentences = [meaning for name, meaning in MEANINGS.items() if row.key.endswith(name)]
+    if row.total is None:
+        sentences.append("Its cost is not known, since no transcript shows the usage behind it.")
+    elif row.is_callable and row.menu:
+        sentences.append(
+            f"{words(row.total)} in all. MCP's menu took {words(row.menu)} and its calls {words(row.call_bill)}."
+        )
+    elif row.call_bill and row.calls:
+        sentences.append(f"{words(row.total)} in all. No file shows the menu, so its cost is not in this.")
+    else:
+        sentences.append(f"{words(row.total)} in all.")
+    if row.calls:
+        worked = f"{row.first_attempts_ok:,} of {counted(row.first_attempts, 'first attempt')} worked"
+        sentences.append(
+            f"{counted(row.calls, 'call')} of {number(row.size / row.calls)} tokens on average; "
+            f"{worked} ({percent(row.first_attempt_success)})."
+        )
+    elif row.is_callable and table.by in ("server", "tool"):
+        sentences.append(f"Offered in {counted(row.sessions, 'session')}, and never called.")
+    if row.waste and row.waste.tokens:
+        sentences.append(f"Failed and redone calls wasted {words(row.waste)}.")
+    return sentences
+
+
+def _bars(rows: Sequence[Row], prefix: str, unit: str, width: int) -> list[Line]:
+    weights = [row.calls if unit == "calls" else row.total.weight if row.total else 0 for row in rows]
+    name_width, top = width // 2, max(weights) or 1
+    return [
+        [
+            *fit(row.key.removeprefix(prefix), name_width),
+            *fit(number(row.calls) if unit == "calls" else amount(row.total, unit == "cost"), 9, right=True),
+            (f" {bar(weight / top, width - name_width - 10)}", "primary"),
+        ]
+        for row, weight in zip(rows, weights, strict=True)
+    ]
