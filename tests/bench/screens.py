@@ -211,7 +211,7 @@ def arms():
                     "biggest": ("b", "biggest"),
                     "fold": ("f", "step |no run"),
                     "align": ("a", "by time"),
-                    "why": ("w", "In all"),
+                    "why": ("w", "c copy"),
                 }
                 show("    keys", {name: key(terminal, *press) for name, press in presses.items()}, "ms", 1e3)
 
