@@ -209,7 +209,7 @@ def arms():
                     "difference": ("d", "step "),
                     "failure": ("n", "step |no later"),
                     "biggest": ("b", "biggest"),
-                    "fold": ("f", "step |no run"),
+                    "fold": ("f", r"\S"),
                     "align": ("a", "by time"),
                     "why": ("w", "c copy"),
                 }

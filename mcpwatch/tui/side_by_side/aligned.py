@@ -14,6 +14,9 @@ class AlignedCalls:
     def __init__(self, sides: Sequence[Side]) -> None:
         self.sides = sides
         self.rows = close_gaps(align([side.calls for side in sides])) if sides else []
+        self.rows_of = [
+            [index for index, row in enumerate(self.rows) if row[side]] for side in range(len(sides))
+        ]
         self.is_billed = all(side.bill for side in sides)
         self.differs = [differs(row) for row in self.rows]
         self.has_trouble = [any(call and is_trouble(call) for call in row) for row in self.rows]

@@ -119,7 +119,9 @@ class CallList(Rows):
             else:
                 detail.append((f"{word} ", style))
         if entry.side is not None:
-            detail.insert(0, (f"{stopwatch(entry.position)} ", "primary"))
+            (title if self.row_height == 1 else detail).insert(
+                0, (f"{stopwatch(entry.position)} ", "primary")
+            )
         detail += self._argument_spans(entry.row, side, is_dim)
         if now.outcome is Outcome.PENDING:
             return title, detail, [], ("", "")
@@ -130,7 +132,10 @@ class CallList(Rows):
 
     def _fold(self, entry: Entry, side: int, width: int) -> tuple[Line, Line, Line, Span]:
         tokens, names = self._fold_totals(entry, side)
-        title: Line = [("▸ ", "primary"), (counted(entry.length, "equal call"), "muted")]
+        title: Line = [
+            ("▸ ", "primary"),
+            (counted(entry.length, "equal call") if width >= 22 else f"{entry.length:,} equal", "muted"),
+        ]
         figures: Line = [(_tokens(tokens, width), "muted")]
         if width >= WIDE and self._timeline.aligned.cost(entry.row, side) is not None:
             figures.append((" " * 8, ""))

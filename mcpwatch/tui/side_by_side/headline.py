@@ -7,13 +7,13 @@ from textual.message import Message
 from mcpwatch.compare.comparison import Comparison
 from mcpwatch.compare.difference import Difference
 from mcpwatch.text import money, number
-from mcpwatch.tui.drawing import Cell, Line, bar, fit
+from mcpwatch.tui.drawing import Cell, Line, fit
 from mcpwatch.tui.widgets.canvas import Canvas
 from mcpwatch.tui.widgets.page import Block, Prose
 
 MAX_LINES = 3
 NAME_WIDTH = 30
-BAR_WIDTH = 12
+BAR_WIDTH = 16
 
 
 class Headline(Canvas):
@@ -70,7 +70,7 @@ def _breakdown(difference: Difference) -> list[Block]:
             [
                 *line(part.name, part.tokens, part.cost),
                 (
-                    f"  {bar(abs(part.tokens) / largest, BAR_WIDTH)}",
+                    "  " + "━" * round(abs(part.tokens) / largest * BAR_WIDTH),
                     "error" if part.tokens > 0 else "success",
                 ),
             ]

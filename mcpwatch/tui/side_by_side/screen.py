@@ -37,7 +37,7 @@ from mcpwatch.tui.widgets.keys import Keys
 MAX_COLUMNS = 4
 BORDERS = 2
 TIGHT = 24  # a narrower card has no padding
-LOWEST_CHART, TALLEST_CHART = 7, 16
+LOWEST_CHART, TALLEST_CHART = 6, 16
 FEWEST_LINES = 12  # of calls, that the chart must leave room for
 
 
@@ -86,7 +86,7 @@ class SideBySideScreen(PlaybackScreen):
         self._chart = BillChart()
 
     def compose(self) -> ComposeResult:
-        yield from (self._header, self._headline, self._card_row, self._list, self._chart, self.playback_bar)
+        yield from (self._header, self._headline, self.playback_bar, self._card_row, self._list, self._chart)
         yield Keys()
 
     def on_mount(self) -> None:
@@ -125,7 +125,7 @@ class SideBySideScreen(PlaybackScreen):
         self._aligned = aligned = AlignedCalls(self._runs.sides())
         self._is_by_time &= all(side.session.timed for side in aligned.sides)
         self._by_calls = ByCalls(aligned, self._unfolded)
-        self._preparer.run(partial(_prepare, aligned), partial(setattr, self, "_by_time"))
+        self._preparer.run(partial(_prepare, self._by_calls), partial(setattr, self, "_by_time"))
         if any(loader.files for loader in self.loaders):
             self._compare_live_runs()
         return self._timeline.stops
@@ -360,7 +360,8 @@ class SideBySideScreen(PlaybackScreen):
             self.app.push_screen(CompareScreen(self._runs.current_arms()))
 
 
-def _prepare(aligned: AlignedCalls) -> ByTime:
-    """Work out off the screen's thread what `b` and `a` need, so that they answer at once."""
-    _ = aligned.costliest
-    return ByTime(aligned)
+def _prepare(by_calls: ByCalls) -> ByTime:
+    """Work out off the screen's thread what the keys need, so that they answer at once."""
+    by_time = ByTime(by_calls.aligned)
+    _ = by_calls.aligned.costliest, [(each.differences, each.troubles) for each in (by_calls, by_time)]
+    return by_time

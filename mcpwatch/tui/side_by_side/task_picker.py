@@ -22,6 +22,7 @@ Tasks = dict[str, list[list[SessionSummary]]]  # each task's runs, per arm
 
 SHORTEST_NAME, LONGEST_NAME = 14, 40
 FULL, SHORT = 21, 12  # the width of an arm's column, with and without its tokens
+ALL, SOME, NONE = ("✓", "success"), ("◐", "warning"), ("✗", "error")  # of the runs passed
 FRAME = 6  # the list's borders, cursor and scrollbar
 
 
@@ -78,12 +79,16 @@ class TaskPicker(Dialog[str]):
             return [("no complete run" if self._shows_tokens else UNKNOWN, "muted")]
         passed, style = UNKNOWN, "muted"
         if own.passed is not None:
-            symbol, style = ("✓", "success") if own.passed == own.judged else ("✗", "error")
+            symbol, style = ALL if own.passed == own.judged else SOME if own.passed else NONE
             passed = f"{symbol} {own.passed}/{own.judged}"
         line = fit((passed, style), max(len(passed), 7 if self._shows_tokens else 5))
         if self._shows_tokens or own is base:
             line.append((f"{short_number(own.tokens_per_run):>6}", ""))
-        return line if own is base else [*line, (" ", ""), change(base.tokens_per_run, own.tokens_per_run)]
+        if own is base:
+            return line
+        moved, style = change(base.tokens_per_run, own.tokens_per_run)
+        fails_more = own.completion_rate is not None and own.completion_rate < (base.completion_rate or 0)
+        return [*line, (f" {moved}", "muted" if fails_more else style)]  # giving up early is no saving
 
     def on_rows_opened(self) -> None:
         self.action_close(self._names[self._rows.cursor])

@@ -77,10 +77,6 @@ class ByCalls(Timeline):
         """`unfolded` has the first row of each run of equal rows that is shown in full."""
         entries = list(_folded(aligned, unfolded))
         super().__init__(aligned, entries, [0.0, *([entry.position for entry in entries] or [ROW_SECONDS])])
-        self._rows_of = [
-            [index for index, row in enumerate(aligned.rows) if row[side]]
-            for side in range(len(aligned.sides))
-        ]
 
     def timestamp(self, side: int, position: float) -> float:
         """Just before its next call."""
@@ -97,7 +93,7 @@ class ByCalls(Timeline):
 
     def _next_call(self, side: int, position: float) -> Call | None:
         reached = self.stops[bisect_right(self.stops, position) - 1]
-        sent = bisect_right(self._rows_of[side], round(reached / ROW_SECONDS) - 1)
+        sent = bisect_right(self.aligned.rows_of[side], round(reached / ROW_SECONDS) - 1)
         calls = self.aligned.sides[side].calls
         return calls[sent] if sent < len(calls) else None
 
