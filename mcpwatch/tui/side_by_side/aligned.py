@@ -21,6 +21,12 @@ class AlignedCalls:
         self.differs = [differs(row) for row in self.rows]
         self.has_trouble = [any(call and is_trouble(call) for call in row) for row in self.rows]
 
+    @cached_property
+    def has_twin_tools(self) -> bool:
+        """Whether a side called tools of one name on two servers."""
+        used = [{(call.server, call.tool) for call in side.calls} for side in self.sides]
+        return any(len({tool for _, tool in keys}) < len(keys) for keys in used)
+
     def tokens(self, row: int, side: int) -> int | None:
         """What the call cost over the whole run. A gap costs nothing, and None is not known."""
         call, bill = self.rows[row][side], self.sides[side].bill

@@ -8,7 +8,7 @@ from mcpwatch.jsontext import compact, parse_json
 from mcpwatch.model import Call, Outcome
 from mcpwatch.text import counted, money, number, short_number, stopwatch
 from mcpwatch.tui.base import app_of
-from mcpwatch.tui.drawing import Cell, Line, Span, fit, spread, width_of
+from mcpwatch.tui.drawing import Cell, Line, Span, call_name, fit, spread, width_of
 from mcpwatch.tui.side_by_side.aligned import AlignedCalls
 from mcpwatch.tui.side_by_side.timeline import ByCalls, Entry, Timeline
 from mcpwatch.tui.views.calls import status_of
@@ -38,6 +38,11 @@ class CallList(Rows):
         if timeline.aligned is not self._timeline.aligned or len(self._arguments) > MAX_CACHED:
             self._arguments, self._folds = {}, {}
         self._timeline, self._sides, self._timestamps = timeline, sides, timestamps
+
+    @property
+    def _room(self) -> int:
+        """About each column's width. What a column shows goes by this, so that all of them agree."""
+        return self.outer_size.width // len(self._sides) - 4
 
     def centre_on(self, row: int) -> None:
         """Put the cursor there, with the calls around it in view."""
@@ -74,7 +79,7 @@ class CallList(Rows):
             return []
         call = self._timeline.aligned.rows[entry.row][side]
         if entry.length > 1:
-            title, detail, figures, difference = self._fold(entry, side, width)
+            title, detail, figures, difference = self._fold(entry, side)
         elif call:
             title, detail, figures, difference = self._call(entry, side, call, width)
         elif side and self._timeline.aligned.rows[entry.row][0]:
@@ -97,21 +102,20 @@ class CallList(Rows):
 
     def _call(self, entry: Entry, side: int, call: Call, width: int) -> tuple[Line, Line, Line, Span]:
         aligned, timestamp = self._timeline.aligned, max(self._timestamps[side], call.started)
-        now = call.as_of(timestamp)
+        now, room = call.as_of(timestamp), self._room
         is_dim = call.kind in ("builtin", "search")
         status, style = status_of(now, timestamp)
         symbol, _, word = status.partition(" ")
         is_plain = symbol == "✓"
         title: Line = [(f"{symbol} ", "muted" if is_dim and is_plain else style)]
-        if call.retry:
-            title.append(("↳ ", "warning"))
-        if call.server and width >= (WIDE if self.row_height == 1 else ONE_LINE):
-            title.append((f"{call.server}.", "muted"))
-        title.append((call.tool, "muted italic" if is_dim else ""))
+        with_server = aligned.has_twin_tools or room >= (WIDE if self.row_height == 1 else ONE_LINE)
+        title += [
+            (text, "muted italic" if is_dim else own) for text, own in call_name(call, with_server) if text
+        ]
         detail: Line = []
         if not is_plain:
             wasted = aligned.wasted_tokens(entry.row, side) if now.is_wasted else 0
-            if wasted and (width >= WIDE or (self.row_height > 1 and width >= ONE_LINE - 6)):
+            if wasted and (room >= WIDE or (self.row_height > 1 and room >= ONE_LINE - 6)):
                 word += f", {short_number(wasted)} wasted"
             fits_beside = width_of(title) + len(word) + 9 <= width
             if fits_beside or self.row_height == 1:
@@ -125,19 +129,19 @@ class CallList(Rows):
         detail += self._argument_spans(entry.row, side, is_dim)
         if now.outcome is Outcome.PENDING:
             return title, detail, [], ("", "")
-        figures: Line = [(_tokens(aligned.tokens(entry.row, side), width), "muted" if is_dim else "")]
-        if width >= WIDE and (cost := aligned.cost(entry.row, side)) is not None:
+        figures: Line = [(_tokens(aligned.tokens(entry.row, side), room), "muted" if is_dim else "")]
+        if room >= WIDE and (cost := aligned.cost(entry.row, side)) is not None:
             figures.append((f"{money(cost):>8}", "muted"))
         return title, detail, figures, self._difference(entry, side)
 
-    def _fold(self, entry: Entry, side: int, width: int) -> tuple[Line, Line, Line, Span]:
+    def _fold(self, entry: Entry, side: int) -> tuple[Line, Line, Line, Span]:
         tokens, names = self._fold_totals(entry, side)
         title: Line = [
             ("▸ ", "primary"),
-            (counted(entry.length, "equal call") if width >= 22 else f"{entry.length:,} equal", "muted"),
+            (counted(entry.length, "equal call") if self._room >= 22 else f"{entry.length:,} equal", "muted"),
         ]
-        figures: Line = [(_tokens(tokens, width), "muted")]
-        if width >= WIDE and self._timeline.aligned.cost(entry.row, side) is not None:
+        figures: Line = [(_tokens(tokens, self._room), "muted")]
+        if self._room >= WIDE and self._timeline.aligned.cost(entry.row, side) is not None:
             figures.append((" " * 8, ""))
         difference = _difference(self._fold_totals(entry, 0)[0], tokens, "muted") if side else ("", "")
         return title, [(names, "muted")], figures, difference

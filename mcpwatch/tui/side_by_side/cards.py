@@ -10,7 +10,7 @@ from mcpwatch.metrics.session import Metrics
 from mcpwatch.metrics.summary import MenuSummary
 from mcpwatch.model import State
 from mcpwatch.text import money, number, percent, short_number
-from mcpwatch.tui.drawing import Cell, Line, Span, first_that_fits, fit, spread, width_of
+from mcpwatch.tui.drawing import Cell, Line, Span, fit, spread, width_of
 from mcpwatch.tui.side_by_side.side import Side
 
 FIGURES = 6
@@ -114,7 +114,7 @@ class Cards:
         stats, shown, decided = now.stats, now.menu.shown, not side.session.is_counterfactual
         retries: tuple[str, ...] = ("corrective retries", "retries")
         if stats.infrastructure:
-            retries = (f"retries, and {stats.infrastructure:,} infra", *retries)
+            retries = (f"retries (+{stats.infrastructure:,} infra)", *retries)
         first: tuple[str, ...] = ("first-attempt success", "first try")
         if decided and stats.intents:
             of = f"{stats.first_time:,} of {stats.intents:,}"
@@ -189,14 +189,18 @@ class Cards:
             right: Line = [(value, "bold" if place < 3 else "")]
             if side:
                 right += [(" ", ""), *fit(moved, max(width_of(moved), min(change_width, room)))]
-            widest = max(len(_value(each[place], is_short)) for each in self._figures)
-            label_room = 0 if is_short else width - widest - CHANGE_WIDTH - 2
-            lines.append(
-                spread(
-                    first_that_fits(label_room, *((each, "muted") for each in figure.labels)), right, width
-                )
-            )
+            label = figure.labels[-1] if is_short else self._label(side, place, width)
+            lines.append(spread((label, "muted"), right, width))
         return lines
+
+    def _label(self, side: int, place: int, width: int) -> str:
+        """The longest wording that fits on every card."""
+        figures, labels = [each[place] for each in self._figures], self._figures[side][place].labels
+        room = width - max(len(_value(each, is_short=False)) for each in figures) - CHANGE_WIDTH - 2
+        for rank in range(len(labels), 1, -1):
+            if all(len(each.labels[-rank]) <= room for each in figures if len(each.labels) >= rank):
+                return labels[-rank]
+        return labels[-1]
 
     def _change(self, side: int, place: int, room: int) -> Span:
         """Only the arrow where no more fits, except for the lead figure."""

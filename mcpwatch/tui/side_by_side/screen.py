@@ -1,5 +1,6 @@
 """The screen itself: its layout and its keys."""
 
+import gc
 from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
@@ -91,6 +92,10 @@ class SideBySideScreen(PlaybackScreen):
 
     def on_mount(self) -> None:
         self._load()
+        gc.freeze()  # a full collection over two runs of 10,000 calls holds a key up for 0.2 s
+
+    def on_unmount(self) -> None:
+        gc.unfreeze()
 
     def on_resize(self) -> None:
         self.draw_now()
