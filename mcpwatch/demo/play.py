@@ -5,11 +5,13 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import anyio
 from mcp.types import CallToolResult, TextContent
 
+from mcpwatch.clients.own_agent.rows import CALL_ID, WIRE_NAME
+from mcpwatch.demo.conversation import Conversation
 from mcpwatch.demo.script import CAUSES, STEPS, TASK, TRUE_CAUSE, Step
 from mcpwatch.errors import UserError, innermost
 from mcpwatch.experiment.client import Connection, connect
@@ -63,11 +65,13 @@ class _Arm:
                 tasks.start_soon(self._hold_open, name)
             await self._connected.wait()
             await wait_for_turn()
+            conversation = Conversation(self._folder, f"{self._group}-{self.name}")
             await self._servers["db"].client.read_resource("db://schema")
             for step in STEPS:
-                result = await self._run_step(step)
+                result = await self._run_step(step, conversation)
                 if step is CAUSES:
                     self.verdict = "pass" if _commonest_reason(result) == TRUE_CAUSE else "fail"
+            conversation.finish()
             self._played.set()
         self.ended.set()
 
@@ -79,28 +83,36 @@ class _Arm:
         server = tee_command(
             Local(command, env, None), self._folder, name=name, group=self._group, arm=self.name, task=TASK
         )
-        async with connect(server, "mcpwatch-demo", START_SECONDS, SERVERS[name]) as self._servers[name]:
+        async with connect(server, WIRE_NAME, START_SECONDS, SERVERS[name]) as self._servers[name]:
             if len(self._servers) == len(SERVERS):
                 self._connected.set()
             await self._played.wait()
 
-    async def _run_step(self, step: Step) -> CallToolResult:
+    async def _run_step(self, step: Step, conversation: Conversation) -> CallToolResult:
         server, guess = self._servers[step.server], step.guess
         if step.tool not in server.tools:
             await server.list_tools()
+        conversation.show_menu(self._servers)
         if guess and guess.unless_menu_says not in server.tools[step.tool].model_dump_json():
-            result = await self._call(step, step.arguments | guess.arguments)
+            result = await self._call(step, step.arguments | guess.arguments, conversation)
             if not result.is_error:
                 return result
-        result = await self._call(step, step.arguments)
+        result = await self._call(step, step.arguments, conversation)
         if result.is_error and "rate limit" in result.model_dump_json():
-            result = await self._call(step, step.arguments)
+            result = await self._call(step, step.arguments, conversation)
         return result
 
-    async def _call(self, step: Step, arguments: dict[str, Any]) -> CallToolResult:
+    async def _call(
+        self, step: Step, arguments: dict[str, Any], conversation: Conversation
+    ) -> CallToolResult:
         await anyio.sleep(self._pause)
-        client = self._servers[step.server].client
-        return await client.call_tool(step.tool, arguments, progress_callback=_accept_progress)
+        call_id = conversation.call(step.server, step.tool, arguments)
+        result = await self._servers[step.server].client.call_tool(
+            step.tool, arguments, progress_callback=_accept_progress, meta=cast(Any, {CALL_ID: call_id})
+        )
+        text = "\n".join(block.text for block in result.content if isinstance(block, TextContent))
+        conversation.result(call_id, text, result.is_error)
+        return result
 
 
 def _commonest_reason(result: CallToolResult) -> str | None:

@@ -3,6 +3,9 @@
 from typing import Any, NamedTuple
 
 TASK = "refund-spike"
+SYSTEM_PROMPT = "You help the staff of a shop. Use the tools to find the facts, and keep your answer short."
+PROMPT = "Refunds went up in March. Find out why, and add what you find to the issue tracker."
+ANSWER = "Most refunds in March were for double charges. I have added that to SHOP-101."
 TRUE_CAUSE = "charged twice"  # the database is made with twice as many of these
 
 

@@ -1,10 +1,32 @@
 import json
 
 import psutil
+import pytest
 
 from mcpwatch.demo.background import playing
 from mcpwatch.demo.play import play
 from tests.support.records import all_written, eventually
+from tests.support.reports import tokens
+
+
+def check_bill(session, transcript):
+    """Each result is carried by every later request, and each request is priced at the example rates."""
+    rows = [json.loads(line) for line in transcript.read_text().splitlines()]
+    usages = [row["usage"] for row in rows if row["type"] == "request"]
+    results = [tokens(row["text"]) for row in rows if row["type"] == "result"]
+    arguments = [
+        tokens(json.dumps(row["arguments"], separators=(",", ":"))) for row in rows if row["type"] == "call"
+    ]
+    assert len(usages) == len(results) + 1
+    calls = sum(
+        sent + (sent + got) * (len(results) - at)
+        for at, (sent, got) in enumerate(zip(arguments, results, strict=True))
+    )
+    cost = sum(0.3 * each["cache_read"] + 3.75 * each["cache_write"] + 15 * each["output"] for each in usages)
+    bill = session["bill"]
+    assert bill["tokens"] == sum(sum(each.values()) for each in usages)
+    assert bill["cost"] == pytest.approx(cost / 1e6)
+    assert bill["parts"]["calls"]["tokens"] == pytest.approx(calls, rel=0.02)
 
 
 def test_the_demo_records_both_arms_and_says_that_it_is_scripted(mcpwatch, tmp_path, data):
@@ -23,6 +45,7 @@ def test_the_demo_records_both_arms_and_says_that_it_is_scripted(mcpwatch, tmp_p
     assert b"notifications/progress" in traffic and b"notifications/tools/list_changed" in traffic
     assert baseline["labels"]["verdict"] == compact["labels"]["verdict"] == "pass"
     for session in (baseline, compact):
+        check_bill(session, next((tmp_path / "kept/transcripts").glob(f"*-{session['labels']['arm']}.jsonl")))
         findings = json.loads(mcpwatch("findings", session["id"], "--dir", "kept", "--json").stdout)[
             "findings"
         ]

@@ -64,9 +64,9 @@ class LiveScreen(SessionScreen):
 
     def notes(self) -> list[Cell]:
         demo: Cell = [
-            (" Demo: real servers, scripted client. ", "accent"),
+            (" Demo: scripted client, example prices. ", "accent"),
             ("a", "bold primary"),
-            (" shows its arms side by side.", "accent"),
+            (" shows both setups side by side.", "accent"),
         ]
         return [demo, *super().notes()] if self._is_demo else super().notes()
 
