@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from mcpwatch.charts import STROKES, Series, line_chart
+from tests.support import workloads
 from tests.support.command import MCPWATCH
 from tests.support.runs import recording, words
 from tests.support.screens import replaying
@@ -237,3 +238,19 @@ def test_the_installed_command_replays_a_what_if_beside_its_original(shop, data)
     with Terminal(MCPWATCH, "replay", shop.save(data), "--what-if", "used-tools") as terminal:
         terminal.wait_for("(?s)side by side.*counterfactual")
         assert terminal.quit() == 0
+
+
+async def test_a_rerun_shows_sizes_and_no_figures_of_success(data, mcpwatch):
+    original = workloads.record_calls(data, [("lookup", {"key": "a"}), ("lookup", {"key": "b"})])
+    mcpwatch("rerun", original, "--arm", "terse", "--", *workloads.HAND_SERVER, "terse")
+    (rerun,) = set(data.glob("recordings/*.mcpwatch")) - {Path(original)}
+    async with replaying(f"base={original}", f"terse={rerun}") as screen:
+        await screen.press(">")
+        await screen.shows(
+            r"terse used \d+% fewer MCP",
+            "No agent was deciding",
+            r"size in tokens\s+[\d,]+ ▼",
+            "counterfactual",
+        )
+        await screen.shows(r"100% .*first.*—")
+        assert "billed" not in screen.text.lower()
