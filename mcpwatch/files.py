@@ -11,7 +11,7 @@ from typing import Any
 
 from mcpwatch.errors import UserError
 
-JSON_ROW_START = re.compile(r"[^\s,\[\]]")
+BETWEEN_JSON_ROWS = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")
 
 
 def read_text(path: Path) -> str:
@@ -32,14 +32,19 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is nested too deeply to read.") from error
 
 
-def read_json_lines(path: Path) -> list[tuple[int, dict[str, Any]]]:
-    """The objects in a file, each with its line. They may also be spread over lines, or stand in one array."""
+def read_json_lines(path: Path, may_be_torn: bool = False) -> list[tuple[int, dict[str, Any]]]:
+    """The objects in a file, each with its line. They may span lines, stand in one array, or have comments between.
+
+    With `may_be_torn`, half an object at the end is left out.
+    """
     text, rows, end, line = read_text(path), [], 0, 1
-    while start := JSON_ROW_START.search(text, end):
-        line += text.count("\n", end, start.start())
+    while (gap := BETWEEN_JSON_ROWS.match(text, end)) and (start := gap.end()) < len(text):
+        line += gap[0].count("\n")
         try:
-            row, end = json.JSONDecoder().raw_decode(text, start.start())
+            row, end = json.JSONDecoder().raw_decode(text, start)
         except json.JSONDecodeError as error:
+            if may_be_torn and "\n" not in text[start:]:
+                break
             raise UserError(
                 f"{path}, line {error.lineno}: this is not JSON ({error.msg.lower()})."
             ) from error
@@ -50,7 +55,7 @@ def read_json_lines(path: Path) -> list[tuple[int, dict[str, Any]]]:
         if not isinstance(row, dict):
             raise UserError(f"{path}, line {line}: each line must be one JSON object, in {{braces}}.")
         rows.append((line, row))
-        line += text.count("\n", start.start(), end)
+        line += text.count("\n", start, end)
     return rows
 
 

@@ -36,6 +36,7 @@ class Client:
     wire_name: str | None = None  # what it calls itself in `clientInfo`
     instruction_framing: int | None = None  # tokens around a server's instructions; None if it drops them
     definition_framing = 0  # tokens that its API's format adds to each definition
+    is_shared_format = False  # many agents write its transcripts, so each goes by its name on the wire
     usual_model: str | None = None  # whose rule counts images, when no transcript names the model
 
     def wire_keys(self, meta: Json) -> WireKeys:

@@ -49,6 +49,8 @@ def read_call_list(path: Path, server: str | None, tokenizer: str) -> Workload:
 def _checked(written: Json) -> Json:
     if written.get("method") == "tools/call":  # pasted from a log
         written = {key: value for key, value in as_object(written.get("params")).items() if key != "_meta"}
+    if isinstance(repeat := written.get("repeat"), float) and repeat.is_integer():
+        written = written | {"repeat": int(repeat)}
     row = checked_table({key: value for key, value in written.items() if value is not None}, KEYS)
     if "name" in row:
         row.setdefault("tool", row.pop("name"))

@@ -86,7 +86,9 @@ def _experiment(path: Path, table: Table) -> Experiment:
     agent = _agent(shared, here)
     arms = {
         name: _with_model(
-            _in_arm(agent, arm, f"arms.{name}", here), shared | arm, f"arms.{name}" if arm else "agent"
+            _in_arm(agent, arm, f"arms.{name}", here),
+            _model_keys(shared, arm),
+            f"arms.{name}" if arm else "agent",
         )
         for name, arm in _named(top["arms"], ARM_KEYS, "arms")
     }
@@ -123,6 +125,14 @@ def _agent(table: Table, here: Path) -> Agent:
     if outside := [path for path in keep if Path(path).is_absolute() or ".." in path or not Path(path).parts]:
         raise ValueError(f"agent.keep takes paths inside your home folder, such as .cargo, not {outside[0]}")
     return _in_arm(Agent(preset, command, None, keep=keep), table, "agent", here)
+
+
+def _model_keys(shared: Table, arm: Table) -> Table:
+    """An arm with an endpoint of its own gets neither the key nor the API that are meant for the agent's."""
+    is_elsewhere = "base_url" in arm and arm["base_url"] != shared.get("base_url")
+    return {
+        key: value for key, value in shared.items() if not (is_elsewhere and key in ("api_key_env", "api"))
+    } | arm
 
 
 def _with_model(agent: Agent, table: Table, where: str) -> Agent:

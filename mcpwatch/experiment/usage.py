@@ -12,8 +12,8 @@ from mcpwatch.clients.own_agent import rows
 from mcpwatch.clients.own_agent.profile import RESULT_FORMS, ResultForm, show_form
 from mcpwatch.errors import BadRecord, UserError
 from mcpwatch.experiment.replies import Reply, reply_of
-from mcpwatch.files import read_text
-from mcpwatch.jsontext import Json, as_object, parse_json
+from mcpwatch.files import read_json_lines
+from mcpwatch.jsontext import Json, as_object
 from mcpwatch.model import Call, Session
 from mcpwatch.sessions.payloads import Payloads
 
@@ -33,26 +33,21 @@ class Reported:
 def read_usage_file(path: Path, may_be_torn: bool = False) -> Reported:
     """One JSON object a line. An agent that was killed may have left half of the last one."""
     reported = Reported()
-    lines = read_text(path).split("\n") if path.exists() else []
-    for number, line in enumerate(lines, 1):
+    for line, row in read_json_lines(path, may_be_torn) if path.exists() else ():
         try:
-            if line.strip():
-                _add_line(reported, parse_json(line.encode()))
+            _add_line(reported, row)
         except BadRecord as error:
-            if not (may_be_torn and number == len(lines)):
-                raise UserError(f"{path.name}, line {number}: {error}.") from error
+            raise UserError(f"{path.name}, line {line}: {error}.") from error
     return reported
 
 
-def _add_line(reported: Reported, row: Any) -> None:
-    if not isinstance(row, dict):
-        raise BadRecord("each line must be one JSON object")
+def _add_line(reported: Reported, row: Json) -> None:
     row = {key.strip().lower(): value for key, value in row.items()}
     if (reads := row.pop("reads", None)) is not None:
         reported.reads = result_form(reads)
-        if not row:
-            return
     reply = reply_of(row)
+    if reads and not reply.usage and "usage" not in row:
+        return
     if not _accounts_for_usage(reply):
         raise BadRecord(NO_USAGE)
     reported.replies.append(reply)

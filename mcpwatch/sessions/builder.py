@@ -218,7 +218,8 @@ def _describe_client(session: Session, launches: list[Launch], transcripts: list
             session.client_version = optional_name(connection.client_info.get("version"))
     if transcripts:
         client = transcripts[0].client
-        session.client = client.name
+        if not (client.is_shared_format and session.client):
+            session.client = client.name
     return client
 
 

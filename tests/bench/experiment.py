@@ -6,10 +6,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tests.bench.harness import clean_home, medians, show
 from tests.support.command import MCPWATCH
+from tests.support.model_endpoint import serving
 from tests.support.workloads import HAND_SERVER, record_calls
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "scripted"
@@ -39,6 +41,29 @@ def cell_overhead(home):
     show("a cell", times | {"overhead": times["run"] - times["directly"]}, "ms", 1000 / CELLS)
 
 
+def built_in_overhead(home):
+    """Cells of one call and two requests, whole: the scripted model's and the server's time is not taken off."""
+
+    def run(url, runs, api):
+        (file := home / "api.toml").write_text(
+            f'runs = {runs}\n[agent]\npreset = "api"\nmodel = "m"\napi = "{api}"\nbase_url = "{url}"\n'
+            f"[arms.a]\nservers.hand.command = {json.dumps(HAND_SERVER)}\n[tasks.t]\nprompt = 'go'\nanswer = 42"
+        )
+        command = [MCPWATCH, "run", file, "--yes", "-o", tempfile.mkdtemp(dir=home)]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+
+    with serving(lambda asked: [("lookup", {})] if asked.turn == 1 else "42") as (url, _):
+        for api in ("openai", "anthropic"):
+            times = medians({runs: partial(run, url, runs, api) for runs in (1, CELLS)}, rounds=3)
+            each = (times[CELLS] - times[1]) / (CELLS - 1)
+            figures = {
+                "a further cell": each,
+                "once a run": times[1] - each,
+                "a cell in all": times[CELLS] / CELLS,
+            }
+            show(f"built-in agent, {api}", figures, "ms", 1000)
+
+
 def concurrency(home):
     recording = record_calls(home / "data", [("wait", {"key": key, "seconds": 0.025}) for key in range(80)])
     samples = {1: [], 4: []}
@@ -56,4 +81,5 @@ def concurrency(home):
 if __name__ == "__main__":
     with clean_home() as folder:
         cell_overhead(folder)
+        built_in_overhead(folder)
         concurrency(folder)

@@ -77,6 +77,14 @@ def test_a_base_url_gets_no_key_or_header_that_was_not_named(invoke, endpoint, m
     assert session(invoke)["usage"]["input"] == 100  # one session, though no call ties its files together
 
 
+def test_an_arm_with_its_own_endpoint_is_not_sent_the_agents_key(invoke, endpoint, monkeypatch):
+    monkeypatch.setenv("MY_MODEL", KEY)
+    (url, ours), (other, theirs) = (endpoint(lambda asked: "42") for _ in range(2))
+    arms = f'[arms.a]\n[arms.b]\nbase_url = "{other}"'
+    invoke("run", experiment(url, agent='api_key_env = "MY_MODEL"', arms=arms), "--yes")
+    assert KEY in str(ours[0].headers) and KEY not in str(theirs[0].headers)
+
+
 @both_apis
 def test_rate_limits_and_outages_cost_an_arm_nothing(invoke, endpoint, api):
     trouble = [Refusal(429, headers={"Retry-After": "1.2"}), Refusal(529, headers=AT_ONCE)]
@@ -113,7 +121,6 @@ def test_a_cell_that_the_endpoint_turns_away_is_not_counted(
     [
         ([("lookup", {})], "gave no answer within 3 turns", 3),
         (HANG, "timed out after 1 s", 1),
-        ([("wait", {"seconds": 60})], "timed out after 1 s", 2),
         (Refusal(400, "prompt is too long: 9 > 8"), "outgrew the model's context", 1),
     ],
 )
@@ -126,6 +133,12 @@ def test_an_agent_that_meets_a_limit_has_failed_and_its_usage_counts(
     run = session(invoke)
     assert (run["state"], run["labels"]["verdict"], run["labels"]["failure"]) == ("complete", "fail", failure)
     assert run["usage"]["output"] == 7 * requests
+
+
+def test_a_tool_that_never_answers_times_the_agent_out(invoke, endpoint):
+    url, _ = endpoint(lambda asked: [("wait", {"seconds": 60})])
+    invoke("run", experiment(url, task="answer = 42\ntimeout = 0.5"), "--yes")
+    assert record("a/t/run-1")["failure"] == "timed out after 0.5 s"
 
 
 def test_a_models_mistakes_go_back_to_it_as_errors(invoke, endpoint):

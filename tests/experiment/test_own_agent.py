@@ -71,7 +71,7 @@ def test_a_usage_file_gives_a_command_agent_a_bill(invoke, first):
     run = session(invoke)
     assert (run["bill"]["tokens"], run["cost"], run["model_requests"], run["model"]) == (2520, 0.5, 2, "m")
     assert run["labels"]["verdict"] == "pass" and all(call["on_wire"] for call in run["calls"])
-    assert run["bill"]["parts"]["menu"]["tokens"] > 0
+    assert run["bill"]["parts"]["menu"]["tokens"] > 0 and run["client"] == "scripted-agent"
     if first:
         assert all(call["billed"]["tokens"] > call["result_tokens"] for call in run["calls"])
 

@@ -74,9 +74,7 @@ def tasks_in(name, text):
 
 
 def test_tasks_come_from_json_lines():
-    text = (
-        '\ufeff{"id": 7, "question": "a", "answer": [1, "b"]}\r\n\r\n{"prompt": "c", "max_calls": 0, "x": 1}'
-    )
+    text = '\ufeff{"id": 7, "question": "a", "answer": [1, "b"]}\r\n# more\r\n{"prompt": "c", "max_calls": 0, "x": 1}'
     first, second = read_experiment(Path(tasks_in("t.jsonl", text))).tasks.values()
     assert (first.name, first.prompt, first.expected) == ("7", "a", Expected(["1", "b"]))
     assert (second.name, second.expected) == ("task-2", Expected(max_calls=0))
@@ -186,7 +184,7 @@ class Handler(BaseHTTPRequestHandler):
         if "id" in request:
             reply = answer(request["method"], request.get("params"))
             self.wfile.write(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}).encode())
-time.sleep(1)
+time.sleep(0.5)
 ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_forever()
 """
 

@@ -34,6 +34,7 @@ class OwnAgent(Client):
 
     name = wire_name = rows.WIRE_NAME
     instruction_framing = 0
+    is_shared_format = True
 
     def wire_keys(self, meta: Json) -> WireKeys:
         return WireKeys(as_text(meta.get(rows.CALL_ID)) or None)
