@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.text import Text
 from textual import events
@@ -24,10 +24,13 @@ from mcpwatch.text import printable
 from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.dialogs import window_dialog
 from mcpwatch.tui.help import help_blocks
+from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.screens.live import LiveScreen
-from mcpwatch.tui.screens.reader import ReaderScreen
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.themes import load_themes
+
+if TYPE_CHECKING:
+    from mcpwatch.tui.screens.side_by_side import SideBySideScreen
 
 
 class McpWatchApp(BaseApp):
@@ -117,6 +120,11 @@ class McpWatchApp(BaseApp):
     def action_monitor(self) -> None:
         self.store.catalog.refresh()
         self._switch_to(LiveScreen, lambda: LiveScreen(SessionWatcher(self.store)))
+
+    def on_side_by_side_screen_wants_comparison(self, message: "SideBySideScreen.WantsComparison") -> None:
+        from mcpwatch.tui.screens.compare import CompareScreen
+
+        self._switch_to(CompareScreen, lambda: CompareScreen(message.arms))
 
     def _switch_to(self, kind: type, make: Callable[[], Screen[None]]) -> None:
         """Back to the screen below if it is of that kind, so that going to and fro piles none up."""

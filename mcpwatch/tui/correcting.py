@@ -7,7 +7,7 @@ from mcpwatch.model import Call, Session
 from mcpwatch.sessions.corrections import CorrectedOutcome, Correction, earlier_attempt, key_of
 from mcpwatch.sessions.labels import save_correction
 from mcpwatch.tui.base import BaseApp
-from mcpwatch.tui.screens.form import FormScreen
+from mcpwatch.tui.modals.form import FormScreen
 
 OUTCOMES = get_args(CorrectedOutcome)
 OUTCOME_WORDS = f"{', '.join(OUTCOMES[:-1])} or {OUTCOMES[-1]}"

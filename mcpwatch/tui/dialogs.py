@@ -12,7 +12,7 @@ from mcpwatch.metrics.session import Metrics
 from mcpwatch.model import Session
 from mcpwatch.sessions.labels import save_labels
 from mcpwatch.tui.base import BaseApp
-from mcpwatch.tui.screens.form import FormScreen
+from mcpwatch.tui.modals.form import FormScreen
 
 if TYPE_CHECKING:
     from mcpwatch.compare.comparison import Comparison

@@ -10,7 +10,7 @@ from textual.strip import Strip
 from mcpwatch.charts import HEIGHTS
 from mcpwatch.charts import Line as Line
 from mcpwatch.charts import Span as Span
-from mcpwatch.model import Call, Outcome, ToolKey
+from mcpwatch.model import END, Call, Outcome, ToolKey
 from mcpwatch.text import one_line
 from mcpwatch.tui.themes import ColorTheme
 
@@ -111,3 +111,16 @@ def call_name(call: Call, with_server: bool) -> Line:
 
 def arm_mark(index: int) -> Span:
     return ARM_MARKS[index % len(ARM_MARKS)]
+
+
+def status_of(call: Call, timestamp: float) -> Span:
+    outcome = call.outcome
+    if outcome is Outcome.OK and call.retried_at is not None:
+        return "↻ redone", "warning"
+    if outcome is Outcome.PENDING and call.progress and timestamp == END:
+        return f"… {call.progress}", "primary"
+    if outcome is Outcome.OK and call.is_lookup:
+        return "✓ look-up", "muted"
+    if outcome is Outcome.OK and call.retry:
+        return "✓ retry?" if call.retry.likely else "✓ retry", "success"
+    return OUTCOMES[outcome]

@@ -7,18 +7,20 @@ from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
+from textual.screen import Screen
 
 from mcpwatch.compare.arms import session_of
 from mcpwatch.compare.comparison import compare
 from mcpwatch.compare.render.view import ArmView, Table, view_of
 from mcpwatch.compare.runs import Arm
 from mcpwatch.metrics.summary import SessionSummary
+from mcpwatch.sessions.store import SessionStore
 from mcpwatch.text import UNKNOWN
 from mcpwatch.tui.base import BackScreen, app_of
 from mcpwatch.tui.dialogs import save_comparison
 from mcpwatch.tui.drawing import Cell, Line, arm_mark, plain_title, spread
 from mcpwatch.tui.screens.replay import ReplayScreen
-from mcpwatch.tui.side_by_side.screen import SideBySideScreen
+from mcpwatch.tui.screens.side_by_side import SideBySideScreen
 from mcpwatch.tui.widgets.canvas import Canvas
 from mcpwatch.tui.widgets.keys import Keys
 from mcpwatch.tui.widgets.page import Block, Page, Prose
@@ -177,3 +179,13 @@ def _lines(table: Table) -> Iterator[Line]:
 
 def _uses(run: SessionSummary, name: str) -> bool:
     return any(row.calls and name in (row.tool, f"{row.server}.{row.tool}") for row in run.tools)
+
+
+def screen_for(store: SessionStore, arms: list[Arm]) -> Screen[None]:
+    runs = [run for arm in arms for run in arm.runs]
+    if len(runs) == 1 and runs[0].session:
+        return ReplayScreen(store.follow(runs[0].session))
+    # A snapshot holds figures, not calls, and the runs of a single arm have nothing to stand beside.
+    return (
+        SideBySideScreen(arms) if len(arms) > 1 and any(run.session for run in runs) else CompareScreen(arms)
+    )

@@ -30,8 +30,8 @@ from mcpwatch.tui.drawing import Cell, Line, first_that_fits, gauge, plain_title
 from mcpwatch.tui.history_chart import MCP, REST, calendar, day_chart
 from mcpwatch.tui.history_pages import TERMS, describe_change, describe_row, unit_of
 from mcpwatch.tui.indexing import Indexer
-from mcpwatch.tui.screens.choice import ChoiceScreen
-from mcpwatch.tui.screens.reader import ReaderScreen
+from mcpwatch.tui.modals.choice import ChoiceScreen
+from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.widgets.canvas import Canvas
 from mcpwatch.tui.widgets.filter_line import FilterLine

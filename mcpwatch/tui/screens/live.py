@@ -139,7 +139,7 @@ class LiveScreen(SessionScreen):
 
     def action_arms(self) -> None:
         from mcpwatch.compare.arms import load_arms
-        from mcpwatch.tui.opening import screen_for
+        from mcpwatch.tui.screens.compare import screen_for
 
         store = app_of(self).store.with_tokenizer()
         self._arm_loader.run(

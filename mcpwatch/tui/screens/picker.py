@@ -19,7 +19,7 @@ from mcpwatch.text import date_and_time, number, percent, short_number
 from mcpwatch.tui.base import Background, app_of, in_thread
 from mcpwatch.tui.drawing import Cell, arm_mark
 from mcpwatch.tui.indexing import Indexer
-from mcpwatch.tui.screens.dialog import Dialog
+from mcpwatch.tui.modals.dialog import Dialog
 from mcpwatch.tui.widgets.filter_line import FilterLine
 from mcpwatch.tui.widgets.rows import Column, Rows
 
@@ -186,7 +186,7 @@ class PickerScreen(Dialog[SessionRef]):
     def action_arms(self, as_table: bool) -> None:
         from mcpwatch.compare.arms import arms_of
         from mcpwatch.tui.screens.compare import CompareScreen
-        from mcpwatch.tui.side_by_side.screen import SideBySideScreen
+        from mcpwatch.tui.screens.side_by_side import SideBySideScreen
 
         sessions = [choice.metrics.session for choice in self._marked if choice.metrics]
         if len(sessions) < max(2, len(self._marked)):

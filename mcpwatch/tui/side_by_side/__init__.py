@@ -1,1 +1,1 @@
-"""The screen that replays several arms beside each other."""
+"""The parts of the screen that replays several arms beside each other."""

@@ -8,10 +8,9 @@ from mcpwatch.jsontext import compact, parse_json
 from mcpwatch.model import Call, Outcome
 from mcpwatch.text import counted, money, number, short_number, stopwatch
 from mcpwatch.tui.base import app_of
-from mcpwatch.tui.drawing import Cell, Line, Span, call_name, fit, spread, width_of
+from mcpwatch.tui.drawing import Cell, Line, Span, call_name, fit, spread, status_of, width_of
 from mcpwatch.tui.side_by_side.aligned import AlignedCalls
 from mcpwatch.tui.side_by_side.timeline import ByCalls, Entry, Timeline
-from mcpwatch.tui.views.calls import status_of
 from mcpwatch.tui.widgets.rows import Column, Rows
 
 ONE_LINE = 56  # in a narrower column, a call's arguments take a second line

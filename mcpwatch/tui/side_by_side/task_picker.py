@@ -14,7 +14,7 @@ from mcpwatch.compare.totals import Totals, totals_of
 from mcpwatch.metrics.summary import SessionSummary
 from mcpwatch.text import UNKNOWN, short_number
 from mcpwatch.tui.drawing import Cell, Line, arm_mark, fit
-from mcpwatch.tui.screens.dialog import Dialog
+from mcpwatch.tui.modals.dialog import Dialog
 from mcpwatch.tui.side_by_side.cards import change
 from mcpwatch.tui.widgets.rows import Column, Rows
 

@@ -12,13 +12,13 @@ from textual.widgets import Input
 
 from mcpwatch.metrics.columns import CALL_COLUMNS, titled
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.model import END, Call, Outcome
+from mcpwatch.model import Call
 from mcpwatch.sessions.search import TextSearch
 from mcpwatch.text import UNKNOWN, clock, duration, number
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.call_order import CallOrder, SortKey
 from mcpwatch.tui.detail import call_as_text, describe_call
-from mcpwatch.tui.drawing import OUTCOMES, Cell, Span, bar, call_name, shows_servers
+from mcpwatch.tui.drawing import Cell, bar, call_name, shows_servers, status_of
 from mcpwatch.tui.filters import Filter, FilterError, Test, parse_filter
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import SortedView
@@ -34,19 +34,6 @@ SORT_KEYS: dict[str, SortKey] = {
     "tool": lambda call, _: call.name,
     "status": lambda call, _: call.outcome,
 }
-
-
-def status_of(call: Call, timestamp: float) -> Span:
-    outcome = call.outcome
-    if outcome is Outcome.OK and call.retried_at is not None:
-        return "↻ redone", "warning"
-    if outcome is Outcome.PENDING and call.progress and timestamp == END:
-        return f"… {call.progress}", "primary"
-    if outcome is Outcome.OK and call.is_lookup:
-        return "✓ look-up", "muted"
-    if outcome is Outcome.OK and call.retry:
-        return "✓ retry?" if call.retry.likely else "✓ retry", "success"
-    return OUTCOMES[outcome]
 
 
 def result_size(call: Call) -> Cell:
@@ -262,7 +249,7 @@ class CallsView(SortedView):
             self.post_message(self.WantsCorrection(self._call(self.rows.cursor)))
 
     def action_rerun(self) -> None:
-        from mcpwatch.tui.screens.rerun import rerun_dialog
+        from mcpwatch.tui.rerun import rerun_dialog
 
         if self.rows.count:
             self.app.push_screen(

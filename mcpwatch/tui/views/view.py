@@ -14,7 +14,7 @@ from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import PREVIEW
 from mcpwatch.tui.drawing import Cell, plain_title
-from mcpwatch.tui.screens.reader import ReaderScreen
+from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.widgets.page import Block, Page
 from mcpwatch.tui.widgets.rows import Column, Rows

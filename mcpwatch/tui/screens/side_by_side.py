@@ -2,12 +2,14 @@
 
 import gc
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
+from textual.message import Message
 
 from mcpwatch.compare.accounting import Accounting
 from mcpwatch.compare.comparison import Comparison, compare, compare_runs
@@ -19,8 +21,8 @@ from mcpwatch.text import stopwatch
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.dialogs import save_comparison
 from mcpwatch.tui.drawing import Cell
+from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.screens.playback import PlaybackScreen
-from mcpwatch.tui.screens.reader import ReaderScreen
 from mcpwatch.tui.side_by_side.aligned import AlignedCalls
 from mcpwatch.tui.side_by_side.call_list import ONE_LINE, WIDE, CallList
 from mcpwatch.tui.side_by_side.cards import Cards, card_height, card_note
@@ -65,6 +67,12 @@ class SideBySideScreen(PlaybackScreen):
         Binding("comma", "slide(-1)", "Earlier arms", show=False, tooltip="Scroll the arms to the left"),
         Binding("n", "trouble(1)", "Failure", show=False, tooltip="Jump to the next failure or retry"),
     ]
+
+    @dataclass
+    class WantsComparison(Message):
+        """Asks the app for the tables of these arms."""
+
+        arms: Sequence[Arm]
 
     def __init__(self, arms: Sequence[Arm], task: str | None = None) -> None:
         super().__init__()
@@ -357,12 +365,7 @@ class SideBySideScreen(PlaybackScreen):
         save_comparison(app_of(self), compare(self._runs.current_arms()))
 
     def action_compare(self) -> None:
-        from mcpwatch.tui.screens.compare import CompareScreen
-
-        if isinstance(self.app.screen_stack[-2], CompareScreen):
-            self.action_back()
-        else:
-            self.app.push_screen(CompareScreen(self._runs.current_arms()))
+        self.post_message(self.WantsComparison(self._runs.current_arms()))
 
 
 def _prepare(by_calls: ByCalls) -> ByTime:

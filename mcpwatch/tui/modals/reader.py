@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import WHOLE
 from mcpwatch.tui.drawing import plain_title
-from mcpwatch.tui.screens.dialog import Dialog
+from mcpwatch.tui.modals.dialog import Dialog
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.widgets.page import Page
 

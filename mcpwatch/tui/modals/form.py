@@ -11,7 +11,7 @@ from textual.widgets import Input, Label
 from mcpwatch.errors import UserError
 from mcpwatch.text import one_line, printable
 from mcpwatch.tui.drawing import plain_title
-from mcpwatch.tui.screens.dialog import Dialog
+from mcpwatch.tui.modals.dialog import Dialog
 
 
 class FormScreen(Dialog[None]):

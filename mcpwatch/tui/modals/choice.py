@@ -6,7 +6,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from mcpwatch.tui.screens.dialog import Dialog
+from mcpwatch.tui.modals.dialog import Dialog
 from mcpwatch.tui.widgets.rows import Column, Rows
 
 

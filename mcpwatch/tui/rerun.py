@@ -9,8 +9,8 @@ from mcpwatch.experiment.workload import recorded_target
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.model import Call, Session
 from mcpwatch.tui.base import BaseApp, in_thread
-from mcpwatch.tui.screens.form import FormScreen
-from mcpwatch.tui.screens.reader import ReaderScreen
+from mcpwatch.tui.modals.form import FormScreen
+from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.side_by_side.details import describe_row
 from mcpwatch.tui.subject import Subject
 from mcpwatch.wrap.servers import Remote
