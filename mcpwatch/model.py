@@ -117,8 +117,14 @@ class Prices(Struct):
     periods: list[PricePeriod]
 
     def rates(self, time: float, context: int) -> Rates:
-        period = next((each for each in reversed(self.periods) if each.applies(time)), self.periods[0])
-        return next((rates for above, rates in reversed(period.tiers) if context > above), period.tiers[0][1])
+        period = self.periods[0]
+        for each in self.periods[1:]:
+            if each.applies(time):
+                period = each
+        for above, rates in reversed(period.tiers):
+            if context > above:
+                return rates
+        return period.tiers[0][1]
 
 
 class Count(Struct, gc=False, array_like=True):

@@ -98,7 +98,7 @@ def is_compressed(path: Path) -> bool:
 def open_file(path: Path) -> Iterator[IO[bytes]]:
     """Damage to a compressed file raises OSError, as any other trouble does."""
     if not is_compressed(path):
-        with path.open("rb") as file:
+        with path.open("rb", buffering=1 << 16) as file:
             yield file
         return
     if sys.version_info >= (3, 14):

@@ -10,12 +10,10 @@ from mcpwatch.history.columns import amount
 from mcpwatch.jsontext import Json
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.model import Session
-from mcpwatch.recording.format import SUBFOLDER
 from mcpwatch.sessions.checkpoint import Checkpoint, Reading
 from mcpwatch.sessions.discovery import SessionRef, keys_of
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.sessions.matching import SessionFiles
-from mcpwatch.sessions.merger import SessionMerger
 from mcpwatch.sessions.store import RollupStore, is_wanted
 from mcpwatch.text import counted, percent, short_number
 
@@ -25,28 +23,21 @@ UNCOUNTED_SHARE = 0.02
 
 
 def current_session(store: RollupStore, ref: SessionRef) -> Session | None:
-    checkpoint, recordings_changed = Checkpoint(store, ref.key), modified(store.folder / SUBFOLDER)
-    reading = checkpoint.load()
-    files = _with_new_subagents(reading.files) if reading else None
-    is_quick = bool(
-        reading
-        and files
-        and reading.recordings_changed == recordings_changed
-        and _grew_little(reading, files)
-    )
-    if not is_quick:
-        files = store.catalog.files_of(ref)
-    if files is None:
+    checkpoint = Checkpoint(store, ref.key)
+    reading, files = checkpoint.load(), None
+    if reading and reading.recordings_changed == checkpoint.recordings_changed:
+        known = _with_new_subagents(reading.files)
+        files = known if _grew_little(reading, known) else None
+    is_quick = files is not None
+    if (files := files or store.catalog.files_of(ref)) is None:
         return None
-    if reading and reading.merger.can_take(files):
-        merger = reading.merger
-        merger.measurer.counter.is_paused = is_quick
-    else:
-        merger, is_quick = SessionMerger(files, store.measurer(files)), False
+    merger = checkpoint.merger_for(files, reading)
+    is_quick &= reading is not None and merger is reading.merger
+    merger.measurer.counter.is_paused = is_quick
     loader = SessionLoader(store, lambda: files, lambda session: is_wanted(ref, session), merger=merger)
     loader.load()
     if not is_quick:
-        checkpoint.save(files, merger, recordings_changed)
+        checkpoint.save(files, merger)
     return loader.session
 
 

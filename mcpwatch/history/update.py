@@ -1,6 +1,7 @@
 """Bring the index up to date, newest session first, with the loader that every other command uses."""
 
 import sqlite3
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,12 +13,14 @@ from mcpwatch.history.rollup import Rollup
 from mcpwatch.history.stale import File, FileKey, Stale, Stamper, stored_key
 from mcpwatch.history.writer import keep_sessions, store_sessions
 from mcpwatch.model import Session
+from mcpwatch.sessions.checkpoint import Checkpoint
 from mcpwatch.sessions.discovery import SessionRef
-from mcpwatch.sessions.loader import SessionLoader
+from mcpwatch.sessions.loader import LARGE, SessionLoader
 from mcpwatch.sessions.matching import SessionFiles
 from mcpwatch.sessions.store import RollupStore
 
 PROBE_CLIENT = "mcpwatch-probe"
+ACTIVE_SECONDS = 1800
 
 
 class Update:
@@ -81,7 +84,7 @@ class Update:
             self._done.add(file.key)
             return
         files = [*self._stamped(found)]  # before reading, so that a later write shows as a change
-        sessions = SessionLoader(self._store, lambda: found).load()
+        sessions = self._load(file, ref, found)
         if len([*self._stamped(found)]) < len(found.recordings) + len(found.transcripts):
             return  # deleted meanwhile; the next update keeps what is stored
         rollups = [_rollup(session, found) for session in sessions if _is_agents_work(session)]
@@ -92,6 +95,16 @@ class Update:
             relatives = {(str(path), "") for each in mains for path in client_of(each.client).relatives(each)}
             orphans |= relatives - self._done
         self._read_again(orphans)
+
+    def _load(self, file: File, ref: SessionRef, found: SessionFiles) -> list[Session]:
+        """A large file that may grow again is read on from where it was left, unless its start is in doubt."""
+        if file.size < LARGE or file.written < time.time() - ACTIVE_SECONDS:
+            return SessionLoader(self._store, lambda: found).load()
+        checkpoint = Checkpoint(self._store, ref.key)
+        merger = checkpoint.merger_for(found, None if file.key in self._forced else checkpoint.load())
+        sessions = SessionLoader(self._store, lambda: found, merger=merger).load()
+        checkpoint.save(found, merger)
+        return sessions
 
     def _stamped(self, found: SessionFiles) -> Iterator[File]:
         files = [self._stamper.file((str(each.path), ""), None) for each in found.recordings]

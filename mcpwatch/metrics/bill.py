@@ -87,12 +87,16 @@ class Bill:
         return Charge(tokens, round(max(0.0, cost), 9) if self.cost_source else None)
 
     def sum(self, shares: Iterable[BillShare]) -> Charge:
-        own = list(shares)
-        return self.charge(sum(each.tokens for each in own), sum(each.cost for each in own))
+        tokens, cost = 0, 0.0
+        for each in shares:
+            tokens, cost = tokens + each.tokens, cost + each.cost
+        return self.charge(tokens, cost)
 
     def sum_wasted(self, shares: Iterable[BillShare]) -> Charge:
-        own = list(shares)
-        return self.charge(sum(each.wasted_tokens for each in own), sum(each.wasted_cost for each in own))
+        tokens, cost = 0, 0.0
+        for each in shares:
+            tokens, cost = tokens + each.wasted_tokens, cost + each.wasted_cost
+        return self.charge(tokens, cost)
 
     @cached_property
     def shares(self) -> list[BillShare]:

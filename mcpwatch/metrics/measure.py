@@ -39,9 +39,8 @@ class Measurer:
     counter: Counter
     config: Config
     claude_counter: Counter | None = None  # for a second count of menus
-    reads_builtin: bool = (
-        True  # otherwise built-in tools' texts are only sized, which is all that a bill needs
-    )
+    # A bill sizes built-in tools by bytes and a menu piece by piece, so their texts need no more work.
+    is_for_bill: bool = False
 
     def __post_init__(self) -> None:
         self.rule_for = lru_cache(maxsize=None)(self.config.rule_for)
@@ -63,7 +62,7 @@ class Measurer:
             counter.finish()
 
     def call(self, kind: CallKind, server: str, tool: object, arguments: Any, time: float) -> Call:
-        if kind == "builtin" and not self.reads_builtin:
+        if kind == "builtin" and self.is_for_bill:
             size = len(arguments_text({} if arguments is None else arguments))
             return Call(kind, server, plain_name(tool), time, argument_bytes=size)
         whole, kept, digest = describe({} if arguments is None else arguments)
@@ -83,7 +82,7 @@ class Measurer:
         )
 
     def result(self, call: Call, shown: ModelContent, time: float, flagged: bool) -> Result:
-        if call.kind == "builtin" and not self.reads_builtin:
+        if call.kind == "builtin" and self.is_for_bill:
             pictured = shown.image_tokens if shown.images else 0
             return Result(time, Outcome.UNKNOWN, size=byte_size(shown.text), image_tokens=pictured)
         failure: re.Pattern[str] | None = self.rule_for(call.server, call.tool).failure

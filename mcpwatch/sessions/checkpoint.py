@@ -17,11 +17,12 @@ from mcpwatch.files import modified, write_atomically
 from mcpwatch.folders import make_private_folder
 from mcpwatch.metrics.measure import Measurer
 from mcpwatch.model import DAY, Count
+from mcpwatch.recording.format import SUBFOLDER
 from mcpwatch.sessions.discovery import keys_of
 from mcpwatch.sessions.matching import SessionFiles
 from mcpwatch.sessions.merger import SessionMerger
 from mcpwatch.sessions.stamps import code_stamp, hash_of, tool_rules
-from mcpwatch.sessions.store import SessionStore
+from mcpwatch.sessions.store import RollupStore
 
 SUFFIX = ".checkpoint"
 _SAMPLE = 4096  # bytes before the place where reading stopped, by which a rewritten file is noticed
@@ -63,9 +64,21 @@ class _Unpickler(pickle.Unpickler):
 class Checkpoint:
     """The cache file for the session of one transcript or recording. Any trouble with it is a miss."""
 
-    def __init__(self, store: SessionStore, key: TranscriptKey) -> None:
+    def __init__(self, store: RollupStore, key: TranscriptKey) -> None:
         self._store = store
+        self.recordings_changed = modified(store.folder / SUBFOLDER)  # before the files are matched
         self._path = store.cache_folder / f"{hash_of((str(key.path), key.part)).hex()}{SUFFIX}"
+
+    def merger_for(self, files: SessionFiles, reading: Reading | None) -> SessionMerger:
+        """The one that was loaded, if it can go on with these files, or else a new one."""
+        if reading and reading.merger.can_take(files):
+            return reading.merger
+        return SessionMerger(files, self._measurer(files))
+
+    def _measurer(self, files: SessionFiles) -> Measurer:
+        measurer = self._store.measurer(files)
+        measurer.counter.shared = {}  # they are saved with it, so they must be this session's alone
+        return measurer
 
     def load(self) -> Reading | None:
         try:
@@ -76,19 +89,19 @@ class Checkpoint:
         except OSError:
             return None
         files, rest = pickle.loads(body)
-        measurer = self._store.measurer(files)
+        measurer = self._measurer(files)
         counts: dict[bytes, Count]
         reading, counts = _Unpickler(rest, measurer).load()
         measurer.counter.shared |= counts
         is_intact = all(_sample(path, size) == (size, check) for path, (size, check) in reading.sizes.items())
         return reading if is_intact else None
 
-    def save(self, files: SessionFiles, merger: SessionMerger, recordings_changed: float) -> None:
+    def save(self, files: SessionFiles, merger: SessionMerger) -> None:
         """The merger's files must be closed, and all its texts counted."""
         sizes = {key.path: _sample(key.path) for key in keys_of(files) if not key.part}
         rest = io.BytesIO()
         with contextlib.suppress(OSError, UserError, RecursionError):
-            reading = Reading(files, merger, sizes, recordings_changed)
+            reading = Reading(files, merger, sizes, self.recordings_changed)
             _Pickler(rest, pickle.HIGHEST_PROTOCOL).dump((reading, merger.measurer.counter.shared))
             body = pickle.dumps((files, rest.getvalue()))
             make_private_folder(self._path.parent)

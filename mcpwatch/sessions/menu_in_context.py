@@ -100,6 +100,8 @@ class MenuPricer:
         def counts(counter: Counter | None) -> list[Count] | None:
             if counter is None or not is_known or len(definitions) < len(loaded):
                 return None
+            if self._measurer.is_for_bill:
+                return []
             return [count_menu(definitions, counter), *map(counter.count, shown.texts.values())]
 
         def own_name(server: str) -> str:

@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from mcpwatch.clients.registry import TRANSCRIPT_SUFFIXES, client_of
@@ -15,7 +16,7 @@ from mcpwatch.files import modified
 from mcpwatch.folders import data_folder
 from mcpwatch.metrics.measure import Measurer
 from mcpwatch.metrics.prices import PriceList
-from mcpwatch.model import Session, State
+from mcpwatch.model import Count, Session, State
 from mcpwatch.recording.format import SUFFIX
 from mcpwatch.sessions.cache import CacheEntry
 from mcpwatch.sessions.discovery import Catalog, NamedFiles, SessionRef, process_refs
@@ -29,6 +30,7 @@ from mcpwatch.tokens import claude
 from mcpwatch.tokens.counter import Counter, tokenizer_named
 
 SHORTEST_ID = 4
+MAX_SHARED_COUNTS = 20_000
 SKIPPED_FOLDERS = {".git", "node_modules", ".venv"}
 
 
@@ -228,9 +230,18 @@ class SessionStore:
 class RollupStore(SessionStore):
     """Loads sessions for their bills and MCP calls alone. They lack what the cache would have to hold."""
 
+    @cached_property
+    def _counts(self) -> dict[object, dict[bytes, Count]]:
+        """By tokenizer. The same definitions come up in session after session."""
+        return defaultdict(dict)
+
     def measurer(self, files: SessionFiles) -> Measurer:
         measurer = super().measurer(files)
-        measurer.reads_builtin = False
+        counts = self._counts[measurer.counter.tokenizer]
+        # A session that failed may have left some that will never be counted.
+        if len(counts) > MAX_SHARED_COUNTS or (counts and next(reversed(counts.values())).tokens is None):
+            counts.clear()
+        measurer.is_for_bill, measurer.counter.shared = True, counts
         return measurer
 
     def cache_entry(self, files: SessionFiles) -> None:

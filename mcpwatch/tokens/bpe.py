@@ -37,6 +37,9 @@ PATTERNS = {name: rf"(?:{branches})|\s+(?!\S)|\s+" for name, branches in _PLAIN_
 # Many texts are counted in one call, parted by a special token. A call per text would wait for the GIL each time.
 _SEPARATOR = f"\0{secrets.token_hex(8)}\0"
 _SEPARATOR_ID = 1 << 20
+LONG_TEXT = (
+    8_000  # characters. From here a call of its own is worth the wait, since it counts a quarter faster.
+)
 
 PIECE_LENGTH = 200_000  # tiktoken's splitter overflows on a run of a million spaces
 _TOKEN_BORDER = re.compile(r'(?<=[^\W_])[ ",\n。，]')
@@ -70,10 +73,14 @@ class Bpe:
     def _count(self, texts: list[str]) -> list[int]:
         with self._loading:
             self._encoding = self._encoding or self._load()
-        joined = _SEPARATOR.join(texts) + _SEPARATOR
+        short = [text for text in texts if len(text) < LONG_TEXT]
+        joined = _SEPARATOR.join(short) + _SEPARATOR
         tokens = self._encoding.encode(joined, allowed_special="all", disallowed_special=())
         counts, start = [], 0
-        for _ in texts:
+        for text in texts:
+            if len(text) >= LONG_TEXT:
+                counts.append(len(self._encoding.encode_ordinary(text)))
+                continue
             end = tokens.index(_SEPARATOR_ID, start)
             counts.append(end - start)
             start = end + 1

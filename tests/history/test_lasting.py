@@ -59,6 +59,15 @@ def test_rows_follow_growth_prices_and_rules(home, data, history):
     assert (total["cost"], total["failed"]) == (pytest.approx(billed(8) / 500), 2)
 
 
+def test_a_large_transcript_that_grew_is_read_from_where_it_was_left(home, history):
+    chat = shop_chat().builtin("Read", {}, "x" * 3_000_000)
+    chat.save(home)
+    history()
+    path = chat.call("db", "count", {}, "7").save(home)
+    path.write_text(path.read_text().replace('"output_tokens": 31', '"output_tokens": 99'))  # near its start
+    assert totals(history()) == (1, 4, billed(8))
+
+
 def test_a_subagent_that_grows_alone_is_followed(home, history):
     shop_chat().save(home)
     child = ClaudeCodeChat("shop-1", "/code/shop", MARCH_3 + 5, agent="a1").finish()

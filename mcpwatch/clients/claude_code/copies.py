@@ -5,7 +5,6 @@ A copy keeps its message ids and times. Some versions also name the original, an
 
 import contextlib
 import math
-import mmap
 from collections.abc import Hashable
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from mcpwatch.clients.folder_index import FolderIndex
 from mcpwatch.clients.rows import file_stamp, last_time, lines_of, readable
 from mcpwatch.clients.transcript import Transcript
 from mcpwatch.errors import BadRecord
+from mcpwatch.recording.reader import CHUNK
 
 MAX_ROWS_BEFORE_REPLY = 500
 MAIN, NOT_MAIN = "main", "subagent or stream"  # keys in the index, beside those of a first reply
@@ -102,12 +102,12 @@ def _files_named(conversation: str, folder: Path) -> list[Path]:
 
 def _mentions(path: Path, reply: Assistant) -> bool:
     wanted = f'"{reply.message.id}"'.encode(errors="replace")
-    with (
-        contextlib.suppress(OSError, ValueError),
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
-        return content.find(wanted) >= 0
+    with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
+        tail = b""
+        while chunk := file.read(CHUNK):  # several times quicker than searching a memory map
+            if wanted in chunk or wanted in tail + chunk[: len(wanted)]:
+                return True
+            tail = chunk[-len(wanted) :]
     return False
 
 
