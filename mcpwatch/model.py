@@ -408,6 +408,7 @@ class LoadedTool(Struct, gc=False, array_like=True):
     server: str
     tool: str
     count: Count | None  # None where the definition is not known
+    is_from_listing: bool = False  # the transcript does not hold it
 
 
 class MenuInContext(Struct):

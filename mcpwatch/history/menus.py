@@ -44,7 +44,7 @@ def menus_of(session: Session) -> Iterator[tuple[str, float, Menu]]:
     last = session.menus_in_context[-1]
     menus = {name: Menu(False, names=tools) for name, tools in session.shown_tools.items()}
     for tool in last.loaded:
-        if tool.count and tool.count.tokens:
+        if tool.count and tool.count.tokens and not tool.is_from_listing:
             menus.setdefault(tool.server, Menu(False)).definitions[tool.tool] = Definition(tool.count.tokens)
     for name, menu in menus.items():
         yield name, session.started, menu

@@ -11,10 +11,11 @@ from mcpwatch.clients.transcript import Transcript, TranscriptKey
 from mcpwatch.errors import UserError
 from mcpwatch.history.rollup import Rollup
 from mcpwatch.history.stale import File, FileKey, Stale, Stamper, stored_key
-from mcpwatch.history.writer import keep_sessions, store_sessions
+from mcpwatch.history.writer import keep_sessions, note_listed, store_sessions
 from mcpwatch.model import Session
 from mcpwatch.sessions.checkpoint import Checkpoint
 from mcpwatch.sessions.discovery import SessionRef
+from mcpwatch.sessions.facts import comparable_name
 from mcpwatch.sessions.loader import LARGE, SessionLoader
 from mcpwatch.sessions.matching import SessionFiles
 from mcpwatch.sessions.store import RollupStore
@@ -94,6 +95,11 @@ class Update:
             mains = (each for each in found.transcripts if not each.is_subagent)
             relatives = {(str(path), "") for each in mains for path in client_of(each.client).relatives(each)}
             orphans |= relatives - self._done
+        listed = {
+            comparable_name(server.name) for each in sessions for server in each.servers if server.listings
+        }
+        if listed:
+            orphans |= note_listed(self._db, listed, self._done)
         self._read_again(orphans)
 
     def _load(self, file: File, ref: SessionRef, found: SessionFiles) -> list[Session]:

@@ -6,6 +6,7 @@ a fork that has taken over its rows, or the same transcript in a new place.
 """
 
 import json
+import os
 import sqlite3
 from array import array
 from collections.abc import Iterable, Sequence
@@ -18,12 +19,14 @@ from mcpwatch.history.menus import menus_of
 from mcpwatch.history.rollup import Rollup, UsageRow, digest
 from mcpwatch.history.stale import File, FileKey, files_with, stored_key
 from mcpwatch.model import Session, State
+from mcpwatch.sessions.facts import comparable_name
 from mcpwatch.sessions.index import SLOT, writing
 
 _USAGE_COLUMNS = ("session", "slot", "model", "server", "tool", *UsageRow.__struct_fields__)
 _ADD_USAGE = (
     f"INSERT INTO usage ({', '.join(_USAGE_COLUMNS)}) VALUES ({', '.join('?' * len(_USAGE_COLUMNS))})"
 )
+_READ_AGAIN = "UPDATE files SET stamp = '' WHERE path = ? AND part = ?"
 _USING_FILE = (
     "SELECT key FROM sources JOIN sessions ON key = session WHERE path = ? AND part = ? AND is_kept = ?"
 )
@@ -56,7 +59,7 @@ def store_sessions(
         first_before = {first for key in old for first in _digests_of(db, key)[:1]}
         orphans = files_with(db, keys) - keys
         db.executemany("DELETE FROM sessions WHERE key = ?", [(key,) for key in old])
-        db.executemany("UPDATE files SET stamp = '' WHERE path = ? AND part = ?", map(stored_key, orphans))
+        db.executemany(_READ_AGAIN, map(stored_key, orphans))
         for name, rollup in rollups:
             _add_session(db, digest(name), rollup, rules)
         db.executemany(
@@ -68,6 +71,30 @@ def store_sessions(
             ],
         )
     return orphans, first_before != {first for _, rollup in rollups for first in rollup.digests[:1]}
+
+
+def note_listed(db: sqlite3.Connection, names: set[str], fresh: set[FileKey]) -> set[FileKey]:
+    """A server's first recording or probe tells the menu of sessions that were read without it.
+
+    Returns their files, less the `fresh` ones, which are marked to be read again.
+    """
+    with writing(db):
+        new = names - {name for (name,) in db.execute("SELECT name FROM listed_servers")}
+        if not new:
+            return set()
+        db.executemany("INSERT INTO listed_servers (name) VALUES (?)", [(name,) for name in new])
+        servers = [
+            name
+            for (name,) in db.execute("SELECT DISTINCT server FROM usage")
+            if comparable_name(name) in new
+        ]
+        query = """SELECT path, part FROM sessions CROSS JOIN sources ON session = key WHERE NOT is_kept
+            AND EXISTS (SELECT 1 FROM usage WHERE session = key AND server = ?)"""
+        files = {
+            (os.fsdecode(path), part) for name in servers for path, part in db.execute(query, (name,))
+        } - fresh
+        db.executemany(_READ_AGAIN, map(stored_key, files))
+    return files
 
 
 def forget_before(db: sqlite3.Connection, cutoff: float) -> None:

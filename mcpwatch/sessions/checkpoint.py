@@ -19,6 +19,7 @@ from mcpwatch.metrics.measure import Measurer
 from mcpwatch.model import DAY, Count
 from mcpwatch.recording.format import SUBFOLDER
 from mcpwatch.sessions.discovery import keys_of
+from mcpwatch.sessions.known_menus import KnownMenus
 from mcpwatch.sessions.matching import SessionFiles
 from mcpwatch.sessions.merger import SessionMerger
 from mcpwatch.sessions.stamps import code_stamp, hash_of, tool_rules
@@ -43,21 +44,25 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, Client):
             return client_of, (value.name,)
-        return (_measurer, ()) if isinstance(value, Measurer) else NotImplemented
+        if isinstance(value, Measurer | KnownMenus):
+            return _own, (type(value),)
+        return NotImplemented
 
 
-def _measurer() -> None:
-    """Stands for the measurer of the process that loads a checkpoint."""
+def _own(kind: type) -> None:
+    """Stands for the object of that kind in the process that loads a checkpoint."""
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, body: bytes, measurer: Measurer) -> None:
+    """Puts this process's objects in."""
+
+    def __init__(self, body: bytes, *own: object) -> None:
         super().__init__(io.BytesIO(body))
-        self._measurer = measurer
+        self._own = {type(each): each for each in own}
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == (__name__, _measurer.__name__):
-            return lambda: self._measurer
+        if (module, name) == (__name__, _own.__name__):
+            return self._own.get
         return super().find_class(module, name)
 
 
@@ -73,7 +78,7 @@ class Checkpoint:
         """The one that was loaded, if it can go on with these files, or else a new one."""
         if reading and reading.merger.can_take(files):
             return reading.merger
-        return SessionMerger(files, self._measurer(files))
+        return SessionMerger(files, self._measurer(files), self._store.known_menus)
 
     def _measurer(self, files: SessionFiles) -> Measurer:
         measurer = self._store.measurer(files)
@@ -91,8 +96,10 @@ class Checkpoint:
         files, rest = pickle.loads(body)
         measurer = self._measurer(files)
         counts: dict[bytes, Count]
-        reading, counts = _Unpickler(rest, measurer).load()
+        reading, counts = _Unpickler(rest, measurer, self._store.known_menus).load()
         measurer.counter.shared |= counts
+        if reading.recordings_changed != self.recordings_changed:
+            reading.merger.known_menu.found.clear()
         is_intact = all(_sample(path, size) == (size, check) for path, (size, check) in reading.sizes.items())
         return reading if is_intact else None
 

@@ -58,6 +58,7 @@ MIGRATIONS = (
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE, server TEXT NOT NULL,
         time REAL NOT NULL, menu INTEGER NOT NULL, PRIMARY KEY (session, server)
     ) WITHOUT ROWID;
+    CREATE TABLE listed_servers (name TEXT PRIMARY KEY);
     CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL)
     """,
 )

@@ -39,16 +39,10 @@ class KnownMenus:
             found[name] = files[max(0, at - MAX_TRIED) : at][::-1] or files[:MAX_TRIED]
         return found
 
-    def finder(self, time: float) -> Callable[[str], ServerLog | None]:
-        candidates = self.candidates(time)
-
-        def find(server: str) -> ServerLog | None:
-            log = next(
-                filter(None, map(self._first_listing, candidates.get(comparable_name(server), ()))), None
-            )
-            return ServerLog(replace(log.server, name=server), server, log.listed) if log else None
-
-        return find
+    def find(self, server: str, time: float) -> ServerLog | None:
+        candidates = self.candidates(time).get(comparable_name(server), ())
+        log = next(filter(None, map(self._first_listing, candidates)), None)
+        return ServerLog(replace(log.server, name=server), server, log.listed) if log else None
 
     def _first_listing(self, file: Recording) -> ServerLog | None:
         if file.path not in self._read:
@@ -63,3 +57,16 @@ class KnownMenus:
                 log.server.listings[0].time = 0.0  # it stands for the whole of another session
             self._read[file.path] = logs[0] if logs else None
         return self._read[file.path]
+
+
+class MenuFinder:
+    """The known menus for one session, each looked up once. A checkpoint keeps what it has found."""
+
+    def __init__(self, menus: KnownMenus, time: float) -> None:
+        self._menus, self._time = menus, time
+        self.found: dict[str, ServerLog | None] = {}
+
+    def __call__(self, server: str) -> ServerLog | None:
+        if server not in self.found:
+            self.found[server] = self._menus.find(server, self._time)
+        return self.found[server]

@@ -136,9 +136,7 @@ class SessionLoader:
         self._cache, self._merger, self._behind = cache, None, []
         if (sessions := cache and cache.load()) is None:
             settings, self._is_stale = self._settings, True
-            self._merger = SessionMerger(
-                files, settings.measurer(files), settings.known_menus.finder(files.started)
-            )
+            self._merger = SessionMerger(files, settings.measurer(files), settings.known_menus)
         else:
             self.generation += 1
             self._show(sessions)

@@ -87,6 +87,7 @@ class MenuPricer:
             ]
             wanted, is_known = dict.fromkeys(unnamed) if menus else wanted, bool(menus)
         for (server, tool), definition in wanted.items():
+            is_from_listing = definition is None
             if own := listed.get((server, tool)):
                 log, on_wire = own
                 server, tool = log.server.name, on_wire["name"]
@@ -95,7 +96,7 @@ class MenuPricer:
             if definition is not None:
                 definitions.append(definition)
             count = count_menu([definition], counter) if definition is not None else None
-            loaded.append(LoadedTool(plain_name(server), plain_name(tool), count))
+            loaded.append(LoadedTool(plain_name(server), plain_name(tool), count, is_from_listing))
 
         def counts(counter: Counter | None) -> list[Count] | None:
             if counter is None or not is_known or len(definitions) < len(loaded):

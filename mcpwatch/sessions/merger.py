@@ -4,7 +4,6 @@ import math
 import os
 import time
 from bisect import bisect_right
-from collections.abc import Callable
 from functools import cache
 
 from msgspec.structs import replace
@@ -20,8 +19,9 @@ from mcpwatch.recording.liveness import QUIET_SECONDS
 from mcpwatch.sessions.builder import SessionBuilder
 from mcpwatch.sessions.discovery import keys_of
 from mcpwatch.sessions.join import CallJoin
+from mcpwatch.sessions.known_menus import KnownMenus, MenuFinder
 from mcpwatch.sessions.matching import SessionFiles
-from mcpwatch.sessions.servers import ServerLog, launches_by_server, launches_of, name_servers
+from mcpwatch.sessions.servers import launches_by_server, launches_of, name_servers
 from mcpwatch.sessions.transcript_parser import TranscriptParser
 
 Parser = RecordingParser | TranscriptParser
@@ -34,11 +34,9 @@ class SessionMerger:
     growing files and reading them afresh give the same sessions.
     """
 
-    def __init__(
-        self, files: SessionFiles, measurer: Measurer, known_menu: Callable[[str], ServerLog | None]
-    ) -> None:
+    def __init__(self, files: SessionFiles, measurer: Measurer, known_menus: KnownMenus) -> None:
         self.measurer = measurer
-        self._known_menu = cache(known_menu)
+        self.known_menu = MenuFinder(known_menus, files.started)
         self.recordings: list[RecordingParser] = []
         self.transcripts: list[TranscriptParser] = []
         self._files, self._id = files, files.id
@@ -117,7 +115,7 @@ class SessionMerger:
         if layout != self._layout:
             self._layout, since = layout, -math.inf
             self._builders = {
-                key: self._builders.get(key) or SessionBuilder(self.measurer, key, self._known_menu)
+                key: self._builders.get(key) or SessionBuilder(self.measurer, key, self.known_menu)
                 for key in starts
             }
         if since < math.inf:

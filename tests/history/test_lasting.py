@@ -68,6 +68,17 @@ def test_a_large_transcript_that_grew_is_read_from_where_it_was_left(home, histo
     assert totals(history()) == (1, 4, billed(8))
 
 
+def test_a_menu_is_unknown_until_a_probe_shows_it(home, data, history, mcpwatch):
+    ClaudeCodeChat(start=MARCH_3).call("db", "query", {}, "1").finish().save(home)
+    found = history()
+    assert (by_key(found)["db"]["menu"], found["total"]["sessions_without_menu"]) == (None, 1)
+    assert "MCP's share is too low" in mcpwatch("history").stdout
+    Traffic([tool("query", 100)], client="mcpwatch-probe").save(data)
+    found = history()
+    assert by_key(found)["db"]["menu"]["tokens"] > 2 * 100
+    assert (totals(found), found["total"]["sessions_without_menu"]) == ((1, 1, billed(2)), 0)
+
+
 def test_a_subagent_that_grows_alone_is_followed(home, history):
     shop_chat().save(home)
     child = ClaudeCodeChat("shop-1", "/code/shop", MARCH_3 + 5, agent="a1").finish()

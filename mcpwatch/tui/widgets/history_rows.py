@@ -117,10 +117,8 @@ class TotalsRows(Rows):
                     [*gone, _title(session)],
                 ]
             case "tool" if row.server:
-                server = "" if "server" in view.selection.exactly else row.server
-                return [
-                    tool_name(server, row.key.removeprefix(f"{row.server}."), self.width_of("tool"), style)
-                ]
+                name = row.key.removeprefix(f"{row.server}.")
+                return [tool_name(row.server, name, "server" not in view.selection.exactly, style)]
             case "day":
                 return [[(row.key, ""), (f" {date.fromisoformat(row.key):%a}", "muted")]]
             case "server" if any(change.server == row.key for change in view.changes):
