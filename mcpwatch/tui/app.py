@@ -12,7 +12,7 @@ from textual import events
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
-from textual.theme import BUILTIN_THEMES
+from textual.theme import BUILTIN_THEMES, ThemeProvider
 from textual.worker import WorkerFailed
 
 from mcpwatch.config import config_path
@@ -24,6 +24,7 @@ from mcpwatch.text import printable
 from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.dialogs import window_dialog
 from mcpwatch.tui.help import help_blocks
+from mcpwatch.tui.modals.palette import Palette
 from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.screens.live import LiveScreen
 from mcpwatch.tui.subject import Subject
@@ -101,6 +102,13 @@ class McpWatchApp(BaseApp):
         yield SystemCommand("Context window", "Set the size that the menu is a share of", self._ask_window)
         for key, binding, run in self._described_keys(screen):
             yield SystemCommand(f"{binding.description} ({key})", binding.tooltip, run)
+
+    def action_command_palette(self) -> None:
+        if not Palette.is_open(self):
+            self.push_screen(Palette(id="--command-palette"))
+
+    def search_themes(self) -> None:
+        self.push_screen(Palette(providers=[ThemeProvider], placeholder="Search for themes…"))
 
     def _ask_window(self) -> None:
         self.push_screen(window_dialog(self))
