@@ -11,7 +11,7 @@ from mcpwatch.clients.registry import CLIENTS, UNKNOWN
 from tests.support.reports import column, report
 from tests.support.transcripts import ClaudeCodeChat
 
-CLAUDE, CODEX, GEMINI, COPILOT, OPENCODE = CLIENTS
+CLAUDE, CODEX, GEMINI, COPILOT, OPENCODE, _ = CLIENTS
 EVERY_CLIENT = pytest.mark.parametrize("client", [*CLIENTS, UNKNOWN], ids=lambda client: client.name)
 DATA = "QUJD" * 500
 
