@@ -1,6 +1,5 @@
 """Themes are TOML files: those that ship with mcpwatch, and the user's own in the same format."""
 
-import importlib.util
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -59,13 +58,18 @@ class ColorTheme:
         )
 
 
+def _shipped_folder() -> Path:
+    """A wheel has themes/ inside the package; a checkout has it beside the package."""
+    package = Path(__file__).parents[1]
+    return package / "themes" if (package / "themes").is_dir() else package.parent / "themes"
+
+
 def load_themes() -> tuple[dict[str, ColorTheme], list[str]]:
     """The themes by name, and what was wrong with any that could not be read."""
-    shipped = importlib.util.find_spec("mcpwatch_themes")
-    folders = [*((shipped and shipped.submodule_search_locations) or ()), Path(data_folder(), "themes")]
+    folders = [_shipped_folder(), Path(data_folder(), "themes")]
     themes: dict[str, ColorTheme] = {}
     problems = []
-    for path in (path for folder in folders for path in sorted(Path(folder).glob("*.[tT][oO][mM][lL]"))):
+    for path in (path for folder in folders for path in sorted(folder.glob("*.[tT][oO][mM][lL]"))):
         try:
             themes[path.stem.lower()] = _read_look(path, themes)
         except (ValueError, ColorParseError) as error:
