@@ -8,7 +8,16 @@ from subprocess import DEVNULL, PIPE
 from urllib.parse import urlsplit
 
 from tests.bench import http_echo
-from tests.bench.harness import MCPSNOOP, call_of_size, clean_home, medians, running, show, show_added_latency
+from tests.bench.harness import (
+    MCPSNOOP,
+    VERSIONS,
+    call_of_size,
+    clean_home,
+    medians,
+    running,
+    show,
+    show_added_latency,
+)
 from tests.support.command import MCPWATCH
 from tests.support.loopback import dead_url
 from tests.support.records import eventually
@@ -83,7 +92,8 @@ if __name__ == "__main__":
         server = stack.enter_context(running([sys.executable, http_echo.__file__], stdout=PIPE))
         ports = {"direct": int(server.stdout.readline())}
         url = f"http://127.0.0.1:{ports['direct']}/mcp"
-        ports["mcpwatch"] = start_proxy(stack, [MCPWATCH, "tee", "--url", url])
+        for name, mcpwatch in VERSIONS.items():
+            ports[name] = start_proxy(stack, [mcpwatch, "tee", "--url", url])
         if MCPSNOOP:
             ports["mcpsnoop"] = start_proxy(stack, [MCPSNOOP, "http", "--target", url])
         callers = {name: Caller(port) for name, port in ports.items()}

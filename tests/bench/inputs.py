@@ -2,10 +2,13 @@
 
 import json
 import random
+import time
 from datetime import UTC, datetime
 from itertools import count
 
+from mcpwatch.model import Usage
 from tests.support.traffic import Traffic, tool
+from tests.support.transcripts import ClaudeCodeChat
 
 LETTERS = "etaoinshrdlucmfwypvbgk"
 TOOLS = ("query", "get_issue", "read_file", "search_issues", "list_tables", "describe_table", "get_user")
@@ -72,6 +75,61 @@ def usual(calls, seed=0, server="db", start=None, **labels):
         traffic.call(name, {"key": key, "limit": 10}, rows(chance, words, chance.randint(300, 2000)))
         made += 1
     return traffic
+
+
+class Conversation(ClaudeCodeChat):
+    """A Claude Code transcript with the recording of its one server. Each request makes one call.
+
+    Two calls in three go to the server, and one in twenty of those fails and is corrected. The context grows by
+    what was added to it, and is compacted when it is nearly full.
+    """
+
+    FIRST_CONTEXT, FULL_CONTEXT, OUTPUT = 20_000, 160_000, 60
+
+    def __init__(self, seed=0, start=None, **labels):
+        super().__init__(f"chat-{seed}", start=start or time.time() - 200_000 * (seed + 1))
+        self.chance = random.Random(seed)
+        self.words = vocabulary(self.chance)
+        menu = [tool(name, 60) for name in TOOLS]
+        self.traffic = Traffic(menu, client="claude-code", start=self.time, **labels)
+        self.load("db", menu)
+        self.cached, self.added = 0, self.FIRST_CONTEXT
+
+    def next_usage(self):
+        self.requests += 1
+        usage = Usage(input=3, cache_read=self.cached, cache_write=self.added, output=self.OUTPUT)
+        self.cached, self.added = self.cached + self.added, self.OUTPUT
+        return usage
+
+    def add_requests(self, requests):
+        chance, last = self.chance, self.requests + requests
+        while self.requests < last:
+            if self.cached > self.FULL_CONTEXT:
+                self.add("system", subtype="compact_boundary")
+                self.cached, self.added = 0, self.FIRST_CONTEXT
+            name, key = chance.choice(TOOLS), f"{chance.choice(self.words)}-{chance.randrange(10**5)}"
+            result = rows(chance, self.words, chance.randint(300, 2000))
+            if chance.random() < 1 / 3:
+                self.builtin("Bash", {"command": f"grep {key}"}, result)
+                self.added += len(result) // 3
+                continue
+            if chance.random() < 0.05:
+                self.use(
+                    name, {"key": key, "limit": "ten"}, "Invalid arguments: limit must be a number", True
+                )
+            self.use(name, {"key": key, "limit": 10}, result)
+        return self
+
+    def use(self, name, arguments, result, error=False):
+        self.ask(f"mcp__db__{name}", arguments)
+        self.traffic.time = self.time
+        self.traffic.call(name, arguments, result, error, meta={"claudecode/toolUseId": self.use_ids[-1]})
+        self.answer(result, error)
+        self.added += len(result) // 3
+
+    def save_both(self, home, ended=True):
+        """The paths of the transcript and the recording."""
+        return self.save(home), self.traffic.save(home / ".mcpwatch", ended)
 
 
 def many_tools(tools):

@@ -36,14 +36,15 @@ VIEWS = {
 }
 
 
-def cpu_percent(terminal, seconds=10):
-    def used():
-        fields = Path(f"/proc/{terminal.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def cpu_seconds(terminal):
+    fields = Path(f"/proc/{terminal.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    before = used()
+
+def cpu_percent(terminal, seconds=10):
+    before = cpu_seconds(terminal)
     terminal.idle(seconds)
-    return (used() - before) / seconds * 100
+    return (cpu_seconds(terminal) - before) / seconds * 100
 
 
 def key(terminal, keys, pattern=r"\S"):

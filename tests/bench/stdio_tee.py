@@ -9,6 +9,7 @@ from subprocess import DEVNULL, PIPE
 
 from tests.bench.harness import (
     MCPSNOOP,
+    VERSIONS,
     call_of_size,
     clean_home,
     medians,
@@ -17,11 +18,11 @@ from tests.bench.harness import (
     show,
     show_added_latency,
 )
-from tests.support.command import MCPWATCH
 
 MESSAGES = 200_000
 THROUGHPUT_ROUNDS = 5
-COMMANDS = {"direct": ["cat"], "mcpwatch": [MCPWATCH, "tee", "--", "cat"]}
+COMMANDS = {"direct": ["cat"]}
+COMMANDS |= {name: [mcpwatch, "tee", "--dir", name, "--", "cat"] for name, mcpwatch in VERSIONS.items()}
 if MCPSNOOP:
     COMMANDS["mcpsnoop"] = [MCPSNOOP, "--", "cat"]
 
@@ -65,7 +66,7 @@ def throughput(home):
             process.stdin.close()
             process.wait()
     show("pipelined, 200 B", {name: MESSAGES / value for name, value in times.items()}, "k messages/s", 1e-3)
-    logs = {"mcpwatch": "recordings/*", "mcpsnoop": "*.jsonl"}
+    logs = {"mcpwatch": "mcpwatch/recordings/*", "mcpsnoop": "*.jsonl"}
     kept = {name: sum(map(count_calls, home.rglob(logs[name]))) for name in logs if name in COMMANDS}
     show("messages recorded", kept, "%", 100 / (2 * MESSAGES * THROUGHPUT_ROUNDS))
 
