@@ -1,25 +1,27 @@
-"""Draw the manual's images from the real app, on the demo's recordings: python docs/screenshots.py"""
+"""Draw the manual's images from the real app, on the demo and a made-up month: python docs/screenshots.py"""
 
 import asyncio
 import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 
+from textual.app import App
+
 from mcpwatch.demo.play import play
 from mcpwatch.sessions.store import SessionStore
-from mcpwatch.tui.app import monitor
+from mcpwatch.tui.app import history, monitor
 
 IMAGES = Path(__file__).resolve().parent / "images"
 SIZE = (132, 34)
 KEYS = {"monitor": ["home", "down", "down", "down"], "menu": ["3"], "arms": ["a", ">"]}
 
 
-async def shoot(folder: Path) -> None:
-    app = monitor(SessionStore(folder))
+async def shoot(app: App[None], keys_by_name: dict[str, list[str]]) -> None:
     async with app.run_test(size=SIZE) as pilot:
         await pilot.pause(2)
-        for name, keys in KEYS.items():
+        for name, keys in keys_by_name.items():
             for key in keys:
                 await pilot.press(key)
                 await pilot.pause(1)
@@ -38,5 +40,10 @@ if __name__ == "__main__":
         (project := Path(home, "shop")).mkdir()
         os.chdir(project)
         play(Path(home))
-        asyncio.run(shoot(Path(home)))
+        asyncio.run(shoot(monitor(SessionStore(Path(home))), KEYS))
+        sys.path.append(str(IMAGES.parents[1]))
+        from tests.bench.history import ClaudeCodeChat, write_month
+
+        write_month(Path(home), ClaudeCodeChat, megabytes=60)
+        asyncio.run(shoot(history(SessionStore(Path(home, "month"))), {"history": ["home"] * 4}))
         os.chdir(IMAGES)

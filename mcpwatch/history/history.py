@@ -28,6 +28,9 @@ class History:
 
     def update(self, on_progress: Callable[[float], object] = lambda _: None) -> bool:
         """Read what is new or has changed. Returns whether there was any."""
+        # Read again, or a screen left open would undo what a command did under newer settings.
+        if (config := load_config()) != self.config:
+            self.config, self._store = config, None
         self._is_updated = True
         return self.index.run(lambda db: self._update(db, on_progress))
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from mcpwatch.errors import UserError
 from mcpwatch.history.history import History
 from mcpwatch.tui.base import BaseApp, in_thread
 
@@ -30,15 +31,18 @@ class Indexer:
         self._told: set[str] = set()
 
     async def update(self) -> bool:
-        """Returns whether anything changed."""
+        """Returns whether anything changed. Each problem is shown once."""
+        is_changed, problems = False, []
         try:
-            return await in_thread(lambda: self._writer.update(self._on_progress))
-        finally:
-            self.progress = None
-            for problem in (*self._writer.new_problems(), *self._reader.new_problems()):
-                if problem not in self._told:
-                    self._told.add(problem)
-                    self._app.notify_error(problem)
+            is_changed = await in_thread(lambda: self._writer.update(self._on_progress))
+        except (UserError, OSError) as error:
+            problems.append(str(error))
+        self.progress = None
+        for problem in (*problems, *self._writer.new_problems(), *self._reader.new_problems()):
+            if problem not in self._told:
+                self._told.add(problem)
+                self._app.notify_error(problem)
+        return is_changed
 
     def ask(self, query: Callable[[sqlite3.Connection], Result]) -> Result:
         """Call it off the screen's thread."""

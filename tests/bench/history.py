@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sysconfig
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -25,6 +26,16 @@ from tests.support.transcripts import ClaudeCodeChat, CodexChat, usage_of
 
 CCUSAGE = shutil.which("ccusage")
 SERVERS = ("github", "db", "browser", "docs", "idle")
+TOOLS = (
+    "search",
+    "get_item",
+    "list_items",
+    "get_comments",
+    "update_item",
+    "create_item",
+    "query",
+    "get_file",
+)
 MCP_SHARE = 0.15  # of the calls
 LIVE_MEGABYTES = 30
 
@@ -52,8 +63,8 @@ class Work:
             chat = ClaudeCodeChat(name, project, start)
             chat.model = "claude-sonnet-4-6"
             for server in SERVERS:
-                chat.defer(server, *(f"t{number}" for number in range(40)))
-            chat.load("github", [tool(f"t{number}", 150) for number in range(8)], deferral=True)
+                chat.defer(server, *TOOLS, *(f"other_tool_{number}" for number in range(32)))
+            chat.load("github", [tool(name, 150) for name in TOOLS], deferral=True)
 
         def next_usage():
             chat.requests += 1
@@ -66,7 +77,7 @@ class Work:
         while size > 0:
             before, chance = len(chat.rows), self.chance
             if chance.random() < MCP_SHARE:
-                names = chance.choice(SERVERS[:-1]), f"t{chance.randrange(8)}"
+                names = chance.choice(SERVERS[:-1]), chance.choice(TOOLS)
                 chat.call(*names, {"id": chance.random()}, self.text(self.words, 2000), chance.random() < 0.1)
             elif isinstance(chat, CodexChat):
                 chat.ask("exec_command", json.dumps({"cmd": self.text(self.code, 60)}))
@@ -81,13 +92,26 @@ class Work:
         return chat
 
 
+def write(chat, path):
+    """As the clients do: with no spaces, and in Codex with running totals."""
+    total = Counter()
+    for info in (row["payload"]["info"] for row in chat.rows if "info" in row.get("payload", ())):
+        last = info["last_token_usage"]
+        last["total_tokens"] = last["input_tokens"] + last["output_tokens"]
+        total.update(last)
+        info["total_token_usage"] = dict(total)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in chat.rows))
+    return path
+
+
 def write_month(home, kind, megabytes):
     """A session for each megabyte, of log-normal sizes."""
     work = Work(1)
     weights = [min(100, work.chance.lognormvariate(0, 1.3)) for _ in range(megabytes)]
     for number, weight in enumerate(weights):
         chat = work.chat(kind, f"{number:08x}-chat", time.time() - work.chance.uniform(1, 29) * 86_400)
-        path = work.grow(chat, weight * megabytes * 1e6 / sum(weights)).finish().save(home)
+        path = write(work.grow(chat, weight * megabytes * 1e6 / sum(weights)).finish(), home / chat.place())
         os.utime(path, (chat.time, chat.time))
 
 

@@ -15,7 +15,6 @@ from textual.containers import Horizontal
 from textual.content import Content
 
 from mcpwatch.clients.transcript import TranscriptKey
-from mcpwatch.errors import UserError
 from mcpwatch.history.around import REACH, around
 from mcpwatch.history.changes import Change
 from mcpwatch.history.columns import cautions, headline
@@ -120,11 +119,7 @@ class HistoryScreen(BackScreen):
         while True:
             await asyncio.sleep(pause)
             started, was_read = time.monotonic(), self._is_read
-            try:
-                is_changed = self.is_current and await self._update()
-            except (UserError, OSError) as error:
-                app_of(self).notify_error(error)
-                return
+            is_changed = self.is_current and await self._update()
             if is_changed or time.monotonic() - self._loaded_at > REFRESH_SECONDS:
                 self._load()
             elif not was_read:
