@@ -15,7 +15,7 @@ from mcpwatch.tui.app import history, monitor
 
 IMAGES = Path(__file__).resolve().parent / "images"
 SIZE = (132, 34)
-KEYS = {"monitor": ["home", "down", "down", "down"], "menu": ["3"], "arms": ["a", ">"]}
+KEYS = {"monitor": ["home", "down", "down", "down"], "context": ["6"], "arms": ["a", ">"]}
 
 
 async def shoot(app: App[None], keys_by_name: dict[str, list[str]]) -> None:
