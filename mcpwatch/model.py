@@ -435,15 +435,14 @@ class Request(Struct):
     id: str
     agent: str
     usage: Usage
-    is_side: bool = False  # an advisor's or a summary's, which says nothing of the agent's context
+    is_side: bool = False  # an advisor's or a summary's, which adds nothing to the agent's context
     model: str | None = None
     cost: float | None = None  # US dollars, where the client reports it per request
     cache_write_1h: int = 0  # the part of `usage.cache_write` that is kept for an hour
     prompt_size: int = 0  # roughly, the tokens that the user typed since the agent's previous request
     after_compaction: bool = False
-    keeps_last_calls: bool = (
-        True  # if the context was compacted or cleared, the previous request's calls stayed
-    )
+    keeps_last_calls: bool = True  # a compaction, if there was one, kept the previous request's calls
+    resends_context: bool = False  # a side request that starts with the agent's whole context
 
 
 class Totals(Struct):

@@ -62,6 +62,7 @@ class ModelRequest:
     cost: Amount | None = None  # US dollars, where the client reports it per request
     cache_write_1h: Tokens = 0  # the part of `usage.cache_write` that is kept for an hour, at a higher price
     is_side: bool = False  # it does not carry the agent's conversation on: an advisor, a title, a summary
+    resends_context: bool = False  # a side request that starts with the agent's whole context
 
 
 @dataclass(slots=True)

@@ -84,9 +84,13 @@ def lay_out(session: Session, requests: Sequence[Request], calls: Sequence[Call]
     threads: dict[str, _Thread] = {}
     unknown: set[str] = set()
     steps = []
-    for request in requests:
+    for index, request in enumerate(requests):
         if request.is_side:
-            steps.append(Step(request, Context(), 0, [], (0, 0, 0), 0, None, False, []))
+            context = Context()
+            if request.resends_context and (thread := threads.get(request.agent)):
+                with_last_calls = _summarizes_last_calls(requests, index)
+                context = thread.resend(request.usage.context, with_last_calls, ratios[request.model])
+            steps.append(_step_over(context, request))
             continue
         if request.agent not in threads:
             threads[request.agent] = _Thread(_menus_of(session, request), unknown)
@@ -95,6 +99,21 @@ def lay_out(session: Session, requests: Sequence[Request], calls: Sequence[Call]
     known = {item.key[0] for step in steps for item in step.new if item.call is None}
     unlisted = {call.server for call in calls if call.kind == "tool"} - known
     return Layout(steps, sorted(unknown | unlisted))
+
+
+def _step_over(context: Context, request: Request) -> Step:
+    """A request that carries this context, and adds nothing to it."""
+    sizes = (context.sizes["menu"], context.sizes["calls"], context.sizes["builtin"])
+    return Step(request, context, len(context.items), [], sizes, context.dropped, None, False, [])
+
+
+def _summarizes_last_calls(requests: Sequence[Request], index: int) -> bool:
+    """A compaction either sends the latest calls to be summarized, or keeps them for the next request."""
+    later = (requests[at] for at in range(index + 1, len(requests)))
+    following = next(
+        (each for each in later if each.agent == requests[index].agent and not each.is_side), None
+    )
+    return following is not None and following.after_compaction and not following.keeps_last_calls
 
 
 def _menus_of(session: Session, first: Request) -> list[MenuInContext]:
@@ -170,6 +189,19 @@ class _Thread:
             request, context, len(context.items), new, parts, context.dropped, growth, restarted, written
         )
         return self._previous
+
+    def resend(self, size: int, with_last_calls: bool, ratios: Ratios) -> Context:
+        """A copy of as much of the context as a request of this size can hold."""
+        copy, items = Context(), self._context.items
+        copy.dropped = self._context.dropped
+        if with_last_calls and self._previous:
+            last = self._last_calls(self._previous, ratios.text)
+            items = items + [replace(item, start=self._size + copy.dropped) for item in last]
+        for item in items:
+            if sum(copy.sizes.values()) + item.tokens > size or item.start > size + copy.dropped:
+                break
+            copy.add(replace(item), item.start)
+        return copy
 
     def _follow_menu(self, time: float) -> None:
         menu = self._menus[at - 1] if (at := bisect_right(self._menus, time, key=_time)) else None

@@ -121,6 +121,7 @@ class TranscriptParser(FileParser):
             request,
             usage=event.usage,
             is_side=event.is_side,
+            resends_context=event.resends_context,
             model=optional_name(event.model or self.metadata.model),
             cost=event.cost,
             cache_write_1h=event.cache_write_1h,

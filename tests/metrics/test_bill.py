@@ -1,7 +1,9 @@
 """The bill, on conversations whose every token is known, so that the right shares can be worked out by hand."""
 
 import json
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -28,7 +30,7 @@ class Billed(ClaudeCodeChat):
         super().__init__(conversation, **options)
         self.model, self.ratio = model, ratio
         self.cached, self.context, self.output = 0, system, 0
-        self.usages = []
+        self.usages, self.side_rows = [], []
 
     def next_usage(self):
         self.requests += 1
@@ -59,6 +61,26 @@ class Billed(ClaudeCodeChat):
         self.add("system", subtype="compact_boundary", compactMetadata=metadata)
         self.cached, self.context = 0, to
         return self
+
+    def summarize(self, read, written):
+        """A request for a summary, in the file that Claude Code keeps for such requests."""
+        self.usages.append(Usage(0, read, written, 30))
+        usage = {"input_tokens": 0, "cache_read_input_tokens": read, "output_tokens": 30}
+        reply = {
+            "requestId": f"req-{len(self.usages)}",
+            "usage": usage | {"cache_creation_input_tokens": written},
+        }
+        for half in ({"sent": {"model": self.model, "from": {"runs": [{}]}}}, {"came": reply}):
+            self.add("attachment", attachment={"type": "model_call", "source": "compact", **half})
+            self.side_rows.append(self.rows.pop() | {"isSidechain": True, "agentId": "model-calls"})
+        return self
+
+    def write(self, path):
+        if self.side_rows:
+            side = path.with_suffix("") / "subagents/model-calls/calls.jsonl.record"
+            side.parent.mkdir(parents=True, exist_ok=True)
+            side.write_text("".join(json.dumps(row) + "\n" for row in self.side_rows))
+        return super().write(path)
 
     @property
     def total(self):
@@ -130,6 +152,34 @@ def test_the_turn_that_a_compaction_preserves_is_carried_on_and_is_no_evidence_o
         2 * ARGUMENT_TOKENS + tokens(prose(1000)),
         tokens('{"id":1}') + 2 * kept,
     ]
+
+
+@pytest.mark.parametrize("keeps_last_call", [True, False])
+def test_the_request_that_writes_a_summary_pays_for_the_calls_again(home, keeps_last_call):
+    chat = Billed().query(prose(1000)).query(prose(300, 1), {"id": 1})
+    first, last = ARGUMENT_TOKENS + tokens(prose(1000)), tokens('{"id":1}') + tokens(prose(300, 1))
+    if keeps_last_call:
+        chat.summarize(chat.cached, 1_100).compact(to=SYSTEM + 30 + last, preservedSegment={})
+    else:
+        chat.summarize(chat.cached, last + 1_100).compact(to=SYSTEM + 30)
+    session = report(chat.say().save(home))
+    assert billed(session) == [ARGUMENT_TOKENS + 2 * first, tokens('{"id":1}') + last]
+    assert (session["bill"]["tokens"], session["model_requests"]) == (chat.total, 4)
+
+
+def test_a_tool_that_a_search_loaded_is_not_carried_past_a_compaction(home):
+    def menu_bill(requests_after):
+        chat = Billed().defer("db", "query").search("db", "query")
+        chat.context += 520
+        chat.load("db", [tool("query", 500)], deferral=True).say().compact(to=SYSTEM + 30)
+        delta = {"addedNames": ["mcp__db__query"], "loadedBeforeSummaryNames": ["mcp__db__query"]}
+        chat.add("attachment", attachment={"type": "deferred_tools_delta", **delta})
+        for _ in range(requests_after):
+            chat.say()
+        return report(chat.save(home))["bill"]["parts"]["menu"]["tokens"]
+
+    # Only its name is left, which Claude may count as up to twice our tokens.
+    assert menu_bill(1) > 500 and 0 < menu_bill(4) - menu_bill(1) <= 3 * 2 * tokens("mcp__db__query")
 
 
 def test_a_reminder_beside_a_large_result_is_not_charged_to_it(home):
@@ -239,7 +289,9 @@ def test_the_report_opens_with_the_bill_and_exports_carry_it(home):
 
 actions = st.lists(
     st.tuples(
-        st.sampled_from(["query", "query", "fail", "bash", "say", "compact", "load", "search", "model"]),
+        st.sampled_from(
+            ["query", "query", "fail", "bash", "say", "compact", "summarize", "load", "search", "model"]
+        ),
         st.integers(1, 400),
         st.integers(-3_000, 3_000),  # by which the provider's count departs from the truth
         st.sampled_from([1.0, 1.0, 0.5, 0.0]),  # the share of the context that the cache still has
@@ -261,6 +313,8 @@ def test_parts_are_never_negative_and_always_add_up(tmp_path, script, has_noise)
             chat.load(
                 "db", [tool("query", size), tool("other", 400 - size)][: 1 + size % 2], deferral=size % 3 > 0
             )
+        elif action == "summarize":
+            chat.summarize(int(chat.cached * still_cached), size)
         elif action == "model":
             chat.model = "claude-haiku-4-5"
         else:
@@ -268,7 +322,8 @@ def test_parts_are_never_negative_and_always_add_up(tmp_path, script, has_noise)
             steps |= {"compact": lambda: chat.compact(size), "search": lambda: chat.search("db", "query")}  # noqa: B023
             steps[action]()
     chat.cached = min(chat.cached, chat.context)
-    bill = metrics_of(SessionStore(tmp_path).session(chat.say().write(tmp_path / "chat-1.jsonl"))).bill
+    folder = Path(tempfile.mkdtemp(dir=tmp_path))
+    bill = metrics_of(SessionStore(folder).session(chat.say().write(folder / "chat-1.jsonl"))).bill
     assert sum(part.tokens for part in bill.parts.values()) == bill.total.tokens == chat.total
     assert sum(part.cost for part in bill.parts.values()) == pytest.approx(bill.total.cost, abs=1e-8)
     assert min(part.tokens for part in bill.parts.values()) >= 0

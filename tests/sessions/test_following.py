@@ -77,6 +77,7 @@ def story(metrics):
         "tokens",
         "tools",
         "usage",
+        "bill",
     )
     return {key: facts[key] for key in keys} | {"worst": metrics.worst_tool}
 

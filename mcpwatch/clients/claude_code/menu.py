@@ -37,6 +37,9 @@ class MenuTracker:
     def __init__(self) -> None:
         self._loaded: dict[ToolKey, Json | None] = {}
         self._announced: dict[ToolKey, str] = {}
+        self._compacted_away: set[ToolKey] = (
+            set()
+        )  # still in the request, but unseen until searched for again
         self._called_unsearched: set[str] = set()
         self._instructions: dict[str, str] | None = None
         self._searched: set[str] = set()
@@ -74,6 +77,7 @@ class MenuTracker:
         for key in filter(None, map(split_name, delta.removedNames)):
             self._announced.pop(key, None)
             self._loaded.pop(key, None)
+        self._compacted_away.update(filter(None, map(split_name, delta.loadedBeforeSummaryNames)))
         self._all_loaded = False
         self._has_names = self._deferral = self._changed = True
 
@@ -87,8 +91,11 @@ class MenuTracker:
 
     def note_found(self, names: Iterable[str]) -> None:
         """A search loaded these tools."""
+        found = [*filter(None, map(split_name, names))]
+        self._changed |= not self._compacted_away.isdisjoint(found)
+        self._compacted_away.difference_update(found)
         if self._shape is None:
-            for key in filter(None, map(split_name, names)):
+            for key in found:
                 self._loaded.setdefault(key, None)
                 self._searched.add(key[0])
             # Without the list of names most of the menu would be missing, so the profile knows better.
@@ -136,6 +143,7 @@ class MenuTracker:
         up_front = self._called_unsearched - self._searched if self._shape is None else set()
         announced = {key: line for key, line in self._announced.items() if key[0] not in up_front}
         loaded = {key: None for key in self._announced if key not in announced} | self._loaded
+        loaded = {key: tool for key, tool in loaded.items() if key not in self._compacted_away}
         menu = menu_shown(time, loaded, announced, self._deferral)
         menu.all_loaded, menu.estimated = self._all_loaded, self._shape is None
         menu.instructions, menu.agent = self._instructions, agent

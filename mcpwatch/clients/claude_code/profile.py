@@ -26,6 +26,7 @@ PREVIEW_SIZE = 2_000
 ERROR_LIMIT = 10_000
 UP_FRONT_DESCRIPTION_LIMIT = 4_096
 
+SIDE_REQUESTS_FILE = "model-calls/calls.jsonl.record"  # holds the requests that compact a conversation
 UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 ROW_TYPES = ("user", "assistant", "system", "attachment", "result", "queue-operation", "api-request-route")
 SESSION_ID = re.compile(rb'"sessionId": ?"([\w-]+)"')
@@ -102,7 +103,8 @@ class ClaudeCode(Client):
 
     def subagents(self, transcript: Transcript) -> list[Transcript]:
         path = transcript.key.path
-        nested = (path.parent / path.stem / "subagents").rglob("agent-*.jsonl")
+        folder = path.parent / path.stem / "subagents"
+        nested = [*folder.rglob("agent-*.jsonl"), *folder.glob(SIDE_REQUESTS_FILE)]
         files = sorted([*nested, *_SUBAGENTS_BESIDE.find(path.parent, transcript.conversation)])
         found = (self.describe(file, list(lines_of(file, HEAD_ROWS))) for file in files)
         return [each._replace(conversation=transcript.conversation, is_subagent=True) for each in found]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mcpwatch.clients.rows import TaggedDecoder
 from mcpwatch.jsontext import Json
@@ -138,8 +138,34 @@ class System(Row, tag="system"):
     model: str | None = None
 
 
+class RowRange(Struct):
+    """Some rows of the main thread, or of a subagent."""
+
+    agentId: str = ""
+
+
+class SentRows(Struct):
+    """The rows that a request was made of."""
+
+    runs: list[RowRange] = []
+
+
+class SideRequest(Struct):
+    """A request that the client made for itself, such as the one that writes a summary."""
+
+    model: str | None = None
+    rows: SentRows = field(default_factory=SentRows, name="from")
+
+
+class SideReply(Struct):
+    """The reply to a `SideRequest`. One that failed has no usage."""
+
+    requestId: str | None = None
+    usage: RequestUsage | None = None
+
+
 class AttachmentBody(Struct):
-    """The fields of `deferred_tools_delta`, `deferred_tools_record`, `mcp_instructions_delta` and `queued_command`."""
+    """The fields of the attachments that are read. `type` says which of them it has."""
 
     type: str = ""
     addedNames: list[str] = []
@@ -150,6 +176,10 @@ class AttachmentBody(Struct):
     entries: Any = None
     prompt: Any = None
     commandMode: str | None = None
+    loadedBeforeSummaryNames: list[str] = []
+    source: Any = None
+    sent: Any = None
+    came: Any = None
 
 
 class Attachment(Row, tag="attachment"):

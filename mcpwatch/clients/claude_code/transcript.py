@@ -74,6 +74,7 @@ class ClaudeCodeReader(RowReader):
         self._copied_uses: set[str | None] = set()
         self._unnamed = 0
         self._last_usage: object = None
+        self._compaction = rows.SideRequest()  # the latest one sent
         self._spent: list[rows.ModelTotals] = []
         self._streamed_seconds = 0.0
 
@@ -203,10 +204,29 @@ class ClaudeCodeReader(RowReader):
             self._menu.instruct(body)
         elif body.type == "deferred_tools_record":
             self._menu.define(validate(body.entries, list[rows.ToolDefinition]))
+        elif body.type == "model_call" and body.source == "compact":
+            yield from self._compaction_request(row)
         elif (
             body.type == "queued_command" and body.commandMode in (None, "prompt") and not self._is_copy(row)
         ):
             yield from _prompt(row, as_text(body.prompt))  # typed while the agent was working
+
+    def _compaction_request(self, row: rows.Attachment) -> Iterator[ModelRequest]:
+        """One row says what was sent, and a later one what it used."""
+        if row.attachment.sent:
+            self._compaction = validate(row.attachment.sent, rows.SideRequest)
+        if (reply := validate(row.attachment.came or {}, rows.SideReply)).usage:
+            sent = self._compaction
+            yield ModelRequest(
+                seconds(row.timestamp),
+                reply.requestId or self._new_id(row),
+                sent.rows.runs[0].agentId if sent.rows.runs else "",
+                _usage(reply.usage),
+                sent.model,
+                cache_write_1h=_written_for_an_hour(reply.usage),
+                is_side=True,
+                resends_context=True,
+            )
 
     def _stream_end(self, row: rows.StreamResult) -> Iterator[Event]:
         by_model = row.modelUsage or {}
@@ -231,15 +251,15 @@ def _requests(row: rows.Assistant, message_id: str, time: float | None) -> Itera
         counts = _usage(
             step, has_output=not row.session_id or step is not usage
         )  # a stream's is a placeholder
-        for_an_hour = step.cache_creation.ephemeral_1h_input_tokens if step.cache_creation else 0
         yield ModelRequest(
             time,
             f"{message_id}:{number}" if number else message_id,
             row.agent,
             counts,
             step.model or row.message.model,
-            cache_write_1h=min(for_an_hour, counts.cache_write or 0),
+            cache_write_1h=_written_for_an_hour(step),
             is_side=step.type in SIDE_REQUESTS,
+            resends_context=step.type == "compaction",
         )
         if step.type == "compaction":
             yield Compacted(time, row.agent)
@@ -289,6 +309,11 @@ def _show(content: Any) -> tuple[ModelContent, list[str]]:
 def _usage(usage: rows.RequestUsage, has_output: bool = True) -> Usage:
     read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
     return Usage(usage.input_tokens, read, written, usage.output_tokens if has_output else None)
+
+
+def _written_for_an_hour(usage: rows.RequestUsage) -> int:
+    for_an_hour = usage.cache_creation.ephemeral_1h_input_tokens if usage.cache_creation else 0
+    return min(for_an_hour, usage.cache_creation_input_tokens or 0)
 
 
 def _total_usage(by_model: Iterable[rows.ModelTotals]) -> Usage | None:

@@ -38,7 +38,9 @@ def causes_of(step: Step) -> list[tuple[str, Part, int]]:
     request = step.request
     is_fresh = step.growth is None or step.restarted
     rest = (request.usage.context if is_fresh else step.growth or 0) - sum(found.values())
-    if step.restarted:
+    if request.resends_context:
+        found["the context again, to write a summary", "other"] = request.usage.context
+    elif step.restarted:
         found["system prompt and summary" if request.after_compaction else "what was kept", "other"] = rest
     elif is_fresh:
         found["a side request" if request.is_side else "system prompt, built-in tools and task", "other"] = (
