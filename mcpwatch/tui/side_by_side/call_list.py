@@ -103,7 +103,8 @@ class CallList(Rows):
         aligned, timestamp = self._timeline.aligned, max(self._timestamps[side], call.started)
         now, room = call.as_of(timestamp), self._room
         is_dim = call.kind in ("builtin", "search")
-        status, style = status_of(now, timestamp)
+        is_added = call.offset < 0  # by a what-if, so no file holds it
+        status, style = ("~ assumed", "muted") if is_added else status_of(now, timestamp)
         symbol, _, word = status.partition(" ")
         is_plain = symbol == "✓"
         title: Line = [(f"{symbol} ", "muted" if is_dim and is_plain else style)]
@@ -126,7 +127,7 @@ class CallList(Rows):
                 0, (f"{stopwatch(entry.position)} ", "primary")
             )
         detail += self._argument_spans(entry.row, side, is_dim)
-        if now.outcome is Outcome.PENDING:
+        if now.outcome is Outcome.PENDING and not is_added:
             return title, detail, [], ("", "")
         figures: Line = [(_tokens(aligned.tokens(entry.row, side), room), "muted" if is_dim else "")]
         if room >= WIDE and (cost := aligned.cost(entry.row, side)) is not None:
@@ -196,7 +197,7 @@ class CallList(Rows):
         app, aligned = app_of(self), self._timeline.aligned
         key, call = (row, side, app.reveals_secrets), aligned.rows[row][side]
         if key not in self._arguments:
-            text = aligned.sides[side].payloads.short_arguments(call) if call else ""
+            text = aligned.sides[side].payloads.short_arguments(call) if call and call.offset >= 0 else ""
             self._arguments[key] = _split_arguments(app.masked(text))
         return self._arguments[key]
 

@@ -33,6 +33,9 @@ def describe_row(
         if call is None or call.started > metrics.timestamp:
             blocks.append([label, ("no such call" if call is None else "not yet sent", "muted")])
             continue
+        if call.offset < 0:
+            blocks.append([label, (f"{call.name}, which the what-if assumes; it was never made", "muted")])
+            continue
         call = call.as_of(metrics.timestamp)
         outcome, result = call.outcome, call.result
         tokens = counted(call.tokens, "token") if call.is_counted else ""
