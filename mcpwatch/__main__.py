@@ -9,9 +9,9 @@ def main() -> None:
 
         run_if_plain(sys.argv[2:])
 
-    from mcpwatch.cli.main import cli
+    from mcpwatch.cli.main import run
 
-    cli(prog_name="mcpwatch")
+    run()
 
 
 if __name__ == "__main__":

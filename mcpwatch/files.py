@@ -7,11 +7,20 @@ import sys
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from mcpwatch.errors import UserError
 
 BETWEEN_JSON_ROWS = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")
+
+
+def open_to_follow(path: str | Path, buffering: int = -1) -> BinaryIO:
+    """Open a file for as long as it takes, without keeping its owner from deleting or moving it."""
+    if sys.platform == "win32":
+        from mcpwatch.windows import open_shared
+
+        return open(path, "rb", buffering, opener=open_shared)
+    return open(path, "rb", buffering)
 
 
 def read_text(path: Path) -> str:

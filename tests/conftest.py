@@ -32,6 +32,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(folder))
     monkeypatch.setenv("MCPWATCH_SYSTEM_ROOT", str(tmp_path / "system"))  # in place of the real /etc
     monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.setenv("SSH_CONNECTION", "test")  # keeps the app from the real clipboard
     monkeypatch.setenv("COLUMNS", "160")
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)

@@ -20,6 +20,7 @@ DISTRIBUTIONS = {
     "opentelemetry.exporter": "opentelemetry-exporter-otlp-proto-http",
     "opentelemetry": "opentelemetry-api",
 }
+ONLY_BOUNDED = {"cryptography"}  # mcp imports it
 NOT_INSTALLED = {*sys.stdlib_module_names, "compression", "mcpwatch"}  # compression came with Python 3.14
 
 
@@ -41,7 +42,7 @@ def test_what_is_declared_is_what_is_imported():
     imported = {
         distribution_of(each) for each in imported_modules() if each.split(".")[0] not in NOT_INSTALLED
     }
-    assert {re.match(r"[\w.-]+", requirement)[0] for requirement in REQUIREMENTS} == imported
+    assert {re.match(r"[\w.-]+", requirement)[0] for requirement in REQUIREMENTS} == imported | ONLY_BOUNDED
 
 
 def test_every_dependency_has_a_floor():

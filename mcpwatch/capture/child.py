@@ -23,24 +23,22 @@ class _Stoppable:
 
 
 if sys.platform == "win32":
-    import shutil
-    import subprocess
+    from mcpwatch.commands import windows_command_line
+    from mcpwatch.windows import Job
 
     class Child(_Stoppable):
-        """The server process."""
+        """The server process. If the tee is killed, it ends with all that it has started."""
 
         def __init__(self, command: list[str], stdin: int, stdout: int, stderr: int) -> None:
-            # `which` finds the .cmd files that npx and its like are.
-            program = shutil.which(command[0]) or command[0]
-            self._process = subprocess.Popen(
-                [program, *command[1:]], stdin=stdin, stdout=stdout, stderr=stderr
-            )
+            self._job = Job(windows_command_line(command), stdin, stdout, stderr)
 
         def wait(self) -> int:
             # The console sends these to the server as well.
             for number in (signal.SIGINT, signal.SIGBREAK):
                 signal.signal(number, self._note_stop)
-            return self._process.wait()
+            status = self._job.process.wait()
+            self._job.release()  # what a server leaves running is its own business
+            return status
 
     def exit_as(status: int) -> "NoReturn":
         os._exit(status if status < 1 << 31 else status - (1 << 32))

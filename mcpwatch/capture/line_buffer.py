@@ -6,6 +6,10 @@ from _thread import allocate_lock  # `threading` takes 2 ms to import
 
 from mcpwatch.recording.writer import Writer
 
+TYPE_CHECKING = False  # importing `typing` would slow the tee's start
+if TYPE_CHECKING:
+    from typing import IO
+
 KEPT_BUFFER_SIZE = 1 << 21
 MAX_IN_MEMORY = 1 << 24
 
@@ -17,7 +21,7 @@ class LineBuffer:
         self.size = 0
         self._writer = writer
         self._memory = io.BytesIO()  # filled up to its position; reused, since fresh pages are slow
-        self._file: io.BufferedRandom | None = None
+        self._file: IO[bytes] | None = None
         self._lock = allocate_lock()
 
     def add(self, piece: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from typing import Any
 
@@ -100,7 +101,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")  # on Windows a pipe is not UTF-8
+            sys.stdout.reconfigure(errors="replace")
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -116,6 +117,31 @@ class Commands(click.Group):
             raise
         except Exception as error:
             raise InternalError(error) from error
+
+
+def run() -> None:
+    """Run the command line of this process."""
+    arguments = sys.argv[1:]
+    if sys.platform == "win32":
+        # A file or a pipe would get the system's code page, which lacks most of what is printed.
+        for stream in (sys.stdin, sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
+        arguments = with_files_expanded(arguments)
+    cli(arguments, prog_name="mcpwatch")
+
+
+def with_files_expanded(arguments: list[str]) -> list[str]:
+    """Expand ~ and wildcards, as Windows shells do not, but leave a server's command as it was typed."""
+    import glob
+
+    own = 0 if arguments[:1] in (["tee"], ["probe"]) else len(arguments)
+    if "--" in arguments:
+        own = arguments.index("--")
+    words = map(os.path.expanduser, arguments[:own])
+    return [each for word in words for each in sorted(glob.glob(word, recursive=True)) or [word]] + arguments[
+        own:
+    ]
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,6 +1,5 @@
 """mcpwatch rerun"""
 
-import shlex
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -11,6 +10,7 @@ import click
 from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.cli.targets import given_target, target_options
+from mcpwatch.commands import join_command
 from mcpwatch.errors import UserError
 from mcpwatch.folders import data_folder
 from mcpwatch.redact.escapes import escape_json
@@ -188,7 +188,7 @@ def rerun(
                 f"{metrics.arm}={metrics.after.session}",
             ]
             where = [] if folder == Path(data_folder()) else ["--dir", str(folder)]
-            click.echo(f"Side by side: {shlex.join(['mcpwatch', 'replay', *arms, *where])}")
+            click.echo(f"Side by side: {join_command(['mcpwatch', 'replay', *arms, *where])}")
     if set(statuses) - {"pass"}:
         raise SystemExit(1 if "fail" in statuses else 2)
 

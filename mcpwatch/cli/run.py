@@ -1,7 +1,6 @@
 """mcpwatch run"""
 
 import os
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from mcpwatch.cli.compare import fail_on_worse_option, print_comparison
 from mcpwatch.cli.dialogue import confirm
 from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option, yes_option
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
+from mcpwatch.commands import join_command
 from mcpwatch.errors import UserError
 from mcpwatch.text import counted
 
@@ -139,7 +139,7 @@ def _compare(runner: "Runner", as_json: bool) -> "Comparison":
 
 def _command(name: str, path: Path) -> str:
     shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return shlex.join(["mcpwatch", name, str(shown)])
+    return join_command(["mcpwatch", name, str(shown)])
 
 
 def _how_to_resume(runner: "Runner") -> str:

@@ -15,6 +15,7 @@ import msgspec
 from mcpwatch.clients.events import Event, Metadata, ToolResult, Unreadable
 from mcpwatch.clients.fields import seconds
 from mcpwatch.errors import BadRecord
+from mcpwatch.files import open_to_follow
 from mcpwatch.jsontext import decode, parse_json, validate
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -98,7 +99,7 @@ def is_compressed(path: Path) -> bool:
 def open_file(path: Path) -> Iterator[IO[bytes]]:
     """Damage to a compressed file raises OSError, as any other trouble does."""
     if not is_compressed(path):
-        with path.open("rb", buffering=1 << 16) as file:
+        with open_to_follow(path, 1 << 16) as file:
             yield file
         return
     if sys.version_info >= (3, 14):

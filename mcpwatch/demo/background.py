@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mcpwatch.commands import OWN_PROCESS_GROUP
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.targets import PYTHON_MODULE
 
@@ -17,8 +18,10 @@ def playing(folder: Path) -> Iterator[None]:
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        text=True,
+        encoding="utf-8",
+        errors="replace",
         start_new_session=True,
+        creationflags=OWN_PROCESS_GROUP,
     )
     try:
         yield

@@ -1,7 +1,6 @@
 """Check that a proxy loses nothing: its author's decoder must turn each answer back into the plain result."""
 
 import json
-import shlex
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
+from mcpwatch.commands import split_command
 from mcpwatch.errors import BadRecord, UserError
 from mcpwatch.experiment.hops import Hop, text_of
 from mcpwatch.jsontext import Json, as_object, parse_json
@@ -49,7 +49,7 @@ class DecodeReport:
 
 def command_words(command: str, option: str) -> list[str]:
     try:
-        words = shlex.split(command)
+        words = split_command(command)
     except ValueError as error:
         raise UserError(f"{option} cannot be split into words: {str(error).lower()}.") from error
     if not words:

@@ -1,7 +1,9 @@
 """A fresh home for an agent, with nothing of the user's in it but the sign-in."""
 
 import os
+import shutil
 import site
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,13 +44,27 @@ def shared_paths(preset: Preset, keep: list[str]) -> dict[str, Path]:
     return {name: path.absolute() for name, path in paths.items() if path.exists()}
 
 
+def _link(link: Path, target: Path) -> None:
+    if sys.platform != "win32":
+        link.symlink_to(target)
+    elif target.is_dir():  # on Windows a symbolic link takes a privilege, and these kinds take none
+        import _winapi
+
+        _winapi.CreateJunction(str(target), str(link))
+    else:
+        try:
+            link.hardlink_to(target.resolve())
+        except OSError:  # on another drive; `sharing` copies it back if the agent renews it
+            shutil.copy2(target, link)
+
+
 @contextmanager
 def sharing(paths: dict[str, Path], home: Path) -> Iterator[None]:
     """Link the paths into a home. With copies, a sign-in that the agent renews would stop working for the user."""
     for name, path in sorted(paths.items()):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         if not (home / name).exists():
-            (home / name).symlink_to(path)
+            _link(home / name, path)
         elif (home / name).resolve().is_relative_to(home.resolve()):  # not within a folder that is shared
             raise UserError(f"agent.keep cannot take {name}, where the cell has its own settings")
     try:

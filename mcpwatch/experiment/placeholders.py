@@ -2,12 +2,12 @@
 
 import os
 import re
-import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from mcpwatch.commands import shell_command, shell_quote
 from mcpwatch.wrap.servers import Local, Remote
 
 Value = TypeVar("Value")
@@ -28,7 +28,7 @@ def fixed_values(experiment_file: Path) -> dict[str, str]:
 def command_of(written: str | list[str], values: dict[str, str]) -> list[str]:
     """A string goes to the shell, with its placeholders quoted."""
     if isinstance(written, str):
-        return ["sh", "-c", filled(written, {name: shlex.quote(value) for name, value in values.items()})]
+        return shell_command(filled(written, {name: shell_quote(value) for name, value in values.items()}))
     return filled(written, values)
 
 

@@ -3,11 +3,11 @@
 import json
 import os
 import re
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mcpwatch.commands import split_command
 from mcpwatch.config import Kinds, checked_table
 from mcpwatch.errors import BadRecord, UserError
 from mcpwatch.experiment.endpoint import DEFAULT_RETRIES, endpoint_for
@@ -292,7 +292,7 @@ def _script(table: Table, key: str, where: str, allowed: tuple[str, ...]) -> Com
 
 def _command(value: str | list[Any], where: str) -> list[str]:
     try:
-        words = shlex.split(value) if isinstance(value, str) else value
+        words = split_command(value) if isinstance(value, str) else value
     except ValueError as error:
         raise ValueError(f"{where} cannot be split into words: {str(error).lower()}") from error
     if not words or not words[0]:

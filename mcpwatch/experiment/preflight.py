@@ -1,11 +1,11 @@
 """Find what would make cells fail, before any money is spent."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from mcpwatch.commands import split_command
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.placeholders import filled, fixed_values
 from mcpwatch.experiment.plan import Command, Experiment, Task
@@ -37,7 +37,7 @@ def check_commands(experiment: Experiment, runs_agents: bool = True) -> None:
 
 
 def _words(command: Command | None) -> list[str]:
-    return shlex.split(command) if isinstance(command, str) else command or []
+    return split_command(command) if isinstance(command, str) else command or []
 
 
 def _check(experiment: Experiment, words: list[str], where: str, tasks: list[Task], path: str | None) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import Process
 
+from mcpwatch.commands import OWN_PROCESS_GROUP
 from mcpwatch.experiment.targets import PYTHON_MODULE
 
 
@@ -24,6 +25,7 @@ async def supervised(
             cwd=cwd,
             env=env | {"PWD": str(cwd)},
             start_new_session=True,
+            creationflags=OWN_PROCESS_GROUP,
         )
     try:
         yield supervisor

@@ -3,7 +3,6 @@
 import ast
 import os
 import re
-import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ from hashlib import file_digest, sha256
 from itertools import pairwise
 from pathlib import Path
 
+from mcpwatch.commands import split_command
 from mcpwatch.compare.runs_csv import EXPERIMENT_LOCK
 
 SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".jsx", ".tsx")
@@ -108,7 +108,7 @@ def _split_further(words: list[str]) -> Iterator[str]:
     for before, word in pairwise(["", *words]):
         if before == "-c":
             with suppress(ValueError):
-                yield from _split_further([each.rstrip(";") for each in shlex.split(word)])
+                yield from _split_further([each.rstrip(";") for each in split_command(word)])
         else:
             yield from word.split("=", 1) if word.startswith("--") else [word]
 

@@ -1,11 +1,11 @@
 """Put the tee in front of a server, and find what it recorded."""
 
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from mcpwatch.commands import join_command
 from mcpwatch.errors import UserError
 from mcpwatch.model import Session
 from mcpwatch.redact.commands import redact_url
@@ -33,7 +33,7 @@ def describe(target: Target) -> str:
     """The whole command or URL on one line, for a person to approve."""
     if isinstance(target, Remote):
         return one_line(target.url)
-    return one_line(shlex.join(target.command) + (f"  (in {target.cwd})" if target.cwd else ""))
+    return one_line(join_command(target.command) + (f"  (in {target.cwd})" if target.cwd else ""))
 
 
 def tee_command(target: Target, folder: Path, **labels: str | None) -> Local:

@@ -1,6 +1,5 @@
 """Findings, for people and as JSON."""
 
-import shlex
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -9,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from mcpwatch.commands import join_command
 from mcpwatch.findings.finding import Finding
 from mcpwatch.text import counted, one_line
 
@@ -71,7 +71,7 @@ def _where(finding: Finding, names: dict[str, str]) -> str:
     for session in sessions[-SESSIONS_SHOWN:]:
         calls = numbers.get(session, [])
         shown = " ".join(calls[:CALLS_SHOWN]) + (" …" if len(calls) > CALLS_SHOWN else "")
-        lines.append(f"mcpwatch replay {one_line(shlex.quote(names[session]))}  {shown}".rstrip())
+        lines.append(f"mcpwatch replay {one_line(join_command([names[session]]))}  {shown}".rstrip())
     if len(sessions) > SESSIONS_SHOWN:
         lines.append(f"and {len(sessions) - SESSIONS_SHOWN:,} more; --json lists them all")
     return "\n".join(lines)

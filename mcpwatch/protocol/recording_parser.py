@@ -47,6 +47,7 @@ class RecordingParser(FileParser):
         self.labels = dict(file.header.labels)
         self.connections: dict[str | None, Connection] = {}
         self.has_end = False
+        self._left_call_open = False
         self.is_deleted = False  # while it was being read
         self.exit: Exit | None = None
         self._tail = Tail(file.path)
@@ -66,6 +67,14 @@ class RecordingParser(FileParser):
     @property
     def is_torn(self) -> bool:
         return self.is_closed and bool(self._tail.torn.strip())
+
+    @property
+    def is_complete(self) -> bool:
+        """Some clients end a server by killing it. Its tee then writes no end, but has missed nothing."""
+        if self.has_end:
+            return True
+        is_cut = self.is_torn or self._tail.size < self._tail.offset or self._left_call_open
+        return self.header.transport in ("stdio", format.BRIDGE) and not is_cut
 
     @property
     def tools_listed(self) -> int:
@@ -93,6 +102,10 @@ class RecordingParser(FileParser):
                 self.unreadable_lines += 1
             offset += len(line)
         return bool(lines) and self._tail.offset + len(self._tail.torn) < self._tail.size
+
+    def close(self) -> None:
+        self._left_call_open |= any(call.server_result is None for call in self.calls)
+        super().close()
 
     def release(self) -> None:
         self._tail.close()

@@ -13,6 +13,8 @@ CREATION_SECONDS = 5
 if sys.platform == "win32":
     import msvcrt
 
+    from mcpwatch.windows import open_shared as _open
+
     # Windows locks keep readers out, so the locked byte lies far beyond the data.
     LOCKED_BYTE = 1 << 40
 
@@ -34,6 +36,7 @@ if sys.platform == "win32":
 
 else:
     import fcntl
+    from os import open as _open
 
     def hold(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -48,7 +51,7 @@ else:
 
 def is_live(path: str | os.PathLike[str]) -> bool:
     try:
-        with open(path, "rb", buffering=0) as file:
+        with open(path, "rb", buffering=0, opener=_open) as file:
             status = os.fstat(file.fileno())
             if status.st_size == 0:
                 return time.time() - status.st_mtime < CREATION_SECONDS

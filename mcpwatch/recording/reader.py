@@ -11,6 +11,7 @@ from typing import Annotated, Any, BinaryIO, NamedTuple
 from msgspec import Meta, Struct
 
 from mcpwatch.errors import BadRecord, UserError
+from mcpwatch.files import open_to_follow
 from mcpwatch.jsontext import parse_json, validate
 from mcpwatch.recording.format import FORMAT_VERSION, MAGIC, QUOTED, UNTERMINATED
 
@@ -51,7 +52,7 @@ class Record(NamedTuple):
 
 def read_header(path: Path) -> Header | None:
     """None if the file is no recording, or its header is not all written yet."""
-    with path.open("rb") as file:
+    with open_to_follow(path) as file:
         line = file.readline(len(BOM_UTF8 + MAGIC)).removeprefix(BOM_UTF8)
         if not line.startswith(MAGIC) or not (line := line + file.readline()).endswith(b"\n"):
             return None
@@ -87,7 +88,7 @@ def last_record_time(path: Path) -> float | None:
     """A copy or a checkout gives every file the same time, so the records tell when a recording ended."""
     with (
         contextlib.suppress(OSError, ValueError),
-        path.open("rb") as file,
+        open_to_follow(path) as file,
         mmap(file.fileno(), 0, access=ACCESS_READ) as text,
     ):
         end = len(text) - 1
@@ -122,7 +123,7 @@ class Tail:
         """The offset of the next lines, and about that many bytes of them."""
         start = self.offset
         try:
-            self._file = self._file or self.path.open("rb", buffering=1 << 16)
+            self._file = self._file or open_to_follow(self.path, 1 << 16)
         except FileNotFoundError:
             return start, []
         self._file.seek(start)

@@ -4,8 +4,8 @@ The stdio tee imports this. Importing `json` would add 5 ms to its start and `th
 over half again, so it uses their C modules directly.
 """
 
-import io
 import os
+import sys
 import time
 from _json import encode_basestring_ascii
 from _thread import allocate_lock
@@ -13,9 +13,21 @@ from _thread import allocate_lock
 from mcpwatch.folders import data_folder, make_private_folder
 from mcpwatch.recording import format, liveness
 
+TYPE_CHECKING = False  # `typing` is slow to import, too
+if TYPE_CHECKING:
+    from typing import IO
+
 PREFIX = b"%.6f\t%b\t%b\t"
 COPY_SIZE = 1 << 20
-CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+
+
+def _create(path: str) -> int:
+    if sys.platform == "win32":
+        from mcpwatch.windows import open_shared
+
+        return open_shared(path, CREATE)
+    return os.open(path, CREATE, 0o600)
 
 
 def to_json(value: object) -> str:
@@ -75,7 +87,7 @@ class Writer:
         }
         try:
             make_private_folder(destination.folder)
-            self._descriptor = os.open(self.path, CREATE, 0o600)
+            self._descriptor = _create(self.path)
             liveness.hold(self._descriptor)
         except OSError as error:
             # A file system without locks can still hold the recording.
@@ -101,7 +113,7 @@ class Writer:
         with self._lock:
             self._append_reserved()
 
-    def long_line(self, kind: bytes, start: io.BufferedRandom | None, rest: memoryview) -> None:
+    def long_line(self, kind: bytes, start: "IO[bytes] | None", rest: memoryview) -> None:
         """One record, never whole in memory: all of the file `start`, then `rest` with its newline."""
         with self._lock:
             self._append_reserved()
@@ -165,7 +177,24 @@ class Writer:
 
     def _give_up(self, error: OSError) -> None:
         warn(f"cannot record to {self.path}: {error.strerror}. Traffic goes on, unrecorded.")
-        self._close()
+        try:
+            self._tear_last_line()
+        except OSError:
+            return
+        finally:
+            self._close()
+
+    def _tear_last_line(self) -> None:
+        """A recording that stops after a whole line would pass for one whose client killed the tee."""
+        if self._descriptor is None or not (size := os.fstat(self._descriptor).st_size):
+            return
+        try:
+            os.write(self._descriptor, b"!")
+        except OSError:  # no room for even that
+            with open(self.path, "rb") as file:
+                file.seek(size - 1)
+                if file.read(1) == b"\n":
+                    os.ftruncate(self._descriptor, size - 1)
 
     def _close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None

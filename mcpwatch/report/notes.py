@@ -49,7 +49,7 @@ def cautions(session: Session, timestamp: float) -> list[str]:
         notes.append(
             "Incomplete: the transcript stops before the agent finished."
             if session.has_transcript
-            else "Incomplete: the recording has no end. The tee was killed, or could no longer write."
+            else "Incomplete: the recording has no end. The tee was killed mid-call, or could no longer write."
         )
     if session.unreadable_lines:
         notes.append(

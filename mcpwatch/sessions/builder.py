@@ -251,4 +251,4 @@ def _state(recordings: list[RecordingParser], transcripts: list[TranscriptParser
         finished = transcripts[0].totals or any(each.totals and each.totals.usage for each in transcripts)
         # The transcript holds every call, so it does not matter if the client then killed its servers.
         return State.COMPLETE if finished else State.INCOMPLETE
-    return State.COMPLETE if all(recording.has_end for recording in recordings) else State.INCOMPLETE
+    return State.COMPLETE if all(recording.is_complete for recording in recordings) else State.INCOMPLETE

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, TypeVar
 from mcpwatch.clients.events import MenuShown, ModelContent, ToolResult, ToolUse
 from mcpwatch.clients.registry import client_of, identify
 from mcpwatch.errors import BadRecord, UserError
+from mcpwatch.files import open_to_follow
 from mcpwatch.jsontext import Json, as_object, parse_json, validate
 from mcpwatch.metrics.arguments import describe
 from mcpwatch.metrics.measure import plain_name
@@ -91,13 +92,13 @@ class Payloads:
 
     def _line(self, path: str, offset: int, most: int) -> bytes:
         if self._kept is None:
-            with open(path, "rb") as file:
+            with open_to_follow(path) as file:
                 file.seek(offset)
                 return file.readline(most)
         if path not in self._kept:
             if len(self._kept) == MAX_KEPT_OPEN:
                 self._kept.pop(next(iter(self._kept))).close()
-            self._kept[path] = open(path, "rb")  # noqa: SIM115
+            self._kept[path] = open_to_follow(path)
         self._kept[path].seek(offset)
         return self._kept[path].readline(most)
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 from functools import cache
 
+from mcpwatch.files import open_to_follow
 from mcpwatch.jsontext import compact
 from mcpwatch.model import Call, Session
 from mcpwatch.recording.format import SUFFIX
@@ -72,7 +73,7 @@ class TextSearch:
 
     def _scan(self, source: int) -> None:
         lines, start = self._lines.setdefault(source, set()), self._read.get(source, 0)
-        with open(self._session.files[source].path, "rb") as file:
+        with open_to_follow(self._session.files[source].path) as file:
             file.seek(start)
             while chunk := (file.read(CHUNK) + file.readline()).lower():
                 for needle in self._needles:

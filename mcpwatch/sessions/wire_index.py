@@ -5,6 +5,7 @@ import heapq
 from array import array
 from collections.abc import Iterator
 
+from mcpwatch.files import open_to_follow
 from mcpwatch.model import Location, Session
 from mcpwatch.recording import format
 from mcpwatch.redact.private_keys import PrivateKeyLines
@@ -45,7 +46,7 @@ class WireIndex:
                 self.side_lines.append(len(self.times) - 1)
 
     def _new_lines(self, source: int, path: str) -> Iterator[tuple[float, int, int, bool]]:
-        with contextlib.suppress(OSError), open(path, "rb", 1 << 18) as file:
+        with contextlib.suppress(OSError), open_to_follow(path, 1 << 18) as file:
             offset = file.seek(self._read.get(source, 0))
             for line in file:
                 if not line.endswith(b"\n"):

@@ -1,8 +1,6 @@
 """Send one call again, to a server that the user has seen and confirmed."""
 
-import os
-import shlex
-
+from mcpwatch.commands import join_command, split_command
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.targets import Target, describe, target_of
 from mcpwatch.experiment.workload import recorded_target
@@ -22,7 +20,7 @@ def rerun_dialog(app: BaseApp, session: Session, call: Call) -> FormScreen:
     server = next((server for server in session.servers if server.name == call.server), None)
     try:
         recorded = recorded_target(session, call.server)
-        stored = recorded.url if isinstance(recorded, Remote) else shlex.join(recorded.command)
+        stored = recorded.url if isinstance(recorded, Remote) else join_command(recorded.command)
         told = f"The recording says:\n\n{describe(recorded)}"
     except UserError as error:
         recorded, stored, told = None, "", str(error)
@@ -41,7 +39,7 @@ def rerun_dialog(app: BaseApp, session: Session, call: Call) -> FormScreen:
         if not is_read_only and values["allow"].lower() != CONSENT:
             raise UserError(f"Type {CONSENT} beside allow, or press escape.")
         try:
-            command = shlex.split(values["server"], posix=os.name != "nt")
+            command = split_command(values["server"])
         except ValueError as error:
             raise UserError(f"The command cannot be read: {error}.") from error
         target = recorded if recorded and values["server"] == stored else target_of(command)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from mcpwatch.errors import BadRecord
 from mcpwatch.sessions.payloads import NotRetained
 from mcpwatch.text import counted, printable
-from mcpwatch.tui.base import BaseApp
+from mcpwatch.tui.base import BaseApp, in_thread
+from mcpwatch.tui.clipboard import copy_to_system_clipboard
 from mcpwatch.tui.detail import WHOLE
 from mcpwatch.tui.widgets.page import Block, Prose
 
@@ -36,8 +37,16 @@ class Subject:
         except (NotRetained, BadRecord, RecursionError) as error:
             app.notify_error(error)
         else:
-            app.copy_to_clipboard(text)
-            app.notify_info(f"Copied {counted(len(text), 'character')}.")
+            app.run_worker(_copy(app, text))
+
+
+async def _copy(app: BaseApp, text: str) -> None:
+    amount = counted(len(text), "character")
+    app.copy_to_clipboard(text)  # OSC 52, to which a terminal gives no answer
+    if await in_thread(lambda: copy_to_system_clipboard(text)):
+        app.notify_info(f"Copied {amount}.")
+    else:
+        app.notify_info(f"Asked the terminal to copy {amount}. Some terminals ignore this.")
 
 
 def _text_of(block: Block) -> str:

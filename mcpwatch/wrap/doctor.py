@@ -1,12 +1,12 @@
 """Find what is wrong with wrapped servers and the data folder, and how to mend it."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from mcpwatch.commands import join_command
 from mcpwatch.errors import UserError
 from mcpwatch.files import short_path
 from mcpwatch.recording import format
@@ -114,9 +114,9 @@ def check_folder(folder: Path, usage: FolderUsage | None) -> Iterator[Problem]:
     if os.name == "posix" and usage.recordings:
         open_to_others = folder.stat().st_mode & (folder / format.SUBFOLDER).stat().st_mode & 0o077
         if open_to_others:
-            fix = f"Run `{shlex.join(['chmod', '700', str(folder)])}`."
+            fix = f"Run `{join_command(['chmod', '700', str(folder)])}`."
             yield Problem("Other users can list the recordings.", fix)
 
 
 def _command(*arguments: str) -> str:
-    return f"`{shlex.join(['mcpwatch', *arguments])}`"
+    return f"`{join_command(['mcpwatch', *arguments])}`"

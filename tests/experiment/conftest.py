@@ -11,7 +11,8 @@ from tests.support.model_endpoint import serving
 @pytest.fixture
 def invoke():
     """Run a command in this process, which spares each test the second that the mcp SDK takes to import."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    handlers = {number: signal.getsignal(number) for number in numbers}
 
     def run(*arguments, status=0, input=""):
         done = CliRunner().invoke(cli, list(map(str, arguments)), input=input, catch_exceptions=False)

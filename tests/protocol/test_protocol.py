@@ -1,10 +1,13 @@
 """What a passive observer must get right, on recordings with exactly the traffic in question."""
 
+import errno
 import json
+import os
 import sys
 
 import pytest
 
+from mcpwatch.recording.writer import Destination, Writer
 from tests.support.reports import column, faults, menu_tokens, report, reported, tokens
 from tests.support.traffic import Http, Traffic, run, tool
 
@@ -192,6 +195,29 @@ def test_a_message_past_the_size_limit_is_marked_and_the_rest_is_read(data, monk
     monkeypatch.setattr("mcpwatch.protocol.recording_parser.LARGEST_MESSAGE", 1000)
     session = report(Traffic().call("a", {}, "x" * 1000).call("b", {}).save(data))
     assert (column(session, "outcome"), session["unreadable_lines"]) == (["unknown", "ok"], 1)
+
+
+def test_a_tee_that_its_client_killed_is_complete_unless_a_call_was_open(data):
+    path = Traffic().call("a", {}).call("b", {}).save(data, ended=False)
+    assert report(path)["state"] == "complete"
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
+    assert report(path)["state"] == "incomplete"
+
+
+@pytest.mark.parametrize("room", [0, 1])
+def test_a_disk_that_fills_between_two_records_leaves_the_recording_incomplete(room, data, monkeypatch):
+    writer, write = Writer(Destination(), "stdio", {}, (None, None)), os.write
+    writer.lines(b"c", b'{"jsonrpc":"2.0","method":"notifications/initialized"}')
+
+    def write_what_fits(descriptor, content):
+        if len(content) > room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(descriptor, content)
+
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(os, "write", write_what_fits)
+        writer.lines(b"c", b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a"}}')
+    assert report(writer.path)["state"] == "incomplete"
 
 
 def test_a_recording_cut_mid_line_is_read_up_to_the_cut(data):

@@ -77,6 +77,8 @@ async def test_it_says_how_to_attach_then_follows_a_real_tee():
             await screen.shows("paused, 1 new", r"wait.*✓ ok", "#1 hand.wait")
             await screen.press("f")
             await screen.shows("#2 hand.lookup")
+            send(tee, 4, "wait", seconds=60)
+            await screen.shows("#3 hand.wait")
             tee.kill()
             await screen.shows("! incomplete", "the recording has no end")
 
