@@ -32,8 +32,8 @@ def decode_lines(report: DecodeReport) -> Iterator[RenderableType]:
             "pass", f"Decode: every one of {counted(report.hops, 'hop')} equals the plain result."
         )
         yield f"  The workload had {counted(report.errors, 'error')} and {counted(report.restarts, 'restart')}."
-    depth = counted(report.depth_reached, "answer")
-    yield f"  Depth reached: {counted(report.hops_reached, 'hop')}, with up to {depth} in a row after a full one."
+    chain = f", with up to {counted(report.depth_reached, 'answer')} in a row after a full one"
+    yield f"  Depth reached: {counted(report.hops_reached, 'hop')}{chain if report.depth_reached else ''}."
     if report.reformatted:
         yield f"  {counted(report.reformatted, 'result is', 'results are')} the same JSON, written differently."
     yield ""

@@ -51,6 +51,10 @@ class Runner:
         """`on_change` is called as each cell starts and as it ends."""
         with self.results.locked():
             self._read_results()
+            for cell, record in self.complete.items():
+                if not record.sources:  # 0.1.0 kept no such digest, so edits are noticed from now on
+                    record.sources = self._changes.digests(cell).sources
+                    self.results.save(record)
             self._list_runs()  # first, so that a verdict typed for an outdated cell goes with it
             if not self.rescore:
                 for cell in self.outdated:

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -240,7 +241,10 @@ def test_a_changed_arm_or_task_runs_again_and_the_rest_is_kept(invoke):
         invoke("run", file, "--yes")
         return Path("ran").read_text().count("\n")
 
-    assert (cells_run(), cells_run()) == (2, 0)
+    assert cells_run() == 2
+    kept = RESULTS / "b/t/run-1/cell.toml"
+    kept.write_text(re.sub(r"(?m)^sources = .*", "", kept.read_text()))  # as 0.1.0 wrote it
+    assert cells_run() == 0
     Path("mine.py").write_text(Path("mine.py").read_text().replace("[offset : offset + limit]", "[:0]"))
     assert cells_run() == 1
     assert [(row["arm"], row["verdict"]) for row in listed()] == [("a", "pass"), ("b", "fail")]
