@@ -11,7 +11,7 @@ from mcpwatch.compare.totals import change
 from mcpwatch.metrics.summary import ToolSummary
 from mcpwatch.model import Charge
 
-Cause = Literal["menu", "tool", "builtin", "requests", "other", "menu_or_other", "failures"]
+Cause = Literal["menu", "tool", "builtin", "requests", "other", "menu_or_other", "unlisted", "failures"]
 Means = tuple[float, float]  # the baseline's, and the arm's
 Parts = dict[tuple[Cause, str], float]
 
@@ -114,6 +114,9 @@ def _billed_parts(pairing: Pairing, totals: Means, amount: Callable[[Charge], fl
 
     calls = _by_tool(pairing, lambda tool: amount(tool.billed.calls) if tool.billed else 0)
     calls["builtin", "Built-in tools"] = bill_part("builtin")
+    calls["unlisted", "Requests not in the transcript"] = pairing.means(
+        lambda run: amount(run.bill.unlisted) if run.bill else 0
+    )
     carried: dict[tuple[Cause, str], Means] = {}
     rest: tuple[Cause, str] = ("menu_or_other", "Menu, prompt and conversation")
     # A menu that is known in only one arm would pass for the whole difference.

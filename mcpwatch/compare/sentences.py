@@ -153,5 +153,6 @@ def _cause_words(part: Part) -> str:
         "requests": f"{more} model requests",
         "other": f"a {larger} prompt and conversation",
         "menu_or_other": f"a {larger} menu or prompt",
+        "unlisted": "requests that the transcript does not list",
         "failures": f"{more} failed runs",
     }[part.cause]

@@ -115,6 +115,18 @@ class Bill:
         """Whether the menu's part is 0 only because no file holds the menu."""
         return bool(self.layout.unknown_menus) and not self.parts["menu"].tokens
 
+    @property
+    def unlisted(self) -> Charge:
+        """The input that is in the client's total but in none of its requests. It is a part of `other`."""
+        requests, usage = [step.request for step in self.layout.steps], self._totals and self._totals.usage
+        rest = _usage_beyond(usage, requests) if usage and self._has_last_request else None
+        if not rest:
+            return self.charge(0, 0.0)
+        rates = self._rates[requests[0].id]
+        whole = _cost(Request(0.0, "", "", rest), rates)
+        input_share = 1 - (rest.output or 0) * rates.output / whole if whole else 0.0
+        return self.charge(rest.context, (self._rest.cost or 0.0) * input_share)
+
     @cached_property
     def mcp(self) -> Charge:
         """The menu and the calls together."""

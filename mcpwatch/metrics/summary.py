@@ -89,6 +89,7 @@ class BillSummary(Struct):
     cost: Amount | None = None
     parts: dict[Part, Charge] = {}
     waste: Charge = Charge(0)
+    unlisted: Charge = Charge(0)  # input that has no request; a part of `other`
     cost_source: CostSource | None = None
     unknown_models: list[str] = []
     unknown_menus: list[str] = []  # servers whose definitions are left in `other`
@@ -387,6 +388,7 @@ def bill_summary(bill: Bill) -> BillSummary:
         cost=bill.total.cost,
         parts=bill.parts,
         waste=bill.waste,
+        unlisted=bill.unlisted,
         cost_source=bill.cost_source,
         unknown_models=bill.unknown_models if bill.cost_source is None else [],
         unknown_menus=bill.layout.unknown_menus,

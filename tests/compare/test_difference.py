@@ -75,6 +75,19 @@ def test_a_menu_that_one_arm_does_not_show_is_not_taken_for_the_difference(arms)
     ]
 
 
+def test_usage_with_no_request_is_not_blamed_on_the_menu_or_the_prompt(compared):
+    paths = []
+    for name, unlisted in (("old", 50_000), ("new", 0)):
+        chat = ClaudeCodeChat(name).call("db", "query", {}, words(50)).finish(cost=0.5)
+        (totals,) = chat.rows[-1]["modelUsage"].values()
+        totals["inputTokens"] += unlisted
+        paths.append(chat.write(Path(f"{name}.jsonl")))
+    result = compared(*paths)
+    largest = result["arms"][1]["difference"]["parts"][0]
+    assert (largest["cause"], largest["tokens"]) == ("unlisted", -50_000)
+    assert "mostly from requests that the transcript does not list" in result["sentence"]
+
+
 def test_the_parts_of_real_transcripts_add_up_to_the_providers_difference(compared):
     paths = []
     for name, calls in (("old", 1), ("new", 3)):
