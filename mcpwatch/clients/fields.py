@@ -2,6 +2,7 @@
 
 import os
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,7 @@ def full_name(server: str, tool: str) -> str:
     return f"{MCP_PREFIX}{server}__{tool}"
 
 
+@lru_cache(maxsize=1 << 12)
 def split_name(name: str) -> tuple[str, str] | None:
     """The server and the tool in `mcp__SERVER__TOOL`, or None for a built-in tool."""
     if not name.startswith(MCP_PREFIX):

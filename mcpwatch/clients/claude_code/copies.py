@@ -6,6 +6,7 @@ A copy keeps its message ids and times. Some versions also name the original, an
 import contextlib
 import math
 from collections.abc import Hashable
+from functools import lru_cache
 from pathlib import Path
 
 from mcpwatch.clients.claude_code.rows import Assistant, Row, System, User, decode_row
@@ -113,6 +114,11 @@ def _mentions(path: Path, reply: Assistant) -> bool:
 
 def _first_reply(path: Path) -> tuple[Assistant | None, bool]:
     """The first reply, and whether a compaction comes before it."""
+    return _cached_first_reply(path, file_stamp(path))
+
+
+@lru_cache(maxsize=256)
+def _cached_first_reply(path: Path, _stamp: object) -> tuple[Assistant | None, bool]:
     follows_compaction = False
     lines = lines_of(path, MAX_ROWS_BEFORE_REPLY)
     for row in readable((line for line in lines if b'"assistant"' in line or b"ompact" in line), decode_row):

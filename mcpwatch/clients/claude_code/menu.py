@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 from mcpwatch.clients.claude_code.rows import AttachmentBody, Request, RequestShape, ToolDefinition
 from mcpwatch.clients.events import MenuShown
@@ -29,6 +30,11 @@ def menu_shown(
         texts={server: "\n".join(names) for server, names in lines.items()},
         deferral=deferral,
     )
+
+
+@lru_cache(maxsize=1 << 12)
+def _name_in(line: str) -> str:
+    return re.split(r"[\s:]", line.lstrip("- "), maxsplit=1)[0]
 
 
 class MenuTracker:
@@ -70,7 +76,7 @@ class MenuTracker:
     def announce(self, delta: AttachmentBody) -> None:
         """Apply a `deferred_tools_delta` attachment."""
         # The lines are not in step with the names: a tool that comes back is named without a new line.
-        lines = {re.split(r"[\s:]", line.lstrip("- "), maxsplit=1)[0]: line for line in delta.addedLines}
+        lines = {_name_in(line): line for line in delta.addedLines}
         for name in delta.addedNames:
             if key := split_name(name):
                 self._announced[key] = lines.get(name, name)

@@ -142,8 +142,10 @@ class ClaudeCodeReader(RowReader):
             for block in blocks
             if block.type == "tool_use"
         ]
-        self._copied_uses.difference_update(use.id for use in uses)  # a local model may repeat an id
-        yield from self._use_model(message.model, agent)
+        if self._copied_uses:  # a local model may repeat an id
+            self._copied_uses.difference_update(use.id for use in uses)
+        if message.model != self.model:
+            yield from self._use_model(message.model, agent)
         if not agent or self.is_subagent:
             self._menu.note_reply(row.requestRef)
             for use in uses:
