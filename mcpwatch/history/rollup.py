@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 from msgspec import Struct
 
+from mcpwatch.errors import UserError
 from mcpwatch.history.query import BUILTIN, OTHER
 from mcpwatch.metrics.bill import Bill
 from mcpwatch.metrics.call_stats import stats_of
@@ -14,6 +15,9 @@ from mcpwatch.metrics.session import metrics_of
 from mcpwatch.metrics.summary import billed
 from mcpwatch.model import Call, Charge, Session, ToolKey
 from mcpwatch.sessions.index import NANO, SLOT
+
+# Of one session. Beyond these a file is damaged, and would overflow the sums of all the others.
+MAX_TOKENS, MAX_DOLLARS = 10**13, 10**7
 
 Period = tuple[int, str]  # a slot and a model
 
@@ -47,6 +51,8 @@ class Rollup:
     def __init__(self, session: Session, family: str | None) -> None:
         self.session = session
         self.bill = metrics_of(session).bill
+        if self.bill and (self.bill.total.tokens > MAX_TOKENS or (self.bill.total.cost or 0) > MAX_DOLLARS):
+            raise UserError(f"{session.sources[-1]} reports more usage than any session can have.")
         self._requests = {
             each.id: digest(family, each.usage) if family else digest(each.id, each.time)
             for each in session.requests

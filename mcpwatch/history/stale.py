@@ -88,7 +88,7 @@ def find_stale(db: sqlite3.Connection, folder: Path, rules: str) -> Stale:
             changed[key] = file
     if any(file.is_subagent for file in changed.values()):
         for key in list(changed):
-            changed |= {each: file for each in files_with(db, [key]) if (file := known.get(each))}
+            changed |= {each: file for each in _files_with(db, key) if (file := known.get(each))}
     for client in CLIENTS:
         for saved, written in client.saved(known):
             if file := stamper.file((str(saved.path), saved.part), client.name):
@@ -106,12 +106,12 @@ def stored_key(key: FileKey) -> tuple[bytes, str]:
     return os.fsencode(key[0]), key[1]
 
 
-def files_with(db: sqlite3.Connection, keys: Iterable[FileKey]) -> set[FileKey]:
-    """The files of the sessions that draw on any of these."""
+def _files_with(db: sqlite3.Connection, key: FileKey) -> list[FileKey]:
+    """The files of the sessions that draw on this one."""
     query = (
         "SELECT b.path, b.part FROM sources a JOIN sources b USING (session) WHERE a.path = ? AND a.part = ?"
     )
-    return {(os.fsdecode(path), part) for key in keys for path, part in db.execute(query, stored_key(key))}
+    return [(os.fsdecode(path), part) for path, part in db.execute(query, stored_key(key))]
 
 
 def is_running(ended: float, keys: Iterable[FileKey]) -> bool:

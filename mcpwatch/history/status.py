@@ -25,7 +25,8 @@ UNCOUNTED_SHARE = 0.02
 def current_session(store: RollupStore, ref: SessionRef) -> Session | None:
     checkpoint = Checkpoint(store, ref.key)
     reading, files = checkpoint.load(), None
-    if reading and reading.recordings_changed == checkpoint.recordings_changed:
+    # A process may have gone on to a new transcript, which only matching would find.
+    if reading and ref.transcript and reading.recordings_changed == checkpoint.recordings_changed:
         known = _with_new_subagents(reading.files)
         files = known if _grew_little(reading, known) else None
     is_quick = files is not None

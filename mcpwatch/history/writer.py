@@ -17,7 +17,8 @@ from msgspec.structs import astuple
 from mcpwatch import __version__
 from mcpwatch.history.menus import menus_of
 from mcpwatch.history.rollup import Rollup, UsageRow, digest
-from mcpwatch.history.stale import File, FileKey, files_with, stored_key
+from mcpwatch.history.stale import File, FileKey, stored_key
+from mcpwatch.metrics.measure import plain_name
 from mcpwatch.model import Session, State
 from mcpwatch.sessions.facts import comparable_name
 from mcpwatch.sessions.index import SLOT, writing
@@ -57,7 +58,10 @@ def store_sessions(
         keys = {file.key for file in files}
         old = {key for each in keys for (key,) in db.execute(_USING_FILE, (*stored_key(each), False))}
         first_before = {first for key in old for first in _digests_of(db, key)[:1]}
-        orphans = files_with(db, keys) - keys
+        sources = "SELECT path, part FROM sources WHERE session = ?"
+        orphans = {
+            (os.fsdecode(path), part) for key in old for path, part in db.execute(sources, (key,))
+        } - keys
         db.executemany("DELETE FROM sessions WHERE key = ?", [(key,) for key in old])
         db.executemany(_READ_AGAIN, map(stored_key, orphans))
         for name, rollup in rollups:
@@ -148,7 +152,7 @@ def _add_session(db: sqlite3.Connection, identity: int, rollup: Rollup, rules: s
         return
     facts = {
         "identity": identity,
-        "id": session.id,
+        "id": plain_name(session.id),
         "client": session.client or "",
         "project": session.project or "",
         "title": session.title,

@@ -31,7 +31,7 @@ TERMS = {
     "carried other things, so a server's waste can be more than its cost.",
     "First try": "The share of calls that worked the first time and were not redone.",
     "Sessions used": "The sessions that called it, out of those in which its server was offered.",
-    "Running now": "● is at work. ○ finished a turn in the last ten minutes.",
+    "Running now": "● is running. ○ finished a turn in the last ten minutes, and may be waiting for you.",
     "▲ and —": "▲ marks a change of a server's version or menu. — means not measured, which is never 0.",
 }
 

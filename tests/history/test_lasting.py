@@ -1,11 +1,22 @@
 """The index follows files while they exist, keeps their figures when they go, and counts nothing twice."""
 
 import copy
+import json
 import os
 import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from mcpwatch.model import Outcome
+from mcpwatch.sessions.corrections import Correction, key_of
+from mcpwatch.sessions.labels import save_correction
+from mcpwatch.sessions.store import SessionStore
+from tests.support.command import MCPWATCH
 from tests.support.history import DAY, MARCH_3, billed, by_key, shop_chat, totals
 from tests.support.traffic import Traffic, tool
 from tests.support.transcripts import ClaudeCodeChat, CodexChat
@@ -197,3 +208,64 @@ def test_equal_sessions_are_not_taken_for_copies(home, history):
     first.unlink()
     shop_chat("shop-2").save(home)
     assert by_key(history())["db"]["calls"] == 6
+
+
+def test_a_session_in_a_database_is_followed_and_outlives_its_rows(home, history):
+    path = home / ".local/share/opencode/opencode.db"
+    path.parent.mkdir(parents=True)
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript(
+            (Path(__file__).parents[1] / "clients/captured/opencode.sql").read_text("utf-8")
+        )
+        steps = [
+            json.loads(row)
+            for (row,) in database.execute("SELECT data FROM part WHERE data LIKE '%step-finish%'")
+        ]
+        before = history()
+        assert before["total"]["tokens"] == sum(step["tokens"]["total"] for step in steps) > 0
+        database.executescript("DELETE FROM part; DELETE FROM message; DELETE FROM session")
+    after = history()
+    assert (figures(after), after["total"]["sessions_without_files"]) == (figures(before), 1)
+
+
+def test_a_live_recording_is_followed(data, history):
+    answer = """import sys, json
+for line in sys.stdin: print(json.dumps({"jsonrpc": "2.0", "id": json.loads(line)["id"], "result": {"content": []}}))"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(
+        [MCPWATCH, "tee", "--name", "db", "--", sys.executable, "-uc", answer], **pipes
+    ) as tee:
+        for number in (1, 2):
+            call = {
+                "jsonrpc": "2.0",
+                "id": number,
+                "method": "tools/call",
+                "params": {"name": f"tool{number}"},
+            }
+            tee.stdin.write(json.dumps(call).encode() + b"\n")
+            tee.stdout.readline()
+            assert totals(history()) == (1, number, None)
+    assert totals(history()) == (1, 2, None)
+
+
+def test_a_correction_changes_the_rows(home, data, history):
+
+    session = SessionStore().session(shop_chat().save(home))
+    assert history()["total"]["failed"] == 1
+    save_correction(session, data, session.calls[2], Correction(key_of(session.calls[2]), Outcome.ERROR))
+    assert history()["total"]["failed"] == 2
+
+
+def test_a_damaged_transcript_is_named_and_spoils_nothing_else(home, data, mcpwatch):
+    shop_chat().save(home)
+    shop_chat("odd-\udcff", cwd="/code/\udcff", prompt="\ud800").call("d\ud800", "t\ud800", {}, "1").write(
+        home / ".claude/projects/odd/odd.jsonl"
+    )
+    Traffic([tool("t\ud800", arguments=("a\ud800",))], "net").save(data)
+    huge = ClaudeCodeChat("huge", start=MARCH_3).finish()
+    huge.rows[-1]["message"]["usage"]["input_tokens"] = 10**15
+    huge.save(home)
+    (home / ".claude/projects/odd/empty.jsonl").touch()
+    done = mcpwatch("history", "--by", "tool", "--json")
+    assert totals(json.loads(done.stdout)) == (3, 7, billed(6) + billed(7))
+    assert "huge.jsonl reports more usage" in done.stderr
