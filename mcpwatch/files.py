@@ -32,11 +32,20 @@ def read_text(path: Path) -> str:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
+def syntax_fault(text: str, error: ValueError) -> str:
+    """A parser's message, with the cause that it cannot name and the user cannot see."""
+    place = re.search(r"at line (\d+)", str(error))
+    if place and "\xa0" in text.split("\n")[int(place[1]) - 1]:
+        return f"{error}. That line holds a no-break space; type an ordinary one"
+    return str(error)
+
+
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except ValueError as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from error
+        raise UserError(f"{path} is not valid TOML: {syntax_fault(text, error)}.") from error
     except RecursionError as error:
         raise UserError(f"{path} is nested too deeply to read.") from error
 

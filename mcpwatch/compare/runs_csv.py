@@ -58,7 +58,10 @@ def read_runs_csv(path: Path) -> list[Listed]:
             )
         labels = {
             # "Base" and "base" are one arm, spelt as it was first.
-            **{key: spellings.setdefault((key, _folded(row[key])), row[key]) for key in ("arm", "task")},
+            **{
+                key: spellings.setdefault((key, _folded(row[key])), " ".join(row[key].split()))
+                for key in ("arm", "task")
+            },
             "run": re.sub(r"(?<=\d)[.,]0+$", "", row["run"]),
             "verdict": verdict,
         }

@@ -16,6 +16,7 @@ Table = dict[str, Any]
 
 LISTS = ("must_call", "must_not_call")
 NUMBERS = ("max_calls", "timeout")
+GROUPED_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 KEYS = ("name", "prompt", "answer", "answer_pattern", "fixture", "commit", "scorer", *LISTS, *NUMBERS)
 OTHER_NAMES = {"id": "name", "question": "prompt", "expected": "answer", "expected_answer": "answer"}
 
@@ -50,6 +51,11 @@ def _task(row: Table, where: str) -> Table:
             if close := difflib.get_close_matches(key, [each for each in KEYS if each not in row], 1, 0.82):
                 raise UserError(f"{where}: {key} is not a key of a task. Did you mean {close[0]}?")
         elif value is not None and value != "":
+            if key in NUMBERS and isinstance(value, str) and GROUPED_OR_DECIMAL.fullmatch(value):
+                raise UserError(
+                    f"{where}: the {key} {value} could be a decimal, or have a thousands separator. "
+                    f"Write {re.sub('[.,]', '', value)}, or use fewer decimals."
+                )
             task[key] = _typed(key, value)
     return task
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mcpwatch.errors import UserError
+from mcpwatch.files import syntax_fault
 from mcpwatch.wrap import clients, locations
 from mcpwatch.wrap.clients import Client
 from mcpwatch.wrap.entries import Entry, is_switched_off
@@ -74,12 +75,14 @@ def read_config(path: Path, client: Client | None = None) -> Config:
 def parse_content(path: Path, content: bytes) -> Entry:
     syntax = _syntax_of(path)
     try:
-        data = syntax.parse(content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        data = syntax.parse(text)
     except UnicodeDecodeError as error:
         line = content.removeprefix(codecs.BOM_UTF8).count(b"\n", 0, error.start) + 1
         raise UserError(f"{path} is not UTF-8 text (at line {line}). Save it as UTF-8.") from error
     except ValueError as error:
-        raise UserError(f"{path} is not valid {'TOML' if syntax is TOML else 'JSON'}: {error}.") from error
+        language = "TOML" if syntax is TOML else "JSON"
+        raise UserError(f"{path} is not valid {language}: {syntax_fault(text, error)}.") from error
     except RecursionError as error:
         raise UserError(f"{path} is nested too deeply to read.") from error
     if not isinstance(data, dict):

@@ -98,6 +98,11 @@ def test_a_runs_csv_reads_the_same_however_it_was_saved(compared, listed, text):
     assert compared(listed(text)) == clean
 
 
+def test_any_space_in_a_runs_csv_label_is_an_ordinary_one(compared, listed):
+    arms = compared(listed(CLEAN.replace("lean", "lean\xa0menu")))["arms"]
+    assert shape(arms) == [("Base", 2, 1), ("lean menu", 1, None)]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

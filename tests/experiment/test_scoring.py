@@ -85,6 +85,7 @@ def test_tasks_come_from_json_lines():
     [
         ("t.csv", "prompt,anwser\na,b", "line 2: anwser is not a key of a task. Did you mean answer?"),
         ("t.csv", "prompt,max_calls\na,few", "line 2: task.max_calls must be a whole number"),
+        ("t.csv", "prompt;timeout\na;1.200", "line 2: the timeout 1.200 could be a decimal"),
         ("t.csv", "prompt,answer\na, b,c", "line 2: there are more cells"),
         ("t.csv", "name,prompt\nA,x\na,y", "line 3: task is called a, as another"),
         ("t.csv", "name,prompt\n../up,x", "line 2: task.name may hold only"),

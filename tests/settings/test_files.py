@@ -38,6 +38,20 @@ def test_absurd_toml_gets_a_message(mcpwatch, text, cause):
     assert cause in mcpwatch("compare", "s.toml", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "name", "text"),
+    [
+        (["run"], "x.toml", "# pasted\nruns =\xa04"),
+        (["wrap", "--config"], "x.toml", '[mcp_servers.a]\ncommand\xa0= "a"'),
+        (["wrap", "--config"], "x.json", '{\n\xa0\xa0"mcpServers": {}}'),
+    ],
+)
+def test_a_no_break_space_is_named_as_the_cause(mcpwatch, command, name, text):
+    Path(name).write_text(text, encoding="utf-8")
+    message = mcpwatch(*command, name, status=2).stderr
+    assert "line 2" in message and "holds a no-break space" in message
+
+
 def test_an_unknown_users_home_gets_a_message(mcpwatch):
     assert "Cannot read" in mcpwatch("wrap", "--config", "~no-such-user/mcp.json", status=2).stderr
 
