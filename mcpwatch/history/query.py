@@ -18,7 +18,7 @@ from mcpwatch.sessions.index import NANO, SLOT
 # What is not MCP's has no server. These stand in for the tool, and name the row.
 BUILTIN, OTHER = "(built-in tools)", "(everything else)"
 UNNAMED = "(unknown)"
-STAND_INS = ("(tool names)", "(instructions)")  # a server's share of the menu that is no one tool's
+MENU_ROWS = ("(tool names)", "(instructions)")  # a server's share of the menu that is no one tool's
 
 # Each grouping's key in SQL.
 _KEYS = {
@@ -91,7 +91,7 @@ class Row(Struct):
 
     @property
     def is_callable(self) -> bool:
-        return self.is_mcp and not self.key.endswith(STAND_INS)
+        return self.is_mcp and not self.key.endswith(MENU_ROWS)
 
     @property
     def mcp(self) -> Charge | None:
@@ -192,10 +192,10 @@ def table(db: sqlite3.Connection, by: str, selection: Selection) -> Table:
     terms, values = where(db, selection)
     sessions, used, *left_out, listed = db.execute(
         f"""SELECT count(*), sum(used), sum(NOT has_bill), sum(is_unpriced), sum(has_unknown_menu), sum(is_kept),
-            max(is_listed)
+            max(uses_list_prices)
         FROM (SELECT max(has_bill) AS has_bill, max(has_bill AND cost_source IS NULL) AS is_unpriced,
             max(has_unknown_menu) AS has_unknown_menu, max(is_kept) AS is_kept,
-            max(cost_source = 'list') AS is_listed,
+            max(cost_source = 'list') AS uses_list_prices,
             max(EXISTS (SELECT 1 FROM usage WHERE session = key AND calls AND {terms})) AS used
         FROM sessions WHERE EXISTS (SELECT 1 FROM usage WHERE session = key AND {terms}) GROUP BY identity)""",
         values * 2,

@@ -49,6 +49,7 @@ class Rollup:
     """One session's figures. Its requests and calls have digests, by which a second copy of them is known."""
 
     def __init__(self, session: Session, family: str | None) -> None:
+        """Transcripts of one `family` copy requests under new ids and times, so those are known by usage."""
         self.session = session
         self.bill = metrics_of(session).bill
         if self.bill and (self.bill.total.tokens > MAX_TOKENS or (self.bill.total.cost or 0) > MAX_DOLLARS):
@@ -88,15 +89,15 @@ class Rollup:
         if not rows and not any(each in counted for each in self.digests):
             period = (int(session.started // SLOT), session.model or "")
             rows[period] = {} if session.servers else {("", OTHER): UsageRow()}
-        offered = self._offered_since()
+        available = self._available_since()
         for (slot, _), tools in rows.items():
             present = {server for server, _ in tools}
-            for server, since in offered.items():
+            for server, since in available.items():
                 if server not in present and since // SLOT <= slot:
                     tools[server, NAMES] = self._empty_row(tools)
         return rows
 
-    def _offered_since(self) -> dict[str, float]:
+    def _available_since(self) -> dict[str, float]:
         session = self.session
         since = {server.name: 0.0 for server in session.servers}
         for menu in session.menus_in_context:

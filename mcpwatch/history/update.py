@@ -11,7 +11,7 @@ from mcpwatch.clients.transcript import Transcript, TranscriptKey
 from mcpwatch.errors import UserError
 from mcpwatch.history.rollup import Rollup
 from mcpwatch.history.stale import File, FileKey, Stale, Stamper, stored_key
-from mcpwatch.history.writer import keep_sessions, note_listed, store_sessions
+from mcpwatch.history.writer import freeze_sessions, reread_for_new_servers, store_sessions
 from mcpwatch.model import Session
 from mcpwatch.sessions.checkpoint import Checkpoint
 from mcpwatch.sessions.discovery import SessionRef
@@ -37,7 +37,7 @@ class Update:
 
     def run(self, on_progress: Callable[[float], object]) -> None:
         if self._stale.gone:
-            keep_sessions(self._db, self._stale.gone)
+            freeze_sessions(self._db, self._stale.gone)
         sizes = {file.key: file.size + 1 for file in self._queue}
         whole = left = sum(sizes.values())
         before = {file.key: self._stored(file.key) for file in self._queue}
@@ -99,7 +99,7 @@ class Update:
             comparable_name(server.name) for each in sessions for server in each.servers if server.listings
         }
         if listed:
-            orphans |= note_listed(self._db, listed, self._done)
+            orphans |= reread_for_new_servers(self._db, listed, self._done)
         self._read_again(orphans)
 
     def _load(self, file: File, ref: SessionRef, found: SessionFiles) -> list[Session]:

@@ -33,7 +33,7 @@ _USING_FILE = (
 )
 
 
-def keep_sessions(db: sqlite3.Connection, gone: Iterable[FileKey]) -> None:
+def freeze_sessions(db: sqlite3.Connection, gone: Iterable[FileKey]) -> None:
     """These files no longer exist, so the figures that came from them are final."""
     with writing(db):
         for file in map(stored_key, gone):
@@ -77,7 +77,7 @@ def store_sessions(
     return orphans, first_before != {first for _, rollup in rollups for first in rollup.digests[:1]}
 
 
-def note_listed(db: sqlite3.Connection, names: set[str], fresh: set[FileKey]) -> set[FileKey]:
+def reread_for_new_servers(db: sqlite3.Connection, names: set[str], fresh: set[FileKey]) -> set[FileKey]:
     """A server's first recording or probe tells the menu of sessions that were read without it.
 
     Returns their files, less the `fresh` ones, which are marked to be read again.

@@ -14,8 +14,10 @@ from mcpwatch.model import Call, Charge, Outcome, Rates, Request, Session, ToolK
 CostSource = Literal["reported", "list"]
 Key = TypeVar("Key")
 
-# Shares out a reported cost when the model's prices are not known. Most providers charge about so.
-USUAL_PROPORTIONS = Rates(input=1.0, cache_read=0.1, cache_write=1.25, cache_write_1h=2.0, output=5.0)
+# Only for sharing out a reported cost where a model's prices are not known. No cost is ever made from them.
+TYPICAL_RATES = Rates(input=1.0, cache_read=0.1, cache_write=1.25, cache_write_1h=2.0, output=5.0).scaled(
+    3e-6
+)
 _FREE = Rates(0.0, 0.0, 0.0, 0.0, 0.0)
 
 
@@ -62,7 +64,7 @@ class Bill:
 
     def _of(self, steps: list[Step]) -> "Bill":
         part = object.__new__(Bill)
-        # The prices are shared. What is cached here was worked out from all the steps.
+        # Copy everything but the cached properties, which were worked out from all the steps.
         vars(part).update({name: value for name, value in vars(self).items() if name not in vars(Bill)})
         part._steps = steps
         return part
@@ -175,7 +177,7 @@ class Bill:
     def _price(self, steps: list[Step]) -> tuple[dict[str, Rates], Charge, CostSource | None]:
         """Each request's rates, the usage that has no request, and where the money comes from."""
         requests = [step.request for step in steps]
-        rates = {each.id: self._list(each) or USUAL_PROPORTIONS for each in requests}
+        rates = {each.id: self._list(each) or TYPICAL_RATES for each in requests}
         totals, main = self._totals, next((each for each in requests if not each.agent), requests[0])
         rest = _usage_beyond(totals.usage, requests) if totals and totals.usage else None
         rest_tokens = rest.total if rest else 0
@@ -254,7 +256,7 @@ def _share_of(item: Item, shares: dict[object, BillShare]) -> BillShare:
 class _Carrying:
     """How often each item of a context was sent, and at what cost.
 
-    Two ledgers are kept: one of all requests, and one of those that are not counted as waste whole.
+    Two ledgers are kept: one of all requests, and one of those that were not entirely wasted.
     """
 
     def __init__(self, context: Context) -> None:
@@ -326,7 +328,7 @@ def _cost(request: Request, rates: Rates) -> float:
 
 
 def _usage_beyond(total: Usage, requests: list[Request]) -> Usage | None:
-    """What the client's total holds beyond its requests. None if it holds less, as after a resume."""
+    """What the client's total holds beyond its requests. None if it holds less."""
     names = Usage.__struct_fields__
     rest = [
         (getattr(total, name) or 0) - sum(getattr(each.usage, name) or 0 for each in requests)

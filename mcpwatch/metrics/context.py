@@ -20,8 +20,11 @@ Part = Literal["menu", "calls", "builtin", "other"]
 PARTS: tuple[Part, ...] = ("menu", "calls", "builtin", "other")
 NAMES, INSTRUCTIONS = "(tool names)", "(instructions)"  # stand in for a tool in a server's share of the menu
 
-LEAST, MOST = 0.8, 1.3  # measured growth is believed between these multiples of what the sizes predict
-MOST_IF_EXACT = 1.05  # the same, where the provider counts as we do
+MIN_GROWTH, MAX_GROWTH = (
+    0.8,
+    1.3,
+)  # measured growth is believed between these multiples of what the sizes predict
+MAX_GROWTH_IF_EXACT = 1.05  # the same, where the provider counts as we do
 FRAMING = 20  # tokens that a provider may add around one result
 LARGEST_DEFINITION = 2_000  # tokens that a search may be charged for a definition that no file holds
 MAX_MENU_SHARE = 0.95  # of a first request, which also holds a prompt
@@ -279,8 +282,8 @@ class _Thread:
         expected = sum(results) + sum(item.tokens for item in loaded)
         scale = 1.0
         is_exact = ratios.is_same_tokenizer and all(item.part == "calls" for item in written)
-        most = MOST_IF_EXACT if is_exact else MOST
-        if expected and LEAST * expected <= room <= most * expected + FRAMING * len(written):
+        most = MAX_GROWTH_IF_EXACT if is_exact else MAX_GROWTH
+        if expected and MIN_GROWTH * expected <= room <= most * expected + FRAMING * len(written):
             scale = room / expected
         items = [
             Item(item.part, item.key, item.tokens + round(size * scale), item.call)

@@ -82,15 +82,15 @@ class MetricsCache:
     def has_tool(self, key: ToolKey) -> bool:
         return key in self._tools
 
-    def tool_stats(self, key: ToolKey, runs: list[list[Call]]) -> CallStats:
-        """`runs` are the tool's calls in each block. Only those that are new since the last time are added up."""
+    def tool_stats(self, key: ToolKey, calls_per_block: list[list[Call]]) -> CallStats:
+        """Only the blocks that are new since the last time are added up."""
         known, total = self._tools.get(key, ([], CallStats()))
-        if runs[: len(known)] != known:
+        if calls_per_block[: len(known)] != known:
             known, total = [], CallStats()
-        if len(settled := runs[:-_CHANGING_BLOCKS]) > len(known):
+        if len(settled := calls_per_block[:-_CHANGING_BLOCKS]) > len(known):
             known, total = settled, merge([total, stats_of(chain.from_iterable(settled[len(known) :]))])
         self._tools[key] = (known, total)
-        rest = stats_of(chain.from_iterable(runs[len(known) :]))
+        rest = stats_of(chain.from_iterable(calls_per_block[len(known) :]))
         return merge([total, rest]) if known else rest
 
 

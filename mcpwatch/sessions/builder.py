@@ -123,7 +123,7 @@ class SessionBuilder:
         )
         return replace(self._session, id=id, files=files, calls=calls, others=others)
 
-    def describe(
+    def update_metadata(
         self,
         recordings: list[RecordingParser],
         names: dict[int, str],
@@ -131,7 +131,7 @@ class SessionBuilder:
         transcripts: list[TranscriptParser],
         is_alone: bool,
     ) -> None:
-        """`is_alone` is false when other conversations share these recordings."""
+        """Work out all but the calls afresh. `is_alone` is false when other conversations share these recordings."""
         tokenizer = self._measurer.counter.tokenizer
         session = self._session = Session(
             "", tokenizer.name, tokenizer_family=tokenizer.family, menu_overhead=tokenizer.menu_overhead
@@ -198,7 +198,7 @@ class SessionBuilder:
 
 
 def _shown_tools(menu: MenuShown) -> dict[str, list[str]]:
-    """A server's names are all there if some wait for a search, or if the transcript names all that are loaded."""
+    """The tool names of each server whose full list the transcript shows."""
     waiting = {server for server, _ in menu.deferred}
     names: dict[str, list[str]] = {}
     for server, tool in (*menu.deferred, *menu.definitions):
@@ -242,6 +242,9 @@ def _describe_transcripts(session: Session, transcripts: list[TranscriptParser])
         if transcript.totals and transcript.totals.usage:
             session.totals = transcript.totals
     session.requests = sorted(requests.values(), key=lambda request: request.time)
+    reported = session.totals.usage if session.totals else None
+    if reported and reported.total < sum(request.usage.total for request in session.requests):
+        session.totals = None  # they cover only a part of it, as after a resume
 
 
 def _state(recordings: list[RecordingParser], transcripts: list[TranscriptParser]) -> State:

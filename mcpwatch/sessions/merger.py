@@ -122,7 +122,7 @@ class SessionMerger:
             self._assign_calls(since, starts, names)
         for key, builder in self._builders.items():
             own = self._recordings_of(key)
-            builder.describe(own, names, aliases, self._transcripts_of(key), is_alone=len(starts) == 1)
+            builder.update_metadata(own, names, aliases, self._transcripts_of(key), is_alone=len(starts) == 1)
 
     def snapshots(self, copy_calls: bool) -> list[Session]:
         """Without `copy_calls` they share their calls with the merger, which must not be updated again."""
@@ -153,7 +153,7 @@ class SessionMerger:
         return [each for each in self.recordings if each.path in paths or each.is_deleted] or self.recordings
 
     def _conversation_starts(self, since: float) -> dict[str | None, float]:
-        """Each transcript, each thread that calls name, and each client of a proxy that is neither."""
+        """Of each transcript, each conversation that a recorded call names, and a proxy's other clients."""
         self._wire_starts = {key: start for key, start in self._wire_starts.items() if start < since}
         for recording in self.recordings:
             for call in recording.calls_since(since):

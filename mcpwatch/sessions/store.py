@@ -156,9 +156,14 @@ class SessionStore:
     def _latest(self) -> Session:
         latest = next(self.recent(), None)
         # A transcript holds every call, so it makes up for a recording that failed while it was written.
-        since = 0.0 if latest is None else latest.ended if latest.has_transcript else latest.started
+        if latest is None:
+            since = 0.0
+        elif latest.has_transcript:
+            since = latest.ended
+        else:
+            since = latest.started - SIBLING_SECONDS  # its other servers started at about the same time
         for path, created in sorted(self.catalog.unrecorded().items(), reverse=True):
-            if created > since - SIBLING_SECONDS * (latest is not None and latest.started == since):
+            if created > since:
                 raise UserError(
                     f"The latest session ({date_and_time(created)}) was not recorded: {path} is empty, "
                     "most likely because the disk was full. Name a session, or delete that file."
@@ -228,7 +233,7 @@ class SessionStore:
 
 
 class RollupStore(SessionStore):
-    """Loads sessions for their bills and MCP calls alone. They lack what the cache would have to hold."""
+    """Loads sessions for their bills and MCP calls alone. They are only partly measured, so never cached."""
 
     @cached_property
     def _counts(self) -> dict[object, dict[bytes, Count]]:

@@ -6,7 +6,7 @@ from mcpwatch.history.around import CAUTION, Around
 from mcpwatch.history.changes import Change
 from mcpwatch.history.columns import amount, has_cost
 from mcpwatch.history.overview import Breakdown, Overview
-from mcpwatch.history.query import BUILTIN, OTHER, STAND_INS, Row, Table
+from mcpwatch.history.query import BUILTIN, MENU_ROWS, OTHER, Row, Table
 from mcpwatch.history.text import around_heading, around_table, change_lines
 from mcpwatch.model import Charge
 from mcpwatch.text import counted, date_and_time, number, percent
@@ -21,8 +21,8 @@ CHART_HEIGHT = 6
 MEANINGS = {
     BUILTIN: "The client's own tools, such as reading files and running commands, with their results.",
     OTHER: "The system prompt, built-in definitions, the conversation, and any menu that no file shows.",
-    STAND_INS[0]: "The list of tool names that the model is given to search, sent with every request.",
-    STAND_INS[1]: "The server's instructions to the model, sent with every request.",
+    MENU_ROWS[0]: "The list of tool names that the model is given to search, sent with every request.",
+    MENU_ROWS[1]: "The server's instructions to the model, sent with every request.",
 }
 TERMS = {
     "Cost and share": "The provider's usage, shared out by cause. The total is measured; the shares are estimated.",

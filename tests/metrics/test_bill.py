@@ -237,6 +237,30 @@ def test_a_reported_cost_is_the_total_and_usage_with_no_request_is_other(home):
     assert (bill["cost_source"], bill["parts"]["calls"]) == ("reported", before["parts"]["calls"])
 
 
+def report_totals(chat, usages, cost):
+    names = {"cacheReadInputTokens": "cache_read", "cacheCreationInputTokens": "cache_write"}
+    names |= {"inputTokens": "input", "outputTokens": "output"}
+    totals = {key: sum(getattr(each, name) for each in usages) for key, name in names.items()}
+    return chat.add("cost-state", totalCostUSD=cost, totalDuration=1, modelUsage={MODEL: totals})
+
+
+def test_totals_that_cover_only_the_last_run_are_not_taken_for_the_sessions(home):
+    chat = Billed().query(prose(1000)).say().say()
+    session = report(report_totals(chat, chat.usages[-1:], 0.001).save(home))
+    assert sum(session["usage"].values()) == session["bill"]["tokens"] == chat.total
+    assert (session["cost"], session["bill"]["cost"]) == (None, pytest.approx(chat.cost))
+
+
+def test_a_small_request_to_an_unknown_model_does_not_take_the_reported_cost(home):
+    chat = Billed().query(prose(9000)).say()
+    alone = report(chat.save(home))["bill"]["parts"]["calls"]["cost"]
+    helper = Billed(agent="a1", model="house-7.5b", system=20, start=chat.time - 2).say()
+    helper.save(home)
+    bill = report(report_totals(chat, chat.usages + helper.usages, chat.cost).save(home))["bill"]
+    assert bill["cost_source"] == "reported"
+    assert bill["parts"]["calls"]["cost"] == pytest.approx(alone, rel=0.01)
+
+
 def test_an_unknown_model_has_no_cost_until_the_config_gives_its_prices(home, data):
     chat = Billed(model="house-7.5b").query(prose(200)).say()
     path = chat.save(home)

@@ -132,11 +132,11 @@ class Cards:
 
     def _bill(self, side: Side, until: float) -> list[Figure]:
         billed, is_estimate = side.billed_at(until), side.session.is_counterfactual
-        is_listed = side.bill is not None and side.bill.cost_source == "list"
+        uses_list_prices = side.bill is not None and side.bill.cost_source == "list"
         return [
             Figure(("billed tokens", "billed"), billed.tokens if billed else None, is_estimate=is_estimate),
             Figure(
-                ("cost at list prices", "list price", "cost") if is_listed else ("cost",),
+                ("cost at list prices", "list price", "cost") if uses_list_prices else ("cost",),
                 billed.cost if billed else None,
                 money,
                 is_estimate=is_estimate,
