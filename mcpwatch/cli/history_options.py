@@ -1,6 +1,5 @@
 """What `history`, `snapshot --history`, `sessions` and `prune` share: options, and an index that is up to date."""
 
-import gc
 import math
 import re
 import sys
@@ -23,7 +22,6 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 GROUPINGS = ("server", "tool", "project", "day", "model", "client")
 BAR_WIDTH = 30
-GC_THRESHOLD = 20_000  # objects; at the default of 700, looking for cycles takes a twentieth of an update
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)")
 
 
@@ -102,7 +100,6 @@ def updated_history(folder: Path) -> "History":
             click.echo(printable(problem), err=True)
 
     click.get_current_context().call_on_close(finish)
-    gc.set_threshold(GC_THRESHOLD)
     try:
         history.update(draw)
     finally:

@@ -42,7 +42,6 @@ def status(path: str | None, as_json: bool, folder: Path) -> None:
         raise UserError(problem)
     metrics = metrics_of(session) if session else None
     click.echo(json.dumps(status_data(metrics)) if as_json else status_line(metrics))
-    gc.freeze()
 
 
 def _named(store: "SessionStore", path: str) -> "SessionRef":

@@ -1,6 +1,6 @@
 """List prices: the user's own, or else those of the genai-prices package.
 
-That package takes half a second to import, so what it says of each model is kept in the cache folder.
+That package is slow to import, so what it says of each model is kept in the cache folder.
 """
 
 import contextlib
@@ -8,9 +8,10 @@ import fnmatch
 import importlib.util
 import os
 import re
+import threading
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,12 +44,26 @@ class PriceList:
     def __init__(self, config: Config, cache_folder: Path) -> None:
         self._config = config
         self._cache_folder = cache_folder
-        self._known: _Known | None = None
 
     def of(self, models: Iterable[str]) -> dict[str, Prices]:
         """The prices of those that have any."""
         found = {model: self._own(model) or self._listed(model) for model in models}
         return {model: prices for model, prices in found.items() if prices}
+
+    def is_ready(self, models: Iterable[str]) -> bool:
+        """Whether `of` would answer at once. If not, the missing prices are looked up in the background."""
+        missing = [model for model in models if model not in self._known and not self._own(model)]
+        return not any(_looking_up(model).is_alive() for model in missing)
+
+    @property
+    def _path(self) -> Path:
+        return self._cache_folder / f"prices-{package_stamp()}.json"
+
+    @cached_property
+    def _known(self) -> _Known:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self._path.read_bytes(), type=_Known)
+        return {}
 
     def _own(self, model: str) -> Prices | None:
         matching = (
@@ -58,17 +73,19 @@ class PriceList:
         return Prices([PricePeriod([(0, Rates(*rates))])]) if rates else None
 
     def _listed(self, model: str) -> Prices | None:
-        path = self._cache_folder / f"prices-{package_stamp()}.json"
-        if self._known is None:
-            self._known = {}
-            with contextlib.suppress(OSError, msgspec.DecodeError):
-                self._known = msgspec.json.decode(path.read_bytes(), type=_Known)
         if model not in self._known:
             self._known[model] = _look_up(model)
             with contextlib.suppress(OSError, UserError):  # the cache is only a speed-up
                 make_private_folder(self._cache_folder)
-                write_atomically(path, msgspec.json.encode(self._known), new_mode=0o600)
+                write_atomically(self._path, msgspec.json.encode(self._known), new_mode=0o600)
         return self._known[model]
+
+
+@cache
+def _looking_up(model: str) -> threading.Thread:
+    thread = threading.Thread(target=_look_up, args=(model,), daemon=True)
+    thread.start()
+    return thread
 
 
 @cache

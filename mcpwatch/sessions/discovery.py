@@ -14,7 +14,7 @@ from mcpwatch.errors import UserError
 from mcpwatch.files import modified
 from mcpwatch.recording.format import SUBFOLDER, SUFFIX
 from mcpwatch.recording.reader import Recording, read_header
-from mcpwatch.sessions.facts import ConversationScan, RecordingScan
+from mcpwatch.sessions.facts import ConversationScan, RecordingScan, read_calls
 from mcpwatch.sessions.intervals import IntervalIndex
 from mcpwatch.sessions.matching import SIBLING_SECONDS, SessionFiles, match, oldest_first, process_key
 
@@ -208,10 +208,14 @@ class Catalog:
             self._gather(members, named, recordings, conversations)
             if files and len(recordings) + len(conversations) == size:
                 return _only_named(files, named)
-            size, with_calls = len(recordings) + len(conversations), bool(recordings and conversations)
-            # Transcripts first: a call that they show as answered is in its recording by then.
-            told = [scan.read(with_calls) for scan in conversations]
-            recorded = [scan.read(with_calls) if size > 1 else scan.facts for scan in recordings]
+            size = len(recordings) + len(conversations)
+            for conversation in conversations:
+                conversation.read_head()
+            for recording in recordings if size > 1 else ():
+                recording.read_head()
+            if recordings and conversations:
+                read_calls([*recordings], [*conversations])
+            recorded, told = [scan.facts for scan in recordings], [scan.facts for scan in conversations]
             files = next(each for each in match(recorded, told) if seed in keys_of(each))
             members = [self._recordings[file.path] for file in files.recordings]
             members += [scan for scan in conversations if scan.facts.main in files.transcripts]

@@ -17,7 +17,7 @@ from mcpwatch.protocol.messages import Request, Response, parse_message
 from mcpwatch.recording import format, liveness
 from mcpwatch.recording.reader import CHUNK, Recording, Tail, last_record_time, parse_record
 from mcpwatch.sessions.join import CLOCK_SLACK
-from mcpwatch.sessions.matching import CallSignature, ConversationFacts, RecordingFacts
+from mcpwatch.sessions.matching import CallSignature, ConversationFacts, RecordingFacts, is_settled
 
 _HEAD_BYTES = 1 << 12  # enough for the handshake, as a rule
 _PUNCTUATION = re.compile(r"[^A-Za-z0-9]")
@@ -60,15 +60,25 @@ class RecordingScan:
             facts.ended = last_record_time(facts.file.path) or facts.started
         return facts.ended
 
-    def read(self, with_calls: bool) -> RecordingFacts:
+    def read_head(self) -> None:
+        """Read as far as the handshake."""
         self.end()
-        while (with_calls or self.facts.is_probe) and self._tail.has_more():
-            for line in self._tail.read(CHUNK if with_calls else _HEAD_BYTES)[1]:
-                if b'"tools/call"' in line or self.facts.is_probe or not self.facts.server:
-                    with contextlib.suppress(BadRecord):  # the session will count it
-                        self._read_line(line)
+        while self.facts.is_probe and self.read_on(_HEAD_BYTES):
+            pass
+        self.close()
+
+    def read_on(self, size: int = CHUNK) -> bool:
+        """Read a little further. Returns whether there was anything to read."""
+        if not self._tail.has_more():
+            return False
+        for line in self._tail.read(size)[1]:
+            if b'"tools/call"' in line or self.facts.is_probe or not self.facts.server:
+                with contextlib.suppress(BadRecord):  # the session will count it
+                    self._read_line(line)
+        return True
+
+    def close(self) -> None:
         self._tail.close()
-        return self.facts
 
     def _read_line(self, line: bytes) -> None:
         time, kind, _, body = parse_record(line)
@@ -116,18 +126,26 @@ class ConversationScan:
             self._stamp, self.facts.ended = stamp, self._client.last_active(main)
         return self.facts.ended
 
-    def read(self, with_calls: bool) -> ConversationFacts:
-        facts = self.facts
+    def read_head(self) -> None:
+        """Find out when it ended, and which subagents it has."""
         self.end()
-        facts.transcripts[1:] = self._client.subagents(facts.main)
-        for transcript in facts.transcripts if with_calls else ():
+        self.facts.transcripts[1:] = self._client.subagents(self.facts.main)
+
+    def read_on(self) -> bool:
+        """Read a little further. Returns whether there was anything to read."""
+        for transcript in self.facts.transcripts:
             if transcript.key not in self._sources:
                 self._sources[transcript.key] = self._client.open(transcript)
-            with contextlib.closing(self._sources[transcript.key]) as source:
-                while source.has_more():
-                    for _, event in source.read():
-                        self._note(event)
-        return facts
+            if (source := self._sources[transcript.key]).has_more():
+                for _, event in source.read():
+                    self._note(event)
+                return True
+            source.close()
+        return False
+
+    def close(self) -> None:
+        for source in self._sources.values():
+            source.close()
 
     def _note(self, event: events.Event) -> None:
         facts = self.facts
@@ -148,3 +166,18 @@ class ConversationScan:
             span[1] = (event.time or math.inf) + CLOCK_SLACK
             if not event.is_error:
                 facts.answering_servers.add(server)
+
+
+def read_calls(recordings: list[RecordingScan], conversations: list[ConversationScan]) -> None:
+    """Read as many of their calls as the matcher needs: often the first few, and otherwise all."""
+    recorded, told = [scan.facts for scan in recordings], [scan.facts for scan in conversations]
+    for scan in recordings:
+        with contextlib.closing(scan):
+            while not (scan.facts.call_ids or scan.facts.call_times) and scan.read_on():
+                pass
+    # Transcripts first: a call that they show as answered is in its recording by then.
+    scans: list[RecordingScan | ConversationScan] = [*conversations, *recordings]
+    for each in scans:
+        with contextlib.closing(each):
+            while not is_settled(recorded, told) and each.read_on():
+                pass

@@ -116,7 +116,7 @@ class SessionLoader:
             # What is on screen stays until a fresh reading has caught up with it.
             is_catching_up = self._behind and self.sessions and merger is not self._shown
             is_due = self.progress is None or now > self._snapshot_at + SNAPSHOT_SECONDS
-            if self._is_stale and is_due and not is_catching_up:
+            if self._is_stale and is_due and not is_catching_up and self._has_prices(merger):
                 self._publish(merger)
         return self.sessions is not before
 
@@ -150,6 +150,11 @@ class SessionLoader:
     def close(self) -> None:
         for parser in self._merger.parsers if self._merger else ():
             parser.release()
+
+    def _has_prices(self, merger: SessionMerger) -> bool:
+        """A snapshot waits for them, since without them it would say that its model has no price."""
+        models = {request.model for each in merger.transcripts for request in each.requests.values()}
+        return self._settings.prices.is_ready(filter(None, models))
 
     def _finish(self) -> None:
         if not self._has_looked:

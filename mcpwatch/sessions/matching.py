@@ -106,8 +106,7 @@ def match(
 ) -> list[SessionFiles]:
     """Every file is in exactly one of the results."""
     recordings = sorted(recordings, key=lambda each: oldest_first(each.file))
-    # A rerun repeats an agent's calls, but no agent made them.
-    by_agents = [each for each in recordings if "counterfactual" not in each.file.header.labels]
+    by_agents = [*filter(_is_agents, recordings)]
     links = _link_by_calls(by_agents, conversations)
     processes = _group_processes(recordings, links)
     candidates = [process for process in processes if process[0] in by_agents]
@@ -123,6 +122,21 @@ def match(
         )
         for own_processes, own in _connected(processes, served)
     ]
+
+
+def is_settled(recordings: Sequence[RecordingFacts], conversations: Sequence[ConversationFacts]) -> bool:
+    """Whether no later call can change the match: one conversation and one process, which share an id."""
+    if len(conversations) != 1 or len({process_key(each.file) for each in recordings}) != 1:
+        return False
+    return any(
+        _is_agents(each) and _overlap(each, conversations[0]) and _shared_ids(each, conversations[0])
+        for each in recordings
+    )
+
+
+def _is_agents(recording: RecordingFacts) -> bool:
+    """A rerun repeats an agent's calls, but no agent made them."""
+    return "counterfactual" not in recording.file.header.labels
 
 
 def _overlap(recording: RecordingFacts, conversation: ConversationFacts) -> bool:
@@ -155,14 +169,18 @@ def _link_by_calls(
     return dict(links)
 
 
+def _shared_ids(recording: RecordingFacts, conversation: ConversationFacts) -> set[object]:
+    ids: set[object] = set(recording.call_ids & conversation.call_ids)
+    if conversation.main.conversation in recording.conversations:
+        ids.add((conversation.main.conversation, recording))
+    return ids
+
+
 def _shared_calls(
     recording: RecordingFacts, conversation: ConversationFacts
 ) -> tuple[set[object], set[object]]:
     """The calls that both hold, as the recording knows them and as the conversation does."""
-    ids: set[object] = set(recording.call_ids & conversation.call_ids)
-    if conversation.main.conversation in recording.conversations:
-        ids.add((conversation.main.conversation, recording))
-    if ids:
+    if ids := _shared_ids(recording, conversation):
         return ids, ids
     recorded, told = set[object](), set[object]()
     for signature in recording.call_times.keys() & conversation.call_spans.keys():

@@ -44,6 +44,8 @@ class LiveScreen(SessionScreen):
         Binding("a", "arms", "Arms", show=False, tooltip="Show the labelled sessions side by side"),
     ]
 
+    is_bill_live = True
+
     def __init__(self, watcher: SessionWatcher, is_demo: bool = False) -> None:
         super().__init__(None)
         self._watcher = watcher

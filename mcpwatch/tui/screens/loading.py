@@ -48,6 +48,9 @@ class LoadingScreen(BackScreen):
         for loader in self.loaders:
             loader.close()
 
+    def draw_soon(self) -> None:
+        self.is_stale = True
+
     def draw_now(self) -> None:
         started = time.monotonic()
         self.is_stale = False

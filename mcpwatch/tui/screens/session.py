@@ -20,6 +20,7 @@ from mcpwatch.tui.base import app_of
 from mcpwatch.tui.correcting import correction_dialog
 from mcpwatch.tui.dialogs import mark_dialog, save_snapshot
 from mcpwatch.tui.drawing import Cell, Line, Span, first_that_fits, gauge, spread, width_of
+from mcpwatch.tui.live_bill import LiveBill
 from mcpwatch.tui.screens.loading import LoadingScreen
 from mcpwatch.tui.views.calls import CallsView
 from mcpwatch.tui.views.view import View
@@ -66,6 +67,8 @@ class SessionScreen(LoadingScreen):
         Binding("t", "tokenizer", "Tokenizer", show=False, tooltip="Count with the next tokenizer"),
     ]
 
+    is_bill_live = False  # whether it may be a moment behind the calls
+
     def __init__(self, loader: SessionLoader | None) -> None:
         super().__init__()
         self.loader = loader
@@ -74,6 +77,7 @@ class SessionScreen(LoadingScreen):
         )
         self.metrics: Metrics | None = None
         self._cache = MetricsCache()
+        self._live_bill = LiveBill(self, self.draw_soon)
         self._on_screen: object = None  # which session the views were made for
         self._views: dict[int, View] = {}
         self._chosen = 0
@@ -125,7 +129,10 @@ class SessionScreen(LoadingScreen):
             self._on_screen = (self.loader, self.loader.generation, session.id)
             self._holder.remove_children()
             self._views.clear()
+            self._live_bill = LiveBill(self, self.draw_soon)
             self.refresh_bindings()
+        if metrics and self.is_bill_live:
+            self._live_bill.supply(metrics)
         self.metrics = metrics
         self.set_class(metrics is None, "empty")
         self._header.show(lambda width, _: [self._header_line(width)])
@@ -228,7 +235,9 @@ class SessionScreen(LoadingScreen):
         if self.metrics and self.loader:
             self.loader.catch_up()
             self.draw_now()
-            save_snapshot(app_of(self), [(None, self.metrics)])
+            save_snapshot(
+                app_of(self), [(None, self._cache.at(self.metrics.session, self.metrics.timestamp))]
+            )
 
     def action_mark(self) -> None:
         if self.metrics:
