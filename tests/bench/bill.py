@@ -16,7 +16,7 @@ from mcpwatch.sessions.store import SessionStore
 from tests.bench.commands import first_and_cached
 from tests.bench.harness import clean_home, least_of, show, show_measured
 from tests.bench.inputs import Conversation
-from tests.bench.screens import VIEWS, cpu_seconds
+from tests.bench.screens import VIEWS, cpu_seconds, settle
 from tests.support.command import MCPWATCH
 from tests.support.terminal import Terminal
 
@@ -69,7 +69,7 @@ def live(requests):
             with Terminal(MCPWATCH) as terminal:
                 times = {"calls": terminal.wait_for("✓ ok"), "priced": terminal.wait_for(r"\$\d")}
                 show(f"{requests:,} requests, live", times, "s")
-                terminal.idle(3 + requests / 1_000)
+                settle(terminal)
                 delays, before = [], cpu_seconds(terminal)
                 for number in range(REPLIES):
                     terminal.idle(0.4 + number / 700)

@@ -47,6 +47,12 @@ def cpu_percent(terminal, seconds=10):
     return (cpu_seconds(terminal) - before) / seconds * 100
 
 
+def settle(terminal):
+    """Wait until the app has nothing left to do."""
+    while cpu_percent(terminal, seconds=2) > 4:
+        pass
+
+
 def key(terminal, keys, pattern=r"\S"):
     terminal.idle(0.4)
     return terminal.press(keys).wait_for(pattern)

@@ -7,6 +7,7 @@ import unicodedata
 
 import pytest
 
+from mcpwatch.sessions.store import SessionStore
 from tests.sessions.test_sessions import START, TOOLS, both, claude_wire, listed
 from tests.support.reports import column, report, reported
 from tests.support.traffic import Traffic, run
@@ -146,3 +147,15 @@ def test_a_bug_in_the_analysis_is_reported_as_one_and_not_as_a_bad_line(data, mo
     done = run("report", Traffic(TOOLS).call("query", {}).save(data), status=70)
     assert "a bug in mcpwatch" in done.stderr
     assert not done.stdout
+
+
+def test_a_transcript_is_skimmed_only_until_its_match_is_settled(data, home):
+    chat, wire = ClaudeCodeChat(start=START), claude_wire()
+    for _ in range(40):
+        chat.call("db", "query", {}, "a row " * 3_000)
+        wire.call("query", {}, "a row", meta={"claudecode/toolUseId": chat.use_ids[-1]})
+    wire.save(data), chat.finish().save(home)
+    store = SessionStore()
+    assert [len(session.calls) for session in store.recent()] == [40]
+    (key,) = store.catalog.saved
+    assert 0 < len(store.catalog.conversation(key).facts.call_ids) < 20
