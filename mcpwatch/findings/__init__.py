@@ -1,1 +1,1 @@
-"""Advice with a price, and what-if repricing."""
+"""Say what to change, and what that would have saved."""

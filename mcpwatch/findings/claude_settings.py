@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from mcpwatch.clients.fields import client_folder
 from mcpwatch.errors import UserError
-from mcpwatch.findings.evidence import Setting
 from mcpwatch.wrap.clients import CLAUDE_CODE
 from mcpwatch.wrap.config_file import read_config
 from mcpwatch.wrap.locations import project_folders, user_files
@@ -25,6 +25,13 @@ ASSIGNMENT = re.compile(
     r"|^[ \t]*unset[ \t]+(\w+)",
     re.MULTILINE,
 )
+
+
+class Setting(NamedTuple):
+    """A variable's value, and where it is set."""
+
+    value: str
+    place: str  # in words, such as "your user settings (~/.claude/settings.json)"
 
 
 class SettingsFiles:

@@ -1,165 +1,158 @@
-"""What the rules look at."""
+"""The small record that each session is reduced to, and the collection of them that the rules read."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from msgspec import Struct
+
+from mcpwatch.clients.base import Client
 from mcpwatch.clients.registry import client_of
 from mcpwatch.config import Config
-from mcpwatch.findings.finding import CallRef
+from mcpwatch.findings.claude_settings import SettingsFiles
+from mcpwatch.findings.costs import Billed, Causes, FirstUse, ItemCost, ItemKey
 from mcpwatch.jsontext import Json
-from mcpwatch.model import END, Call, Listing, MenuInContext, Session, Tool, ToolKey
+from mcpwatch.model import Call, Charge, Listing, Session, Tool, ToolKey
 from mcpwatch.sessions.payloads import Payloads, retained
 
 Value = TypeVar("Value")
 CountTokens = Callable[[list[str]], list[int]]
 
 
-class Setting(NamedTuple):
-    value: str
-    place: str  # in words, such as "your user settings (~/.claude/settings.json)"
+class ToolUse(Struct, gc=False):
+    """What one session did with one tool. Only the calls that a finding may be about are kept."""
+
+    calls: int = 0
+    intents: int = 0
+    first_time: int = 0  # intents that worked at the first attempt
+    misses: int = 0  # those that did not, other than withheld results
+    wasted: list[Call] = []  # attempts that failed or were redone
+    corrections: list[Call] = []
+    oversize: list[Call] = []
+    repeats: list[Call] = []  # the same arguments and result as before
+    similar: list[tuple[Call, Call]] = []  # pairs with the same arguments and a result of about the same size
 
 
-Variables = Callable[[str, str | None], Setting | None]  # how one is set now for Claude Code, in a folder
+class MenuVersion(NamedTuple):
+    """One server's definitions in context, from some time on."""
+
+    time: float
+    tools: tuple[tuple[str, object], ...]  # each name, and a value that changes with the definition
+    tokens: int
 
 
-class Seen:
-    """One session as it stands now. It remembers what the rules ask about it."""
+class MenuChange(NamedTuple):
+    """A change to a server's definitions in context."""
 
-    def __init__(
-        self, index: int, session: Session, payloads: Payloads, pins: Mapping[str, Path] | None = None
-    ) -> None:
-        """`pins` are the servers with alwaysLoad in the client's config, each with the file that says so."""
-        self.index, self.session, self.payloads = index, session, payloads
-        self.calls = session.calls
-        self.steps = session.menus_in_context
-        self.client = client_of(session.client)
-        self.pins = {self.client.tool_name(name): (name, file) for name, file in (pins or {}).items()}
-        self.shown: MenuInContext | None = self.steps[-1] if self.steps else None
+    server: str
+    time: float
+    tokens: int  # of the server's menu afterwards
+    tools: list[str]  # those added, removed or altered; none if only the order changed
+    next_call: int | None
+
+
+class MenuOrder(NamedTuple):
+    """Digests of a server's menu, to tell whether the next session got the same tools in another order."""
+
+    in_order: int
+    in_any_order: int
+    tokens: int
+
+
+class Deferral(NamedTuple):
+    """What a transcript shows of deferred loading."""
+
+    is_known: bool
+    is_on: bool
+    was_announced: bool  # the model was given a list of tools to search for
+
+
+class SessionRecord(Struct, eq=False):
+    """All that the rules need to know of one session. It does not depend on the other sessions."""
+
+    session: Session  # without its calls, requests and menus
+    has_agent: bool  # it is not a probe, a rerun or an idle start
+    bill: Charge | None
+    requests: int
+    largest_context: int
+    servers: set[str]
+    call_counts: dict[ToolKey, int]  # by the tool in the menu, which may be a gateway
+    used_servers: set[str]  # also for a resource or a prompt
+    tools: dict[ToolKey, ToolUse]
+    definitions: dict[ToolKey, int | None]  # the size of each that was in context
+    is_menu_assumed: bool  # the client is not known
+    is_menu_estimated: bool
+    claude_ratio: float  # Claude's count of the menu over ours
+    deferral: Deferral
+    listings: dict[str, Listing]  # with only the tools that a finding may be about
+    menu_changes: list[MenuChange]
+    menu_orders: dict[str, tuple[MenuOrder, MenuOrder]]  # each server's first and last
+    with_output_schema: dict[ToolKey, list[Call]]  # a sample of the calls that succeeded
+    faulty_calls: list[Call]
+    items: dict[ItemKey, ItemCost]
+    needless_requests: dict[Causes, Billed]
+    first_uses: list[FirstUse]
 
     @property
-    def is_claude_code(self) -> bool:
-        return self.client.name == "claude-code"
-
-    @cached_property
-    def has_agent(self) -> bool:
-        """Whether an agent could have called a tool: it is not a probe, a rerun or an idle start."""
-        return bool(self.calls or self.session.requests) and not self.session.is_counterfactual
-
-    @cached_property
-    def calls_by_tool(self) -> dict[ToolKey, list[Call]]:
-        """By the tool in the menu, which for a call through a gateway is the gateway."""
-        grouped = defaultdict(list)
-        for call in self.calls:
-            grouped[call.server, call.listed_tool].append(call)
-        return dict(grouped)
-
-    @cached_property
-    def listings(self) -> dict[str, Listing]:
-        return {
-            server.name: listing for server in self.session.servers if (listing := server.listing_at(END))
-        }
-
-    @cached_property
-    def listed(self) -> dict[ToolKey, Tool]:
-        return {
-            (server, tool.name): tool for server, listing in self.listings.items() for tool in listing.tools
-        }
-
-    @cached_property
-    def carried(self) -> dict[ToolKey, int | None]:
-        """The definitions in context, each with its tokens. A client that is not known is taken to send all."""
-        if self.shown is None:
-            return {key: tool.tokens for key, tool in self.listed.items()}
-        sizes = [tool.count.tokens if tool.count else None for tool in self.shown.loaded]
-        # Counted one by one they come to a little more than the menu, and nothing may save more than that.
-        whole = self.shown.counts[0].tokens if self.shown.counts else None
-        share = min(1.0, whole / max(1, sum(filter(None, sizes)))) if whole else 1.0
-        # An estimate from the client's habits knows nothing of its config.
-        pinned = self.listed.items() if self.pins and self.shown.estimated else ()
-        return {key: tool.tokens for key, tool in pinned if self.is_pinned(key[0])} | {
-            self.own_name(tool.server, tool.tool): None if size is None else int(size * share)
-            for tool, size in zip(self.shown.loaded, sizes, strict=True)
-        }
-
-    def is_pinned(self, server: str) -> bool:
-        return bool(self.pins) and self.client.tool_name(server) in self.pins
+    def client(self) -> Client:
+        return client_of(self.session.client)
 
     @property
-    def is_menu_estimated(self) -> bool:
-        return self.shown is None or self.shown.estimated
+    def setup(self) -> object:
+        """Equal for sessions that ran with the same settings, unless those were changed in between."""
+        return self.session.client, self.session.cwd, self.session.labels.arm
 
-    @cached_property
-    def _own_names(self) -> dict[ToolKey, ToolKey]:
-        spell = self.client.tool_name
-        names = {}
-        for server, tool in (*self.listed, *self.calls_by_tool):
-            names[server, spell(tool)] = names[spell(server), spell(tool)] = (server, tool)
-            names["", spell(tool)] = (server, tool)
-        return names
+    @property
+    def is_authors(self) -> bool:
+        """A probe or an experiment is most likely run by the server's author."""
+        return not self.has_agent or self.session.recorded_labels.task is not None
 
-    @cached_property
-    def _own_servers(self) -> set[str]:
-        return {server for server, _ in self._own_names}
+    def listed(self, key: ToolKey) -> Tool | None:
+        listing = self.listings.get(key[0])
+        return next((tool for tool in listing.tools if tool.name == key[1]), None) if listing else None
 
-    def own_name(self, server: str, tool: str) -> ToolKey:
-        """A tool as calls and listings name it, given the client's spelling. A tee may name its server otherwise."""
-        if server in self._own_servers or not self.listed:
-            return self._own_names.get((server, tool), (server, tool))
-        return self._own_names.get(("", tool), (server, tool))
-
-    def definition(self, key: ToolKey) -> Json | None:
+    def read_definition(self, key: ToolKey) -> Json | None:
         """The tool as its server listed it."""
         listing = self.listings.get(key[0])
-        tools = retained(self.payloads.tools, listing) if listing else None
+        tools = retained(Payloads(self.session).tools, listing) if listing else None
         return next((tool for tool in tools or () if tool["name"] == key[1]), None)
 
 
-Sighting = tuple[Seen, Call]
+SessionCall = tuple[SessionRecord, Call]
 
 
 @dataclass
 class Evidence:
-    sessions: list[Seen]  # oldest first
-    variable: Variables
+    """What the rules read."""
+
+    records: list[SessionRecord]  # oldest first
+    settings: SettingsFiles
     config: Config
     count_tokens: CountTokens
 
     @cached_property
-    def with_agent(self) -> list[Seen]:
-        return [seen for seen in self.sessions if seen.has_agent]
+    def with_agent(self) -> list[SessionRecord]:
+        return [record for record in self.records if record.has_agent]
 
     @cached_property
-    def calls_by_tool(self) -> dict[ToolKey, list[Sighting]]:
+    def by_tool(self) -> dict[ToolKey, list[tuple[SessionRecord, ToolUse]]]:
         """What agents called. A rerun repeats their calls, and no model gets its results."""
-        grouped: dict[ToolKey, list[Sighting]] = defaultdict(list)
-        for seen in self.with_agent:
-            for call in seen.calls:
-                grouped[call.server, call.tool].append((seen, call))
+        grouped = defaultdict(list)
+        for record in self.with_agent:
+            for key, use in record.tools.items():
+                grouped[key].append((record, use))
         return dict(grouped)
 
     @cached_property
-    def latest(self) -> list[Seen]:
-        """The newest session of each client in each folder: the set-up as it is now, so a fix shows at once."""
-        newest: dict[object, Seen] = {}
-        for seen in self.sessions:
-            if seen.carried or seen.shown:
-                session = seen.session
-                # A session with no agent, such as a probe, speaks only for its own servers.
-                scope = () if seen.has_agent else tuple(seen.listings)
-                newest[session.client, session.cwd, session.labels.arm, scope] = seen
-        return list(newest.values())
+    def _newest(self) -> dict[object, SessionRecord]:
+        return {each.setup: each for each in self.with_agent if each.definitions or not each.is_menu_assumed}
 
-
-def ids(sessions: Iterable[Seen]) -> list[str]:
-    return list(dict.fromkeys(seen.session.id for seen in sessions))
-
-
-def refs(sightings: Iterable[Sighting]) -> list[CallRef]:
-    return [CallRef(seen.session.id, call.n) for seen, call in sightings]
+    def is_resolved(self, records: Iterable[SessionRecord]) -> bool:
+        """Given the sessions that have a problem with the menu: whether each was followed by one that has not."""
+        affected = set(records)
+        return all(self._newest.get(each.setup, each) not in affected for each in affected)
 
 
 def spread(items: list[Value], most: int) -> list[Value]:

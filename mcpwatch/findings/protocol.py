@@ -1,14 +1,14 @@
-"""Findings about traffic that breaks the protocol. They have no price in tokens."""
+"""Findings about traffic that breaks the protocol. They have no price."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
-from mcpwatch.findings.evidence import Evidence, Seen, Sighting, ids, refs, spread
-from mcpwatch.findings.finding import Draft, Finding, quoted, some
-from mcpwatch.model import Fault, FaultKind, Outcome, ToolKey
-from mcpwatch.sessions.payloads import retained
+from mcpwatch.clients.fields import as_object
+from mcpwatch.findings.evidence import Evidence, SessionCall, SessionRecord, spread
+from mcpwatch.findings.finding import Draft, Fix, quoted, refs, some
+from mcpwatch.findings.validate import Job, check_all
+from mcpwatch.model import Fault, FaultKind, ToolKey
+from mcpwatch.sessions.payloads import Payloads, retained
 from mcpwatch.text import counted
 
 # Validation is slow, so tools share these among them.
@@ -54,135 +54,96 @@ FAULTS: dict[FaultKind, tuple[str, str, str]] = {  # title, what is counted, fix
 }
 
 
-def protocol_findings(evidence: Evidence) -> Iterator[Draft]:
-    yield from map(Draft, (*_faults(evidence), *_input_schemas(evidence), *_output_schemas(evidence)))
-
-
-def _faults(evidence: Evidence) -> Iterator[Finding]:
-    grouped: dict[tuple[str, FaultKind], list[tuple[Seen, Fault]]] = defaultdict(list)
-    for seen in evidence.sessions:
-        for fault in seen.session.faults:
-            grouped[fault.server, fault.kind].append((seen, fault))
+def faults(evidence: Evidence) -> Iterator[Draft]:
+    grouped: dict[tuple[str, FaultKind], list[tuple[SessionRecord, Fault]]] = defaultdict(list)
+    for record in evidence.records:
+        for fault in record.session.faults:
+            grouped[fault.server, fault.kind].append((record, fault))
     for (server, kind), found in grouped.items():
         title, noun, fix = FAULTS[kind]
         # The conversations of one agent process share its recordings, and so its faults.
         counts = {
-            (seen.session.files[each.source].path, each.offset): fault.count
-            for seen, fault in found
+            (record.session.files[each.source].path, each.offset): fault.count
+            for record, fault in found
             for each in fault.places[:1]
         }
         last, fault = found[-1]
-        record = retained(last.payloads.record, fault.places[0]) if fault.places else None
-        example = f", such as {quoted(record.body[:10_000].decode(errors='replace'))}" if record else ""
-        sessions = ids(seen for seen, _ in found)
+        line = retained(Payloads(last.session).record, fault.places[0]) if fault.places else None
+        example = f", such as {quoted(line.body[:10_000].decode(errors='replace'))}" if line else ""
         calls = []
-        for seen, fault in found if kind in ("duplicate-id", "unanswered") else ():
+        for record, fault in found if kind in ("duplicate-id", "unanswered") else ():
             places = {(place.source, place.offset) for place in fault.places}
-            calls += [(seen, call) for call in seen.calls if (call.source, call.offset) in places]
-        yield Finding(
+            calls += [(record, call) for call in record.faulty_calls if (call.source, call.offset) in places]
+        yield Draft(
             "protocol",
             title.format(server=server),
-            f"{counted(sum(counts.values()), noun)} in {counted(len(sessions), 'session')}{example}.",
-            fix.format(server=server),
-            sessions,
+            f"{counted(sum(counts.values()), noun)} in {counted(len(found), 'session')}{example}.",
+            [Fix("author", fix.format(server=server))],
+            [record for record, _ in found],
             refs(calls),
         )
 
 
-def _input_schemas(evidence: Evidence) -> Iterator[Finding]:
-    latest = {
-        server: (seen, listing) for seen in evidence.sessions for server, listing in seen.listings.items()
-    }
-    for server, (seen, listing) in latest.items():
-        if names := [tool.name for tool in listing.tools if not tool.schema_is_object]:
-            yield Finding(
+def input_schemas(evidence: Evidence) -> Iterator[Draft]:
+    latest = {server: record for record in evidence.records for server in record.listings}
+    for server, record in latest.items():
+        if names := [tool.name for tool in record.listings[server].tools if not tool.schema_is_object]:
+            yield Draft(
                 "protocol",
                 f"{server} lists {counted(len(names), 'tool')} whose input schema is not an object",
                 f'The inputSchema of {some(names)} lacks "type": "object". Some clients then drop the tool, or '
                 "the whole server.",
-                f'In the server {server}, give {some(names)} an inputSchema with "type": "object".',
-                ids([seen]),
-                refs((seen, call) for name in names for call in seen.calls_by_tool.get((server, name), ())),
+                [Fix("author", f'In the server {server}, give {some(names)} an inputSchema with "type": "object".')],
+                [record],
             )
 
 
-def _output_schemas(evidence: Evidence) -> Iterator[Finding]:
-    promised: dict[ToolKey, list[Sighting]] = defaultdict(list)
-    for seen in evidence.sessions:
-        for key, calls in seen.calls_by_tool.items():
-            if key in seen.listed and seen.listed[key].has_output_schema:
-                since = seen.listings[key[0]].time if _was_relisted(seen, key[0]) else 0.0
-                promised[key] += [
-                    (seen, call)
-                    for call in calls
-                    if call.server_result
-                    and call.server_result.outcome is Outcome.OK
-                    and call.started >= since
-                ]
-    for key, sightings in promised.items():
-        checked = list(_checked(key, sightings, share=1 / len(promised)))
-        if broken := [(sighting, problem) for sighting, problem in checked if problem]:
-            found = sorted((sighting for sighting, _ in broken), key=lambda at: (at[0].index, at[1].n))
-            yield Finding(
+def output_schemas(evidence: Evidence) -> Iterator[Draft]:
+    structured: dict[ToolKey, list[SessionCall]] = defaultdict(list)
+    checked: dict[ToolKey, list[tuple[SessionCall, str]]] = defaultdict(list)  # each with its problem, if any
+    for record in evidence.records:
+        for key, calls in record.with_output_schema.items():
+            for call in calls:
+                if call.server_result and call.server_result.structured:
+                    structured[key].append((record, call))
+                else:
+                    checked[key].append(((record, call), "there is no structuredContent"))
+    samples = [(key, *each) for key, own in structured.items() for each in _sample(key, own, 1 / len(structured))]
+    results = check_all([job for _, job, _ in samples]) if samples else {}
+    for (job, index), violation in results.items():
+        key, _, sample = samples[job]
+        checked[key].append((sample[index], " fails ".join(map(quoted, violation))))
+    for key, own in checked.items():
+        if broken := [(each, problem) for each, problem in own if problem]:
+            advice = (
+                f"In the server {key[0]}, make {key[1]} return structuredContent that fits its outputSchema, or "
+                "correct the schema. Clients that validate treat these results as errors."
+            )
+            yield Draft(
                 "protocol",
                 f"{'.'.join(key)} breaks its output schema",
-                f"{len(broken):,} of {counted(len(checked), 'result')} checked: {broken[0][1]}.",
-                f"In the server {key[0]}, make {key[1]} return structuredContent that fits its outputSchema, or "
-                "correct the schema. Clients that validate treat these results as errors.",
-                ids(seen for seen, _ in found),
-                refs(found),
+                f"{len(broken):,} of {counted(len(own), 'result')} checked: {broken[0][1]}.",
+                [Fix("author", advice)],
+                sorted({record for (record, _), _ in broken}, key=lambda record: record.session.started),
+                refs(each for each, _ in broken),
             )
 
 
-def _was_relisted(seen: Seen, name: str) -> bool:
-    """If so, calls from before the latest listing may have had another schema."""
-    return any(server.name == name and len(server.listings) > 1 for server in seen.session.servers)
-
-
-def _checked(key: ToolKey, sightings: list[Sighting], share: float) -> Iterator[tuple[Sighting, str | None]]:
-    structured = []
-    for seen, call in sightings:
-        if call.server_result and call.server_result.structured:
-            structured.append((seen, call))
-        else:
-            yield (seen, call), "there is no structuredContent"
+def _sample(key: ToolKey, calls: list[SessionCall], share: float) -> list[tuple[Job, list[SessionCall]]]:
+    """Read as many results as this tool's share allows, grouped by schema."""
     budget = BYTES_VALIDATED * share
-    schemas: dict[Seen, Any] = {}
-    for seen, call in spread(structured, max(1, int(RESULTS_VALIDATED * share))):
-        if seen not in schemas:
-            schemas[seen] = (seen.definition(key) or {}).get("outputSchema")
-            budget -= seen.listings[key[0]].wire_size / 20  # parsing is that much quicker than validating
-        reply = retained(seen.payloads.reply, call)
-        if reply and call.server_result and isinstance(schemas[seen], dict):
-            yield (seen, call), _problem(schemas[seen], reply["result"].get("structuredContent"))
+    schemas: dict[SessionRecord, object] = {}
+    jobs: dict[str, tuple[Job, list[SessionCall]]] = {}
+    for record, call in spread(calls, max(1, int(RESULTS_VALIDATED * share))):
+        if record not in schemas:
+            schemas[record] = as_object(record.read_definition(key)).get("outputSchema")
+            budget -= record.listings[key[0]].wire_size / 20  # parsing is that much quicker than validating
+        schema, reply = schemas[record], retained(Payloads(record.session).reply, call)
+        if reply and call.server_result and isinstance(schema, dict):
+            (_, values), sample = jobs.setdefault(repr(schema), ((schema, []), []))
+            values.append(as_object(reply, "result").get("structuredContent"))
+            sample.append((record, call))
             budget -= call.server_result.size + call.server_result.spare_size
         if budget < 0:
-            return
-
-
-def _problem(schema: dict[str, Any], value: Any) -> str | None:
-    from jsonschema import Draft202012Validator, exceptions, validators
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    try:
-        # An empty registry cannot retrieve, so a remote $ref is never fetched.
-        Draft202012Validator({"properties": {"$schema": {"type": "string"}}}).validate(schema)
-        dialect = validators.validator_for(schema, Draft202012Validator)
-        dialect.check_schema(schema)
-        validator = dialect(schema, registry=Registry())
-        error = next(validator.iter_errors(value), None)
-    except (
-        Unresolvable,
-        exceptions.SchemaError,
-        exceptions.ValidationError,
-        re.error,
-        ArithmeticError,
-        RecursionError,
-    ):
-        return None  # the schema cannot be applied, so nothing is known about the result
-    if error is None:
-        return None
-    # The usual message quotes the value, and without its key a secret could not be recognised.
-    rule = error.message if error.validator == "required" else f"{error.validator}: {error.validator_value}"
-    return f"{quoted(error.json_path)} fails {quoted(rule)}"
+            break
+    return list(jobs.values())

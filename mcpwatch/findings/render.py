@@ -1,6 +1,7 @@
 """Findings, for people and as JSON."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 import msgspec
@@ -8,70 +9,121 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mcpwatch.commands import join_command
-from mcpwatch.findings.finding import Finding
-from mcpwatch.text import counted, one_line
+from mcpwatch.findings.evidence import SessionRecord
+from mcpwatch.findings.finding import Finding, Fix
+from mcpwatch.model import Charge
+from mcpwatch.text import counted, money, one_line, percent, short_number
 
 FORMAT_VERSION = 1
-SESSIONS_SHOWN = 2
 CALLS_SHOWN = 8
+INDENT = " " * 13  # to the second column
+WORTH_SAYING = 1.05  # a saving alone is given if it is this many times the finding's own
 
 
-def stake(finding: Finding) -> str:
-    """The tokens at stake, in words."""
+def amount(charge: Charge) -> str:
+    tokens = f"{short_number(charge.tokens)} tokens"
+    return tokens if charge.cost is None else f"{money(charge.cost)} and {tokens}"
+
+
+def price(finding: Finding) -> str:
+    """The saving on the bill, or else the size, in words. The two are never added."""
+    saving, alone, size = finding.saving, finding.saving_alone, finding.size_without_bill
+    if saving and alone:
+        words = f"about {amount(saving)} of the bill"
+        if alone.weight > saving.weight * WORTH_SAYING:
+            words += f" ({amount(alone)} if you fix only this)"
+        return words + (f"; and a size of {counted(size, 'token')} in sessions with no bill" if size else "")
     if finding.tokens is None:
-        return "no price in tokens"
-    if finding.shared and not finding.tokens:
-        return f"{counted(finding.shared, 'token')}, {finding.provenance}, all counted in another finding"
-    overlap = f", and {finding.shared:,} counted in another finding" if finding.shared else ""
-    return f"{counted(finding.tokens, 'token')}, {finding.provenance}{overlap}"
+        return "not priced"
+    if finding.tokens and not size:
+        return f"nothing on the bill, though its size is {counted(finding.tokens, 'token')}"
+    shared = f", and {finding.shared:,} that another finding counts" if finding.shared else ""
+    return f"a size of {counted(size, 'token')} ({finding.provenance}){shared}"
 
 
-def total_tokens(findings: list[Finding]) -> int | None:
-    known = [finding.tokens for finding in findings if finding.tokens is not None]
-    return sum(known) if known else None
+def label(fix: Fix) -> str:
+    return "Fix" if fix.audience == "user" else "Author"
 
 
-def findings_json(findings: list[Finding], sessions: int, tokenizer: str) -> bytes:
-    about = {"format": FORMAT_VERSION, "sessions": sessions, "tokenizer": tokenizer}
-    document = msgspec.json.encode(about | {"tokens": total_tokens(findings), "findings": findings})
-    return msgspec.json.format(document, indent=1)
+def _sum(charges: Iterable[Charge | None]) -> Charge | None:
+    known = [charge for charge in charges if charge]
+    costs = [charge.cost for charge in known if charge.cost is not None]
+    return Charge(sum(each.tokens for each in known), round(sum(costs), 9) if costs else None) if known else None
 
 
-def findings_text(findings: list[Finding], names: dict[str, str], tokenizer: str) -> Iterator[RenderableType]:
-    """`names` has, for the id of each session read, the PATH that opens it."""
-    read = counted(len(names), "session")
-    if not findings:
-        yield f"Nothing to change in {read}."
-        return
-    total = total_tokens(findings)
-    at_stake = "" if total is None else f": {counted(total, 'token')} at stake ({tokenizer})"
-    yield Text(f"{counted(len(findings), 'finding')} in {read}{at_stake}", "bold")
-    for rank, finding in enumerate(findings, 1):
+def findings_json(findings: list[Finding], records: list[SessionRecord], tokenizer: str) -> bytes:
+    sizes = [finding.tokens for finding in findings if finding.tokens is not None]
+    document = {
+        "format": FORMAT_VERSION,
+        "sessions": len(records),
+        "tokenizer": tokenizer,
+        "tokens": sum(sizes) if sizes else None,
+        "saving": _sum(finding.saving for finding in findings),
+        "bill": _sum(record.bill for record in records),
+        "sessions_without_bill": sum(record.bill is None for record in records),
+        "sessions_without_cost": sum(not each.bill or each.bill.cost is None for each in records),
+        "unreadable_lines": sum(record.session.unreadable_lines for record in records),
+        "findings": findings,
+    }
+    return msgspec.json.format(msgspec.json.encode(document), indent=1)
+
+
+def findings_text(
+    findings: list[Finding], records: list[SessionRecord], names: dict[str, str], tokenizer: str
+) -> Iterator[RenderableType | str]:
+    """`names` has, for each session's id, the PATH that opens it. A plain string must not be wrapped."""
+    read = counted(len(records), "session")
+    current = [finding for finding in findings if not finding.resolved]
+    yield Text(f"{counted(len(current), 'finding')} in {read}", "bold") if current else Text(
+        f"Nothing to change in {read}."
+    )
+    yield from map(Text, _totals(findings, records, tokenizer))
+    for rank, finding in enumerate(current, 1):
         yield Text.assemble((f"\n{rank}. {finding.title}", "bold"), (f"  {finding.kind}", "dim"))
-        details = Table.grid(padding=(0, 2))
-        details.add_column(style="dim", no_wrap=True)
-        details.add_column(overflow="fold")
         if finding.tokens is not None:
-            details.add_row("   At stake", stake(finding))
-        details.add_row("   Evidence", finding.evidence)
-        details.add_row("   Fix", Text(finding.fix, "green"))
-        details.add_row("   Open", _where(finding, names))
-        yield details
+            yield _row("Saves", Text(price(finding), "bold"))
+        yield _row("Evidence", Text(finding.evidence))
+        for index, fix in enumerate(finding.fixes):
+            yield _row(label(fix), Text(fix.text, "" if index else "green"))
+            if fix.paste:
+                yield INDENT + fix.paste
+        yield f"   Open      {_command(finding, names)}"
+    if resolved := [finding for finding in findings if finding.resolved]:
+        yield Text("\nNo longer seen in the newest sessions", "bold")
+        for finding in resolved:
+            yield Text(f"   {finding.title}: {price(finding)}", "dim")
 
 
-def _where(finding: Finding, names: dict[str, str]) -> str:
-    """The commands that open the latest sessions behind it."""
+def _totals(findings: list[Finding], records: list[SessionRecord], tokenizer: str) -> Iterator[str]:
+    saving, bill = _sum(each.saving for each in findings), _sum(each.bill for each in records)
+    if saving and bill:
+        yield f"The fixes would have saved about {amount(saving)}: {percent(saving.share_of(bill))} of the bill."
+        unpriced = sum(bool(each.bill and each.bill.cost is None) for each in records)
+        if unpriced:
+            yield f"No price is known for the model of {counted(unpriced, 'session')}; add one to config.toml."
+    if size := sum(finding.size_without_bill for finding in findings):
+        sessions = counted(sum(record.bill is None for record in records), "session")
+        yield (
+            f"In {sessions} with no bill, they would remove a size of {counted(size, 'token')} ({tokenizer}, "
+            "each counted once). A bill needs the agent's transcript."
+        )
+
+
+def _row(name: str, text: Text) -> Table:
+    row = Table.grid()
+    row.add_column(style="dim", width=len(INDENT))
+    row.add_column(overflow="fold")
+    row.add_row(f"   {name}", text)
+    return row
+
+
+def _command(finding: Finding, names: dict[str, str]) -> str:
+    """It opens the latest session behind the finding. The numbers of the calls follow as a comment."""
     numbers = {
         session: [f"#{call.n}" for call in calls]
         for session, calls in groupby(finding.calls, key=lambda call: call.session)
     }
-    sessions = list(numbers) or finding.sessions
-    lines = []
-    for session in sessions[-SESSIONS_SHOWN:]:
-        calls = numbers.get(session, [])
-        shown = " ".join(calls[:CALLS_SHOWN]) + (" …" if len(calls) > CALLS_SHOWN else "")
-        lines.append(f"mcpwatch replay {one_line(join_command([names[session]]))}  {shown}".rstrip())
-    if len(sessions) > SESSIONS_SHOWN:
-        lines.append(f"and {len(sessions) - SESSIONS_SHOWN:,} more; --json lists them all")
-    return "\n".join(lines)
+    session = (list(numbers) or finding.sessions)[-1]
+    calls = numbers.get(session, [])
+    shown = " ".join(calls[:CALLS_SHOWN]) + (" …" if len(calls) > CALLS_SHOWN else "")
+    return f"mcpwatch replay {one_line(shlex.quote(names[session]))}  {shown}".rstrip()

@@ -1,183 +1,157 @@
-"""Findings about what calls bring back: results that are too large, and results that come again."""
+"""Findings about results that are too large, and results that come again."""
 
 import re
 from collections.abc import Iterator
 
-from msgspec import Struct
-
 from mcpwatch.clients.fields import as_object
+from mcpwatch.findings.costs import Cause
 from mcpwatch.findings.diffs import make_diff
-from mcpwatch.findings.evidence import Evidence, Seen, Sighting, ids, refs, spread
-from mcpwatch.findings.finding import Claims, Draft, Finding, some
+from mcpwatch.findings.evidence import Evidence, SessionCall, SessionRecord, spread
+from mcpwatch.findings.finding import Draft, Fix, any_estimated, refs, whole_calls
+from mcpwatch.findings.fixes import instruction
+from mcpwatch.findings.record import NEAR_SHARE, words_of
 from mcpwatch.model import Call, Outcome, ToolKey
-from mcpwatch.sessions.payloads import retained
+from mcpwatch.sessions.payloads import Payloads, retained
 from mcpwatch.text import counted
 
-OVERSIZE_TOKENS = 10_000
 RESULT_BUDGET = 5_000  # what an oversize result is taken to shrink to
-ARGUMENTS_READ = 4  # calls, to learn the arguments of a tool whose schema is not known
-REPEAT_RESULT_TOKENS = 100  # a smaller result is as cheap to send again as to refer to
+ARGUMENTS_READ = 4  # calls of a tool, to learn its arguments and their values
 REPEATS = 2
 REPEAT_TOKENS = 1_000  # in all the repeats of one tool
-NEAR_SHARE = 0.25  # nearly the same: the diff is no longer than this share of the result
-PAIRS_READ = 6  # for each tool, to see whether results of much the same size are alike
-TOOLS_READ = 10
-LARGEST_COMPARED = 500_000  # bytes
+PAIRS_READ = 6  # of one tool in one session, to see whether results of about the same size are alike
+SAMPLES_READ = 20  # of that size, the largest first
 
-NARROWING = re.compile(
-    r"limit|per_?page|page_?size|^max|^count$|^top|^first$|fields|^select|minimal|^head$|^tail$|depth",
-    re.IGNORECASE,
+# Arguments that make a result smaller, by the words of their names.
+AMOUNT = re.compile(
+    r"(.* )?(limit|per page|perpage|page size|pagesize|tokens|depth)|count|first|head|tail|top( [kn])?|max|size"
+    r"|(max|num|n)( \w+)? (results?|items|rows|lines|count|length|chars|characters|bytes|size|entries|records)"
 )
+SELECTION = re.compile(r"(.* )?(fields|columns)|select|minimal( output)?")
 
 
 def result_tokens(call: Call) -> int:
-    result = call.model_result or call.server_result
-    return (result.tokens or 0) if result else 0
-
-
-def any_estimated(sightings: list[Sighting]) -> bool:
-    return any(result.estimated for _, call in sightings if (result := call.result))
+    return (call.result.tokens or 0) if call.result else 0
 
 
 def oversize_results(evidence: Evidence) -> Iterator[Draft]:
-    for key, sightings in evidence.calls_by_tool.items():
-        found = [
-            (seen, call)
-            for seen, call in sightings
-            if (result := call.model_result or call.server_result)
-            and (result.cut or result.outcome is Outcome.OVERSIZE or (result.tokens or 0) >= OVERSIZE_TOKENS)
-            and call.outcome in (Outcome.OK, Outcome.OVERSIZE)
-        ]
-        if found:
-            yield _oversize(key, found, sightings)
+    for key, uses in evidence.by_tool.items():
+        if found := [(record, call) for record, use in uses for call in use.oversize]:
+            yield _oversize(key, found, sum(use.calls for _, use in uses))
 
 
-def _oversize(key: ToolKey, found: list[Sighting], sightings: list[Sighting]) -> Draft:
-    claims: Claims = {
-        (seen.index, call.n): call.tokens
-        if call.outcome is Outcome.OVERSIZE
-        else max(0, result_tokens(call) - RESULT_BUDGET)
-        for seen, call in found
-    }
-    passed = [call for _, call in found if call.outcome is Outcome.OK]
-    cut = sum(bool(call.result and call.result.cut) for call in passed)
-    told, stakes = [], []
+def _oversize(key: ToolKey, found: list[SessionCall], calls: int) -> Draft:
+    claims = whole_calls(found)
+    passed = [(record, call) for record, call in found if call.outcome is Outcome.OK]
+    for record, call in passed:
+        claims[record][call.n] = max(0, result_tokens(call) - RESULT_BUDGET)
+    said, priced = [], []
     if withheld := len(found) - len(passed):
-        told.append(f"the client withheld {withheld:,} and sent the model a notice instead")
-        stakes.append("the calls that were withheld")
+        said.append(f"the client withheld {withheld:,} and sent the model a notice instead")
+        priced.append("the calls that were withheld")
     if passed:
-        largest = max(map(result_tokens, passed))
-        told.append(
+        largest = max(result_tokens(call) for _, call in passed)
+        cut = sum(bool(call.result and call.result.cut) for _, call in passed)
+        said.append(
             f"{len(passed):,} reached the model with up to {largest:,} tokens"
             + (f", {cut:,} cut short" if cut else "")
         )
-        stakes.append(f"all above {RESULT_BUDGET:,} tokens in a result")
-    arguments = _narrowing_arguments(key, found[-1][0], sightings)
-    finding = Finding(
+        priced.append(f"all above {RESULT_BUDGET:,} tokens in a result")
+    return Draft(
         "oversize-results",
         f"{'.'.join(key)} returns too much",
-        f"Of {counted(len(sightings), 'call')}, {'; '.join(told)}. At stake: {', and '.join(stakes)}.",
-        f"Tell the agent, in its instructions, to narrow {key[1]} with {some(arguments)}; or make the server "
-        f"default to results under {RESULT_BUDGET:,} tokens."
-        if arguments
-        else f"Make {key[1]} in the server {key[0]} return under {RESULT_BUDGET:,} tokens by default: a smaller "
-        "page, with a cursor for the rest, and only the fields that are needed.",
-        ids(seen for seen, _ in found),
+        f"Of {counted(calls, 'call')}, {'; '.join(said)}. The figure is for {', and '.join(priced)}.",
+        [
+            instruction(list(claims), f"When you call {key[1]} ({key[0]}), {_how_to_narrow(key, found)}."),
+            Fix(
+                "author",
+                f"In the server {key[0]}, make {key[1]} return under {RESULT_BUDGET:,} tokens by default: a "
+                "smaller page, with a cursor for the rest, and only the fields that are needed.",
+            ),
+        ],
+        list(claims),
         refs(found),
+        claims,
+        cause=Cause("withheld", *key),
+        estimated=any_estimated(found),
+        goes_first=True,
     )
-    return Draft(finding, claims, any_estimated(found), is_cause=True)
 
 
-def _narrowing_arguments(key: ToolKey, last: Seen, sightings: list[Sighting]) -> list[str]:
-    """From the tool's schema, or failing that from what the agent has sent."""
-    names = list(as_object(retained(last.definition, key), "inputSchema", "properties")) or [
-        name
-        for seen, call in spread(sightings, ARGUMENTS_READ)
-        if isinstance(arguments := retained(seen.payloads.tool_arguments, call), dict)
-        for name in arguments
-    ]
-    return [name for name in dict.fromkeys(names) if NARROWING.search(name)]
-
-
-class _Pair(Struct, gc=False):
-    """A call, after the same call. A long session has very many, so the collector is spared them."""
-
-    seen: Seen
-    earlier: Call
-    call: Call
-    tokens: int
+def _how_to_narrow(key: ToolKey, found: list[SessionCall]) -> str:
+    """By the tool's schema, and by what the agent sent in the oversize calls and in their retries."""
+    names = list(as_object(found[-1][0].read_definition(key), "inputSchema", "properties"))
+    limits: dict[str, int] = {}
+    retries = [(each, call) for each in dict(found) for call in each.tools[key].corrections]
+    for record, call in [*spread(found, ARGUMENTS_READ), *spread(retries, ARGUMENTS_READ)]:
+        arguments = as_object(retained(Payloads(record.session).tool_arguments, call))
+        names += arguments
+        if call.outcome is Outcome.OK and not (call.result and call.result.cut):
+            scale = min(1.0, RESULT_BUDGET / (result_tokens(call) or 1))
+            for name, value in arguments.items():
+                if type(value) is int and 0 < value < 10**9:  # the highest value known to be small enough
+                    limits[name] = max(limits.get(name, 1), int(value * scale))
+    amount = next((name for name in names if AMOUNT.fullmatch(words_of(name))), None)
+    selection = next((name for name in names if SELECTION.fullmatch(words_of(name))), None)
+    steps = []
+    if amount:
+        steps.append(f"set {amount} to {limits[amount]} or less" if amount in limits else f"set {amount} low")
+    if selection:
+        steps.append(f"use {selection} to get only what you need")
+    return " and ".join(steps) or "ask for one small part at a time, since its results can be very large"
 
 
 def repeated_results(evidence: Evidence) -> Iterator[Draft]:
-    pairs = {
-        key: _repeats(sightings)
-        for key, sightings in evidence.calls_by_tool.items()
-        if not evidence.config.rule_for(*key).repeats_are_normal
-    }
-    heaviest = sorted(pairs, key=lambda key: -_tokens(pairs[key][1]))[:TOOLS_READ]
-    for key, (same, similar) in pairs.items():
-        if len(same) + len(similar) < REPEATS or _tokens(same + similar) < REPEAT_TOKENS:
+    similar = [
+        (sum(result_tokens(call) for _, call in use.similar), key, record)
+        for key, uses in evidence.by_tool.items()
+        for record, use in uses
+        if use.similar
+    ]
+    similar.sort(key=lambda each: -each[0])
+    alike = {(key, each): _alike(each, each.tools[key].similar) for _, key, each in similar[:SAMPLES_READ]}
+    for key, uses in evidence.by_tool.items():
+        same = [(record, call) for record, use in uses for call in use.repeats]
+        near = [(record, *each) for record, _ in uses for each in alike.get((key, record), ())]
+        claims = whole_calls(same)
+        for record, call, saved in near:
+            claims.setdefault(record, {})[call.n] = saved
+        if len(same) + len(near) < REPEATS or sum(sum(own.values()) for own in claims.values()) < REPEAT_TOKENS:
             continue
-        near, saved = _nearly_same(similar) if key in heaviest else ([], 0.0)
-        claims: Claims = {(pair.seen.index, pair.call.n): pair.tokens for pair in same}
-        claims |= {(pair.seen.index, pair.call.n): int(pair.tokens * saved) for pair in near}.items()
-        if len(claims) < REPEATS or sum(claims.values()) < REPEAT_TOKENS:
-            continue
-        found = [each for each in evidence.calls_by_tool[key] if (each[0].index, each[1].n) in claims]
-        told = [f"{len(same):,} got exactly the result before"] if same else []
+        said = [f"{len(same):,} got exactly the result before"] if same else []
         if near:
-            sampled = f", judging by {len(spread(similar, PAIRS_READ))}" if len(similar) > PAIRS_READ else ""
-            told.append(f"{len(near):,} got nearly the same one{sampled}")
-        finding = Finding(
+            said.append(f"{len(near):,} got nearly the same one, judging by a sample")
+        records = [record for record, _ in uses if record in claims]
+        line = f"Reuse an earlier result of {key[1]} ({key[0]}) unless you have reason to think that it has changed."
+        yield Draft(
             "repeated-results",
             f"{'.'.join(key)} returns the same result again",
-            f"Of the calls that repeated an earlier one's arguments, {' and '.join(told)}. "
-            "At stake: the text that the model had already been given.",
-            f"Tell the agent, in its instructions, to reuse the result of {key[1]}; or make {key[0]} answer a repeat "
-            "with only what changed. `mcpwatch compare --what-if diffs` prices that.",
-            ids(seen for seen, _ in found),
-            refs(found),
+            f"Of the calls that repeated an earlier one's arguments, {' and '.join(said)}.",
+            [
+                instruction(records, line),
+                Fix(
+                    "author",
+                    f"In the server {key[0]}, answer a repeat of {key[1]} with only what changed. "
+                    "`mcpwatch compare --what-if diffs` prices that.",
+                ),
+            ],
+            records,
+            refs([*same, *((record, call) for record, call, _ in near)]),
+            claims,
+            cause=Cause("repeat", *key),
+            estimated=bool(near) or any_estimated(same),
         )
-        yield Draft(finding, claims, bool(near) or any_estimated(found))
 
 
-def _tokens(pairs: list[_Pair]) -> int:
-    return sum(pair.tokens for pair in pairs)
-
-
-def _repeats(sightings: list[Sighting]) -> tuple[list[_Pair], list[_Pair]]:
-    """Repeats with an equal result, and those with one of much the same size. Subagents have their own context."""
-    same: list[_Pair] = []
-    similar: list[_Pair] = []
-    previous: dict[object, Call] = {}
-    for seen, call in sightings:
-        result = call.model_result or call.server_result
-        if not result or (result.tokens or 0) < REPEAT_RESULT_TOKENS or call.outcome is not Outcome.OK:
-            continue
-        key = (seen.index, call.agent, call.argument_digest)
-        earlier, previous[key] = previous.get(key), call
-        if earlier and (before := earlier.model_result or earlier.server_result):
-            if before.digest == result.digest:
-                same.append(_Pair(seen, earlier, call, result.tokens or 0))
-            elif (
-                result.size <= LARGEST_COMPARED and abs(before.size - result.size) <= NEAR_SHARE * result.size
-            ):
-                similar.append(_Pair(seen, earlier, call, result.tokens or 0))
-    return same, similar
-
-
-def _nearly_same(pairs: list[_Pair]) -> tuple[list[_Pair], float]:
-    """The pairs that are alike, and the share of their text that a diff saves. A sample speaks only if it agrees."""
-    sample = spread(pairs, PAIRS_READ)
-    alike = []
-    for pair in sample:
-        before, after = (
-            retained(pair.seen.payloads.model_content, each) for each in (pair.earlier, pair.call)
-        )
+def _alike(record: SessionRecord, pairs: list[tuple[Call, Call]]) -> list[tuple[Call, int]]:
+    """The later call of each pair that is nearly the same, with the tokens that a diff would save."""
+    payloads, sample = Payloads(record.session), spread(pairs, PAIRS_READ)
+    shares = []
+    for earlier, call in sample:
+        before, after = (retained(payloads.model_content, each) for each in (earlier, call))
         if before and after and after.text and before.images == after.images:
-            share = len(make_diff(before.text, after.text)) / len(after.text)
-            alike += [(pair, share)] if share <= NEAR_SHARE else []
-    if not alike:
-        return [], 0.0
-    saved = 1 - sum(share for _, share in alike) / len(alike)
-    return pairs if len(alike) == len(sample) else [pair for pair, _ in alike], saved
+            if (share := len(make_diff(before.text, after.text)) / len(after.text)) <= NEAR_SHARE:
+                shares.append((call, share))
+    if len(shares) == len(sample):  # only a sample that agrees speaks for the rest
+        mean = sum(share for _, share in shares) / len(shares)
+        shares = [(call, mean) for _, call in pairs]
+    return [(call, int(result_tokens(call) * (1 - share))) for call, share in shares]

@@ -1,4 +1,4 @@
-"""Reprice sessions and arms under the setups in `findings.setups`."""
+"""Reprice sessions and arms under the setups in `whatif.setups`."""
 
 from collections.abc import Collection, Sequence
 
@@ -8,7 +8,6 @@ from mcpwatch.compare.accounting import accounting_for
 from mcpwatch.compare.arms import session_of, store_for
 from mcpwatch.compare.runs import Arm
 from mcpwatch.errors import UserError
-from mcpwatch.findings.evidence import Seen
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.metrics.summary import summarize
 from mcpwatch.model import Session, ToolKey
@@ -23,7 +22,7 @@ def what_if(store: SessionStore, session: Session, name: str, used: Collection[T
     if name not in SETUPS:
         raise UserError(f"There is no what-if called {name}; choose from {', '.join(SETUPS)}.")
     with Payloads(session).kept_open() as payloads:
-        return reprice(Seen(0, session, payloads), name, store.counter(session.model), used)
+        return reprice(session, payloads, name, store.counter(session.model), used)
 
 
 def with_what_ifs(store: SessionStore, arms: list[Arm], names: Sequence[str]) -> list[Arm]:
@@ -52,8 +51,8 @@ def with_what_ifs(store: SessionStore, arms: list[Arm], names: Sequence[str]) ->
         for run, session in zip(baseline.runs, sessions, strict=True):
             copy = what_if(store, session, name, used)
             copy.labels = replace(copy.labels, arm=title, task=run.task, run=run.run)
-            runs.append(
-                replace(summarize(metrics_of(copy)), state=run.state, model_requests=run.model_requests)
-            )
+            summary = summarize(metrics_of(copy))
+            requests = summary.model_requests if summary.bill else run.model_requests
+            runs.append(replace(summary, state=run.state, model_requests=requests))
         added.append(Arm(title, runs))
     return [*arms, *added]

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from mcpwatch.clients.events import ModelContent
 from mcpwatch.findings.diffs import apply_diff, make_diff
-from mcpwatch.findings.evidence import CountTokens, Seen
+from mcpwatch.findings.evidence import CountTokens
 from mcpwatch.metrics.measure import digest_of
 from mcpwatch.model import Call, Outcome, Session
+from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.tokens.counter import Counter
 
 DIFFS_BETWEEN_FULL = 5
@@ -23,15 +24,17 @@ _value_at = json.JSONDecoder().raw_decode
 
 
 class Rewritten(NamedTuple):
+    """A call's result, and the text that would be sent in its place."""
+
     call: Call
     shown: ModelContent  # as the model got it
     new: str
 
 
-def _results(seen: Seen, calls: Iterable[Call]) -> Iterator[tuple[Call, ModelContent]]:
+def _results(payloads: Payloads, calls: Iterable[Call]) -> Iterator[tuple[Call, ModelContent]]:
     """Errors and withheld results pass through as they are."""
     for call in calls:
-        if call.outcome is Outcome.OK and (shown := seen.payloads.model_content(call)):
+        if call.outcome is Outcome.OK and (shown := payloads.model_content(call)):
             yield call, shown
 
 
@@ -49,30 +52,32 @@ def minify(text: str) -> str:
     return "\n".join(values) or text
 
 
-def minified(seen: Seen) -> Iterator[Rewritten]:
-    for call, shown in _results(seen, seen.calls):
+def minified(payloads: Payloads) -> Iterator[Rewritten]:
+    for call, shown in _results(payloads, payloads.session.calls):
         if (new := minify(shown.text)) != shown.text:
             yield Rewritten(call, shown, new)
 
 
 @dataclass
 class _Chain:
+    """A call's last result, and how many diffs were sent since the last full one."""
+
     text: str
     diffs: int = 0
 
 
-def diffed(seen: Seen, count_tokens: CountTokens) -> Iterator[Rewritten]:
+def diffed(payloads: Payloads, count_tokens: CountTokens) -> Iterator[Rewritten]:
     """A proxy remembers the last result of each call for each agent, and forgets them when it is restarted."""
 
     def chain_of(call: Call) -> object:
         return call.source, call.agent, call.server, call.tool, call.argument_digest
 
     sizes: dict[object, int] = {}
-    for call in seen.calls:
+    for call in payloads.session.calls:
         sizes[chain_of(call)] = sizes.get(chain_of(call), 0) + 1
-    repeated = [call for call in seen.calls if sizes[chain_of(call)] > 1]
+    repeated = [call for call in payloads.session.calls if sizes[chain_of(call)] > 1]
     chains: dict[object, _Chain] = {}
-    for call, shown in _results(seen, sorted(repeated, key=lambda call: call.ended or 0.0)):
+    for call, shown in _results(payloads, sorted(repeated, key=lambda call: call.ended or 0.0)):
         text = shown.text
         last = chains.get(chain_of(call))
         chain = chains[chain_of(call)] = _Chain(text)

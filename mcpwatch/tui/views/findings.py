@@ -4,33 +4,43 @@ from collections.abc import Sequence
 from functools import partial
 
 from mcpwatch.findings.collect import findings_of, predecessors
+from mcpwatch.findings.evidence import SessionRecord
 from mcpwatch.findings.finding import Finding
-from mcpwatch.findings.render import stake
+from mcpwatch.findings.record import record_of
+from mcpwatch.findings.render import price
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.model import END, Session
 from mcpwatch.sessions.store import SessionStore
-from mcpwatch.text import counted, number
+from mcpwatch.text import UNKNOWN, counted, money, short_number
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import heading
 from mcpwatch.tui.drawing import Cell
 from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import View
-from mcpwatch.tui.widgets.page import Block, Prose
+from mcpwatch.tui.widgets.page import Block, Code, Prose
 from mcpwatch.tui.widgets.rows import Column
 
 NOTHING = "Nothing to change so far. Some findings need more calls or sessions."
 
 
 class FindingsView(View):
+    """The findings of this session and the few before it, the largest saving first."""
+
     TITLE = "Findings"
-    COLUMNS = (Column("tokens", 9, right=True), Column("kind", 17, min_table_width=90), Column("finding"))
+    COLUMNS = (
+        Column("saves", 7, right=True),
+        Column("billed", 6, right=True),
+        Column("size", 6, right=True),
+        Column("kind", 18, min_table_width=100),
+        Column("finding"),
+    )
 
     def __init__(self, metrics: Metrics) -> None:
         super().__init__(metrics)
         self._found: list[Finding] | None = None
         self._findings: Sequence[Finding] = ()
         self._finder = Background(self, rest=4.0)
-        self._earlier: list[Session] | None = None
+        self._earlier: list[SessionRecord] | None = None
         self._basis: object = None
 
     def fill(self) -> None:
@@ -55,7 +65,8 @@ class FindingsView(View):
     def _find(self, store: SessionStore, session: Session) -> list[Finding]:
         if self._earlier is None:
             self._earlier = predecessors(store, session)
-        return [each for each in findings_of(store, [*self._earlier, session]) if session.id in each.sessions]
+        found = findings_of(store, [*self._earlier, record_of(session, store.config)])
+        return [each for each in found if session.id in each.sessions]
 
     def _calls_of(self, finding: Finding) -> list[int]:
         return [call.n for call in finding.calls if call.session == self.metrics.session.id]
@@ -66,24 +77,30 @@ class FindingsView(View):
 
     def cells(self, row: int) -> Sequence[Cell]:
         finding = self._findings[row]
-        about = "~" if finding.provenance == "estimated" else ""
-        return (about + number(finding.tokens), "bold"), (finding.kind, "accent"), finding.title
+        saving = finding.saving
+        return (
+            (money(saving.cost) if saving else UNKNOWN, "bold"),
+            short_number(saving.tokens) if saving else UNKNOWN,
+            (short_number(finding.tokens), "muted" if saving else ""),
+            (finding.kind, "accent"),
+            finding.title,
+        )
 
     def subject(self, row: int) -> Subject:
         finding = self._findings[row]
         calls = self._calls_of(finding)
         opens = f"enter lists its {counted(len(calls), 'call')} in this session" if calls else ""
-        blocks: list[Block] = [
-            Prose(finding.title, "bold"),
-            Prose(f"{stake(finding).capitalize()}.", "muted"),
-        ]
-        blocks += [
-            *heading("Fix"),
-            Prose(finding.fix, "success"),
-            *heading("Evidence", opens),
-            Prose(finding.evidence),
-        ]
-        return Subject(finding.kind, lambda _: blocks, finding)
+        blocks: list[Block] = [Prose(finding.title, "bold")]
+        if finding.tokens is not None:
+            blocks.append(Prose(f"Saves {price(finding)}.", "muted"))
+        paste = next((fix.paste for fix in finding.fixes if fix.paste), None)
+        for fix in finding.fixes:
+            title = "Fix" if fix.audience == "user" else "For the server's author"
+            blocks += [*heading(title, "y copies it" if fix.paste else ""), Prose(fix.text)]
+            if fix.paste:
+                blocks.append(Code(fix.paste, "success"))
+        blocks += [*heading("Evidence", opens), Prose(finding.evidence)]
+        return Subject(finding.kind, lambda _: blocks, finding, (lambda: paste) if paste else None)
 
     def open_row(self, row: int) -> None:
         if calls := self._calls_of(self._findings[row]):
