@@ -21,6 +21,7 @@ CallKind = Literal["tool", "resource", "prompt", "builtin", "search"]
 
 
 DAY = 86_400
+WHAT_IF = "what-if"  # starts the `counterfactual` label of a repriced session
 END = math.inf  # the time that is after everything
 
 
@@ -550,6 +551,11 @@ class Session(Struct):
     @property
     def is_counterfactual(self) -> bool:
         return bool(self.labels.counterfactual)
+
+    @property
+    def is_repriced(self) -> bool:
+        """If so, its requests are estimates, and no provider reported them."""
+        return (self.labels.counterfactual or "").startswith(WHAT_IF)
 
     @property
     def is_claude(self) -> bool:

@@ -85,6 +85,7 @@ def export(
     """
     from mcpwatch.compare.arms import load_sessions
     from mcpwatch.export.recording import check_line_lengths
+    from mcpwatch.report.notes import unreadable_note
     from mcpwatch.redact.redactor import Redactor
 
     if no_redact and (keys or patterns):
@@ -110,6 +111,8 @@ def export(
             "Add --payloads to export it all the same, or export csv or jsonl, which leave them out."
         )
     sessions = load_sessions(store, paths)
+    if note := unreadable_note(sessions):
+        say(note)
     if payloads:
         for path in {file.path for session in sessions for file in session.files if not file.client}:
             check_line_lengths(Path(path))

@@ -38,7 +38,6 @@ def findings(
     A PATH is a recording, an agent transcript, a folder of them, a session id or a runs CSV. With none,
     the last week's sessions are read, or failing that the latest.
     """
-    from mcpwatch.compare.arms import load_sessions
     from mcpwatch.findings.collect import findings_of
     from mcpwatch.findings.record import record_of
     from mcpwatch.findings.render import findings_json, findings_text

@@ -106,10 +106,11 @@ class SessionCosts:
                 text = max(0, (usage.output or 0) - sum(item.tokens for item in step.written))
                 whole = (usage.context + text, usage.context * rate + text * rates.output)
                 self._add(step, frozenset(filter(None, own)), whole, (1, rate))
-            elif changed := {cause for time, cause in changes if request.time < time <= after.request.time}:
-                if usage.cache_read or usage.cache_write:
-                    rate = max(0.0, self._rate(after, usage.context) - rates.cache_read)
-                    self._add(step, frozenset(changed), (0, usage.context * rate), (0, rate))
+            elif (usage.cache_read or usage.cache_write) and (
+                changed := {cause for time, cause in changes if request.time < time <= after.request.time}
+            ):
+                rate = max(0.0, self._rate(after, usage.context) - rates.cache_read)
+                self._add(step, frozenset(changed), (0, usage.context * rate), (0, rate))
 
     def _add(self, step: Step, causes: Causes, whole: Billed, per_token: Billed) -> None:
         self.needless[causes] = _added(self.needless.get(causes), whole)
@@ -121,7 +122,9 @@ class SessionCosts:
         read = min(tokens, usage.cache_read)
         written = min(tokens - read, usage.cache_write or 0)
         for_an_hour = request.cache_write_1h * written // (usage.cache_write or 1)
-        part = replace(request, usage=Usage(tokens - read - written, read, written, 0), cache_write_1h=for_an_hour)
+        part = replace(
+            request, usage=Usage(tokens - read - written, read, written, 0), cache_write_1h=for_an_hour
+        )
         return (self._bill.of_request(part).cost or 0.0) / (tokens or 1)
 
 

@@ -57,7 +57,9 @@ def deferral_findings(evidence: Evidence) -> Iterator[Draft]:
             started = draft.records[-1].session.started
             yield replace(draft, resolved=any(each.session.started > started for each in deferring))
     # Where nothing is deferred, a pin changes nothing.
-    pinnable = [each for each in records if each not in up_front and not _is_before(each, FIRST_PINNING_VERSION)]
+    pinnable = [
+        each for each in records if each not in up_front and not _is_before(each, FIRST_PINNING_VERSION)
+    ]
     for draft in (*_idle_servers(evidence, pinnable), *_idle_tools(evidence, pinnable)):
         tokens, cost = gross_saving(draft)
         if not tokens or (cost > draft.added[1] if cost else tokens > draft.added[0]):  # else the pin pays
@@ -74,7 +76,9 @@ def _word(setting: Setting | None) -> str:
 
 
 def _pinned_tools(record: SessionRecord) -> list[ToolKey]:
-    return [(server, tool.name) for server, own in record.listings.items() for tool in own.tools if tool.pinned]
+    return [
+        (server, tool.name) for server, own in record.listings.items() for tool in own.tools if tool.pinned
+    ]
 
 
 def _unpinned(evidence: Evidence, record: SessionRecord) -> list[ToolKey]:
@@ -98,7 +102,9 @@ def _size_of(record: SessionRecord, keys: list[ToolKey]) -> int:
 def _draft(evidence: Evidence, tools: Deferrable, kind: str, title: str, said: str, *fixes: Fix) -> Draft:
     """Deferral keeps a tool's name in context, and loads the tools that are called."""
     distinct = list({key for keys in tools.values() for key in keys})
-    names = dict(zip(distinct, evidence.count_tokens([full_name(*key) + "\n" for key in distinct]), strict=True))
+    names = dict(
+        zip(distinct, evidence.count_tokens([full_name(*key) + "\n" for key in distinct]), strict=True)
+    )
     draft = Draft(kind, title, said, list(fixes), list(tools), goes_first=True)
     for record, keys in tools.items():
         if sizes := {key: max(0, record.items[key].size - names[key]) for key in keys if key in record.items}:
@@ -212,11 +218,15 @@ def _defer_threshold(evidence: Evidence, tools: Deferrable) -> Iterator[Draft]:
 def _threshold_draft(evidence: Evidence, setting: Setting | None, tools: Deferrable) -> Draft | None:
     last, keys = next(reversed(tools.items()))
     size = _size_of(last, keys)
-    claude_size = round(size * last.claude_ratio)  # Claude Code holds the threshold against Claude's own count
+    claude_size = round(
+        size * last.claude_ratio
+    )  # Claude Code holds the threshold against Claude's own count
     match = AUTO.fullmatch(_word(setting))
     percent = int(match[1] or AUTO_PERCENT) if match else None
     known = last.session.window or evidence.config.context_window
-    windows = [known] if known else [each for each in WINDOWS if each >= min(last.largest_context, WINDOWS[-1])]
+    windows = (
+        [known] if known else [each for each in WINDOWS if each >= min(last.largest_context, WINDOWS[-1])]
+    )
     largest = {window: min(99, math.floor(100 * claude_size / window)) for window in windows}
     largest = {window: n for window, n in largest.items() if percent is None or n < percent}
     if not largest:
@@ -292,6 +302,9 @@ def _idle_tools(evidence: Evidence, records: list[SessionRecord]) -> Iterator[Dr
             f'{some(names)}: pinned by _meta["anthropic/alwaysLoad"], with {counted(calls, "call")} in '
             f"{counted(len(tools), 'session')}. {PRICED}",
             hide_tools(list(tools), server, names, "If you can do without them"),
-            Fix("author", f'In the server {server}, remove "anthropic/alwaysLoad" from the _meta of {some(names)}.'),
+            Fix(
+                "author",
+                f'In the server {server}, remove "anthropic/alwaysLoad" from the _meta of {some(names)}.',
+            ),
         )
         yield replace(draft, resolved=evidence.is_resolved(tools))

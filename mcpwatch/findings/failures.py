@@ -45,7 +45,9 @@ def _retry_prone(key: ToolKey, uses: list[tuple[SessionRecord, ToolUse]], intent
     corrected = Counter(name for _, call in corrections if call.retry for name in call.retry.changed)
     first_time = sum(use.first_time for _, use in uses)
     said = [f"{first_time:,} of {counted(intents, 'intent')} worked first time."]
-    said.append(f"{counted(len(errors), 'attempt')} failed." if errors else "None failed, but some were redone.")
+    said.append(
+        f"{counted(len(errors), 'attempt')} failed." if errors else "None failed, but some were redone."
+    )
     line = f"If {key[1]} ({key[0]}) fails, read its error and do not send the same call again."
     advice = f"say in the description of {key[1]} when it applies and what it needs"
     for name, times in corrected.most_common(1):
@@ -70,10 +72,12 @@ def _retry_prone(key: ToolKey, uses: list[tuple[SessionRecord, ToolUse]], intent
 
 
 def unreliable_servers(evidence: Evidence) -> Iterator[Draft]:
-    by_server = defaultdict(list)
+    by_server: dict[str, list[SessionCall]] = defaultdict(list)
     for record in evidence.with_agent:
         for (server, _), use in record.tools.items():
-            by_server[server] += [(record, call) for call in use.wasted if call.outcome is Outcome.INFRASTRUCTURE]
+            by_server[server] += [
+                (record, call) for call in use.wasted if call.outcome is Outcome.INFRASTRUCTURE
+            ]
     for server, failed in by_server.items():
         if len(failed) >= MANY_FAILURES:
             yield _failures(
@@ -121,7 +125,12 @@ def _failures(
 def _what_worked(name: str, corrections: list[SessionCall]) -> str:
     """The agent's own words only. A server's text is never offered for pasting into instructions."""
     for record, call in reversed(corrections):
-        if call.outcome is Outcome.OK and call.retried_at is None and call.retry and name in call.retry.changed:
+        if (
+            call.outcome is Outcome.OK
+            and call.retried_at is None
+            and call.retry
+            and name in call.retry.changed
+        ):
             arguments = as_object(retained(Payloads(record.session).tool_arguments, call))
             if name not in arguments:
                 return " Leaving it out has worked." if arguments else ""
@@ -150,9 +159,13 @@ def servers_that_did_not_start(evidence: Evidence) -> Iterator[Draft]:
     last_worked: dict[str, float] = {}
     for record in evidence.records:
         session = record.session
-        worked = record.servers | record.used_servers | {each.name for each in session.servers if each.protocol}
+        worked = (
+            record.servers | record.used_servers | {each.name for each in session.servers if each.protocol}
+        )
         last_worked |= dict.fromkeys(worked, session.started)
-        for name in sorted({*session.missing_servers, *(each.name for each in session.servers if each.exits)}):
+        for name in sorted(
+            {*session.missing_servers, *(each.name for each in session.servers if each.exits)}
+        ):
             if name not in worked:
                 failed[name].append(record)
     for name, records in failed.items():

@@ -25,7 +25,9 @@ def hide_tools(records: Records, server: str, tools: list[str], lead: str) -> Fi
     """`lead` starts the sentence, as in "To hide them"."""
     last = records[-1]
     spell = last.client.tool_name
-    kept = sorted({tool for name, tool in (*last.definitions, *last.call_counts) if name == server} - {*tools})
+    kept = sorted(
+        {tool for name, tool in (*last.definitions, *last.call_counts) if name == server} - {*tools}
+    )
     match last.client.name:
         case "claude-code":
             denied = [full_name(spell(server), spell(tool)) for tool in tools]
@@ -41,7 +43,9 @@ def hide_tools(records: Records, server: str, tools: list[str], lead: str) -> Fi
             hidden = {spell(f"{server}_{tool}"): False for tool in tools}
             where, paste = _opencode_file(records), json.dumps({"tools": hidden})
         case _:
-            return Fix("user", f"{lead}, switch off in your client or in the server's options:", ", ".join(tools))
+            return Fix(
+                "user", f"{lead}, switch off in your client or in the server's options:", ", ".join(tools)
+            )
     return Fix("user", f"{lead}, add this to {where}:", paste)
 
 
@@ -70,7 +74,9 @@ def _is_one_project(records: Records) -> bool:
 
 
 def _claude_file(records: Records) -> str:
-    return "the project's .claude/settings.local.json" if _is_one_project(records) else "~/.claude/settings.json"
+    return (
+        "the project's .claude/settings.local.json" if _is_one_project(records) else "~/.claude/settings.json"
+    )
 
 
 def _opencode_file(records: Records) -> str:

@@ -45,7 +45,8 @@ def heavy_definitions(evidence: Evidence) -> Iterator[Draft]:
             list(sizes),
             claims={record: {key: own - TRIMMED_TOKENS} for record, own in sizes.items()},
             estimated=any(record.is_menu_estimated for record in sizes),
-            resolved=evidence.is_resolved(sizes) if any(each.has_agent for each in sizes)
+            resolved=evidence.is_resolved(sizes)
+            if any(each.has_agent for each in sizes)
             else newest.get(key[0], last) is not last,
         )
 
@@ -85,12 +86,16 @@ def _churn(server: str, changes: list[tuple[SessionRecord, MenuChange]]) -> Draf
         advice.append("sort the tools by name in tools/list")
     if changed:
         said.append(f"{counted(len(changes) - reorders, 'listing')} in mid-session changed {some(changed)}")
-        advice.append("list every tool from the start, and keep changing text, such as times, out of definitions")
+        advice.append(
+            "list every tool from the start, and keep changing text, such as times, out of definitions"
+        )
         fixes.append(hide_tools(records, server, changed, "If you can do without the tools that change"))
     sizes: Claims = {record: {} for record in records}
     for index, (record, change) in enumerate(changes):
         sizes[record][server, f"(change {index})"] = change.tokens
-    next_calls = (CallRef(each.session.id, n) for each, change in changes if (n := change.next_call) is not None)
+    next_calls = (
+        CallRef(each.session.id, n) for each, change in changes if (n := change.next_call) is not None
+    )
     return Draft(
         "menu-churn",
         f"The menu of {server} keeps changing, which defeats the prompt cache",

@@ -93,7 +93,12 @@ def input_schemas(evidence: Evidence) -> Iterator[Draft]:
                 f"{server} lists {counted(len(names), 'tool')} whose input schema is not an object",
                 f'The inputSchema of {some(names)} lacks "type": "object". Some clients then drop the tool, or '
                 "the whole server.",
-                [Fix("author", f'In the server {server}, give {some(names)} an inputSchema with "type": "object".')],
+                [
+                    Fix(
+                        "author",
+                        f'In the server {server}, give {some(names)} an inputSchema with "type": "object".',
+                    )
+                ],
                 [record],
             )
 
@@ -108,7 +113,9 @@ def output_schemas(evidence: Evidence) -> Iterator[Draft]:
                     structured[key].append((record, call))
                 else:
                     checked[key].append(((record, call), "there is no structuredContent"))
-    samples = [(key, *each) for key, own in structured.items() for each in _sample(key, own, 1 / len(structured))]
+    samples = [
+        (key, *each) for key, own in structured.items() for each in _sample(key, own, 1 / len(structured))
+    ]
     results = check_all([job for _, job, _ in samples]) if samples else {}
     for (job, index), violation in results.items():
         key, _, sample = samples[job]

@@ -82,7 +82,8 @@ def record_of(session: Session, config: Config) -> SessionRecord:
         claude_ratio=claude_size / menu.in_context if claude_size and menu.in_context else 1.0,
         deferral=Deferral(
             is_known=bool(menus) and menus[-1].from_transcript,
-            is_on=any(each.deferral for each in told) or any(call.kind == "search" for call in session.others),
+            is_on=any(each.deferral for each in told)
+            or any(call.kind == "search" for call in session.others),
             was_announced=any(each.announced for each in told),
         ),
         listings={
@@ -102,7 +103,9 @@ def record_of(session: Session, config: Config) -> SessionRecord:
         menu_changes=changes,
         menu_orders={server: (_order(own[0]), _order(own[-1])) for server, own in versions.items() if own},
         with_output_schema=with_schema,
-        faulty_calls=[call for call in session.calls if (call.source, call.offset) in places] if places else [],
+        faulty_calls=[call for call in session.calls if (call.source, call.offset) in places]
+        if places
+        else [],
         items=items,
         needless_requests=costs.needless if costs else {},
         first_uses=costs.first_uses if costs else [],
@@ -129,7 +132,9 @@ def _tool_uses(tools: SessionTools, config: Config) -> dict[ToolKey, ToolUse]:
         key, outcome, result = (call.server, call.tool), call.outcome, call.result
         if (use := uses.get(key)) is None:
             use = uses[key] = ToolUse()
-            only_reads = (key in tools.listed and tools.listed[key].read_only) or _is_named_as_a_read(call.tool)
+            only_reads = (key in tools.listed and tools.listed[key].read_only) or _is_named_as_a_read(
+                call.tool
+            )
             if only_reads and not config.rule_for(*key).repeats_are_normal:
                 reusable.add(key)
         use.calls += 1
@@ -161,7 +166,7 @@ def _tool_uses(tools: SessionTools, config: Config) -> dict[ToolKey, ToolUse]:
 
 def _causes(uses: dict[ToolKey, ToolUse]) -> dict[int, Cause]:
     """The calls that a fix would spare. A failure that was not tried again is not one: it would still be made."""
-    causes = {}
+    causes: dict[int, Cause] = {}
     for key, use in uses.items():
         causes |= dict.fromkeys((call.n for call in use.repeats), Cause("repeat", *key))
         for call in use.wasted:
@@ -180,7 +185,9 @@ def _items(
     sizes = {key: size for key, size in tools.in_context.items() if size}
     if menu := tools.last_menu:
         for label, counts in ((NAMES, menu.names), (INSTRUCTIONS, menu.instructions)):
-            sizes |= {(server, label): sum(each.tokens or 0 for each in own) for server, own in counts.items()}
+            sizes |= {
+                (server, label): sum(each.tokens or 0 for each in own) for server, own in counts.items()
+            }
     items: dict[ItemKey, ItemCost] = {key: ItemCost(size) for key, size in sizes.items()}
     if menu and menu.estimated and not bill:  # the client's config may pin what it usually defers
         items = {key: ItemCost(tool.tokens) for key, tool in tools.listed.items()} | items
@@ -192,7 +199,9 @@ def _items(
         for call in (*use.wasted, *use.oversize, *use.repeats, *(later for _, later in use.similar)):
             own = bill.of_call(call) if bill else None
             items[call.n] = (
-                costs.item(call.n, call.tokens, own.tokens, own.cost) if costs and own else ItemCost(call.tokens)
+                costs.item(call.n, call.tokens, own.tokens, own.cost)
+                if costs and own
+                else ItemCost(call.tokens)
             )
     return items
 
@@ -226,7 +235,9 @@ def _menu_versions(tools: SessionTools) -> dict[str, list[MenuVersion]]:
             versions[server.name] = [
                 MenuVersion(
                     listing.time,
-                    tuple((tool.name, (tool.description_digest, tool.schema_digest)) for tool in listing.tools),
+                    tuple(
+                        (tool.name, (tool.description_digest, tool.schema_digest)) for tool in listing.tools
+                    ),
                     listing.count.tokens or 0,
                 )
                 for listing in server.listings
@@ -254,4 +265,6 @@ def _changes(session: Session, server: str, versions: list[MenuVersion]) -> list
 
 def _order(version: MenuVersion) -> MenuOrder:
     in_order, in_any_order = list(version.tools), sorted(version.tools, key=lambda tool: tool[0])
-    return MenuOrder(digest_of(ascii(in_order).encode()), digest_of(ascii(in_any_order).encode()), version.tokens)
+    return MenuOrder(
+        digest_of(ascii(in_order).encode()), digest_of(ascii(in_any_order).encode()), version.tokens
+    )

@@ -1,6 +1,5 @@
 """Findings, for people and as JSON."""
 
-import shlex
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
@@ -9,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from mcpwatch.commands import join_command
 from mcpwatch.findings.evidence import SessionRecord
 from mcpwatch.findings.finding import Finding, Fix
 from mcpwatch.model import Charge
@@ -48,7 +48,9 @@ def label(fix: Fix) -> str:
 def _sum(charges: Iterable[Charge | None]) -> Charge | None:
     known = [charge for charge in charges if charge]
     costs = [charge.cost for charge in known if charge.cost is not None]
-    return Charge(sum(each.tokens for each in known), round(sum(costs), 9) if costs else None) if known else None
+    return (
+        Charge(sum(each.tokens for each in known), round(sum(costs), 9) if costs else None) if known else None
+    )
 
 
 def findings_json(findings: list[Finding], records: list[SessionRecord], tokenizer: str) -> bytes:
@@ -74,8 +76,10 @@ def findings_text(
     """`names` has, for each session's id, the PATH that opens it. A plain string must not be wrapped."""
     read = counted(len(records), "session")
     current = [finding for finding in findings if not finding.resolved]
-    yield Text(f"{counted(len(current), 'finding')} in {read}", "bold") if current else Text(
-        f"Nothing to change in {read}."
+    yield (
+        Text(f"{counted(len(current), 'finding')} in {read}", "bold")
+        if current
+        else Text(f"Nothing to change in {read}.")
     )
     yield from map(Text, _totals(findings, records, tokenizer))
     for rank, finding in enumerate(current, 1):
@@ -97,7 +101,7 @@ def findings_text(
 def _totals(findings: list[Finding], records: list[SessionRecord], tokenizer: str) -> Iterator[str]:
     saving, bill = _sum(each.saving for each in findings), _sum(each.bill for each in records)
     if saving and bill:
-        yield f"The fixes would have saved about {amount(saving)}: {percent(saving.share_of(bill))} of the bill."
+        yield f"The fixes would have saved about {amount(saving)}: {percent(saving.share_of(bill))} of the {'cost' if saving.cost else 'tokens billed'}."
         unpriced = sum(bool(each.bill and each.bill.cost is None) for each in records)
         if unpriced:
             yield f"No price is known for the model of {counted(unpriced, 'session')}; add one to config.toml."
@@ -126,4 +130,4 @@ def _command(finding: Finding, names: dict[str, str]) -> str:
     session = (list(numbers) or finding.sessions)[-1]
     calls = numbers.get(session, [])
     shown = " ".join(calls[:CALLS_SHOWN]) + (" …" if len(calls) > CALLS_SHOWN else "")
-    return f"mcpwatch replay {one_line(shlex.quote(names[session]))}  {shown}".rstrip()
+    return f"mcpwatch replay {one_line(join_command([names[session]]))}  {shown}".rstrip()

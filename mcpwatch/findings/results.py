@@ -94,7 +94,7 @@ def _how_to_narrow(key: ToolKey, found: list[SessionCall]) -> str:
     selection = next((name for name in names if SELECTION.fullmatch(words_of(name))), None)
     steps = []
     if amount:
-        steps.append(f"set {amount} to {limits[amount]} or less" if amount in limits else f"set {amount} low")
+        steps.append(f"set {amount} to {limits[amount]} at most" if amount in limits else f"set {amount} low")
     if selection:
         steps.append(f"use {selection} to get only what you need")
     return " and ".join(steps) or "ask for one small part at a time, since its results can be very large"
@@ -115,7 +115,10 @@ def repeated_results(evidence: Evidence) -> Iterator[Draft]:
         claims = whole_calls(same)
         for record, call, saved in near:
             claims.setdefault(record, {})[call.n] = saved
-        if len(same) + len(near) < REPEATS or sum(sum(own.values()) for own in claims.values()) < REPEAT_TOKENS:
+        if (
+            len(same) + len(near) < REPEATS
+            or sum(sum(own.values()) for own in claims.values()) < REPEAT_TOKENS
+        ):
             continue
         said = [f"{len(same):,} got exactly the result before"] if same else []
         if near:
@@ -149,7 +152,8 @@ def _alike(record: SessionRecord, pairs: list[tuple[Call, Call]]) -> list[tuple[
     for earlier, call in sample:
         before, after = (retained(payloads.model_content, each) for each in (earlier, call))
         if before and after and after.text and before.images == after.images:
-            if (share := len(make_diff(before.text, after.text)) / len(after.text)) <= NEAR_SHARE:
+            share = len(make_diff(before.text, after.text)) / len(after.text)
+            if share <= NEAR_SHARE:
                 shares.append((call, share))
     if len(shares) == len(sample):  # only a sample that agrees speaks for the rest
         mean = sum(share for _, share in shares) / len(shares)

@@ -62,7 +62,9 @@ def _uncalled(records: list[SessionRecord]) -> dict[str, Sizes]:
 
 
 def _only(sizes: Sizes, tools: set[str]) -> Sizes:
-    kept = {record: {tool: size for tool, size in own.items() if tool in tools} for record, own in sizes.items()}
+    kept = {
+        record: {tool: size for tool, size in own.items() if tool in tools} for record, own in sizes.items()
+    }
     return {record: own for record, own in kept.items() if own}
 
 
@@ -71,9 +73,13 @@ def _largest_first(sizes: Sizes) -> dict[str, int]:
     return dict(sorted(latest.items(), key=lambda each: -each[1]))
 
 
-def _draft(evidence: Evidence, server: str, sizes: Sizes, kind: str, title: str, said: str, fix: Fix) -> Draft:
+def _draft(
+    evidence: Evidence, server: str, sizes: Sizes, kind: str, title: str, said: str, fix: Fix
+) -> Draft:
     records = list(sizes)
-    claims: Claims = {each: {(server, tool): size for tool, size in own.items()} for each, own in sizes.items()}
+    claims: Claims = {
+        each: {(server, tool): size for tool, size in own.items()} for each, own in sizes.items()
+    }
     return Draft(
         kind,
         title,
@@ -116,7 +122,9 @@ def _sometimes_called(evidence: Evidence, server: str, sizes: Sizes) -> Draft:
 
 def _unused_server(evidence: Evidence, server: str, sizes: Sizes, is_large: bool) -> Draft:
     for record, own in sizes.items():
-        own |= {each: item.size for each in (NAMES, INSTRUCTIONS) if (item := record.items.get((server, each)))}
+        own |= {
+            each: item.size for each in (NAMES, INSTRUCTIONS) if (item := record.items.get((server, each)))
+        }
     size = sum(next(reversed(sizes.values())).values())
     return _draft(
         evidence,

@@ -189,6 +189,8 @@ class Metrics:
     @cached_property
     def usage(self) -> Usage | None:
         """As the provider reported it, subagents included."""
+        if self.session.is_repriced:
+            return None
         if self.totals:
             return self.totals.usage
         if not self.requests:
@@ -204,7 +206,7 @@ class Metrics:
     @property
     def cost(self) -> float | None:
         """As the client reported it. `bill` also knows list prices."""
-        return self.totals.cost if self.totals else None
+        return self.totals.cost if self.totals and not self.session.is_repriced else None
 
 
 def _as_of(calls: list[Call], timestamp: float) -> list[Call]:

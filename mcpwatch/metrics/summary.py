@@ -429,7 +429,7 @@ def _provenance(metrics: Metrics) -> dict[str, str | None]:
         "latency": "measured" if session.has_recording else None,
         "usage": "measured" if metrics.usage else None,
         "cost": None if metrics.cost is None else "measured",
-        "bill": "measured" if metrics.bill else None,
+        "bill": ("estimated" if session.is_repriced else "measured") if metrics.bill else None,
         "bill_parts": "estimated" if metrics.bill else None,
     }
 

@@ -32,6 +32,17 @@ def tokenizer_of(session: Session) -> str:
     return f"{session.tokenizer} {session.tokenizer_family or ''}".strip()
 
 
+def unreadable_note(sessions: list[Session]) -> str | None:
+    damaged = [session for session in sessions if session.unreadable_lines]
+    if not damaged:
+        return None
+    lines, where = counted(sum(session.unreadable_lines for session in damaged), "line"), ""
+    if len(sessions) > 1:
+        more = f" and {counted(len(damaged) - 1, 'other session')}" if len(damaged) > 1 else ""
+        where = f" of {one_line(damaged[0].sources[0])}{more}"
+    return f"{lines}{where} could not be read, so figures may be incomplete."
+
+
 def cautions(session: Session, timestamp: float) -> list[str]:
     """What a reader must know before trusting the figures."""
     notes = []
@@ -51,10 +62,8 @@ def cautions(session: Session, timestamp: float) -> list[str]:
             if session.has_transcript
             else "Incomplete: the recording has no end. The tee was killed mid-call, or could no longer write."
         )
-    if session.unreadable_lines:
-        notes.append(
-            f"{counted(session.unreadable_lines, 'line')} could not be read, so figures may be incomplete."
-        )
+    if note := unreadable_note([session]):
+        notes.append(note)
     if session.is_counterfactual:
         notes.append(f"Counterfactual ({session.labels.counterfactual}): no agent was deciding.")
     return [one_line(note) for note in notes]

@@ -13,7 +13,9 @@ from mcpwatch.whatif.reprice_results import diffed, minified, rewrite_results
 from mcpwatch.whatif.trimming import TRIMS
 
 
-def reprice(session: Session, payloads: Payloads, setup: str, counter: Counter, used: Collection[ToolKey] = ()) -> Session:
+def reprice(
+    session: Session, payloads: Payloads, setup: str, counter: Counter, used: Collection[ToolKey] = ()
+) -> Session:
     """`used` are tools that other runs of the same arm called, which one config would have to keep too."""
     original = Original(payloads)
     copy = replace(

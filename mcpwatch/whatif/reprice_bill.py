@@ -46,9 +46,13 @@ def reprice_bill(original: SessionTools, copy: Session) -> None:
         added_cost += sum(bill.of_request(each).cost or 0.0 for each in requests)
         added_cost -= bill.of_request(step.request).cost or 0.0
         if len(requests) > 1:
-            search = requests[0] = replace(requests[0], id=f"{step.request.id}+search", time=step.request.time - 1e-3)
+            search = requests[0] = replace(
+                requests[0], id=f"{step.request.id}+search", time=step.request.time - 1e-3
+            )
             requests[1] = replace(requests[1], prompt_size=0, after_compaction=False)
-            call = Call("search", "", "ToolSearch", search.time, use_id=search.id, turn=search.id, agent=search.agent)
+            call = Call(
+                "search", "", "ToolSearch", search.time, use_id=search.id, turn=search.id, agent=search.agent
+            )
             copy.others.append(replace(call, argument_tokens=SEARCH_TOKENS))
         copy.requests += requests
     copy.others.sort(key=lambda call: call.started)
@@ -63,7 +67,9 @@ def reprice_bill(original: SessionTools, copy: Session) -> None:
 def _sizes(original: SessionTools, session: Session) -> dict[ToolKey, int]:
     """The last size of each piece of the menu that was ever in context."""
     menus = [*(menu for own in session.subagent_menus.values() for menu in own), *session.menus_in_context]
-    return {original.listed_name(*key): size for menu in menus for key, size in menu_sizes(menu).items() if size}
+    return {
+        original.listed_name(*key): size for menu in menus for key, size in menu_sizes(menu).items() if size
+    }
 
 
 def _resized(step: Step, changes: list[float]) -> Usage:
@@ -108,7 +114,10 @@ class _Deferral:
         loaded = self._loaded[step.request.agent]
         usage = _grown(usage, self._fixed + sum(loaded.values()))
         called = {(item.call.server, item.call.listed_tool) for item in step.written if item.call}
-        new = {key: self._definitions[key] + SEARCH_TOKENS for key in called & self._definitions.keys() - loaded.keys()}
+        new = {
+            key: self._definitions[key] + SEARCH_TOKENS
+            for key in called & self._definitions.keys() - loaded.keys()
+        }
         if not new:
             return [usage]
         loaded |= new

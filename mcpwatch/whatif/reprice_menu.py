@@ -30,7 +30,9 @@ class Original(SessionTools):
 
 def rewrite_menu(original: Original, copy: Session, counter: Counter, rewrite: Rewrite) -> None:
     for server in copy.servers:
-        server.listings = [_listing(original, server.name, each, counter, rewrite) for each in server.listings]
+        server.listings = [
+            _listing(original, server.name, each, counter, rewrite) for each in server.listings
+        ]
     definitions = _loaded_definitions(original)
 
     def rewritten(menus: list[MenuInContext]) -> list[MenuInContext]:
@@ -62,7 +64,9 @@ def _names(keys: Iterable[ToolKey], counter: Counter) -> dict[str, list[Count]]:
     }
 
 
-def _listing(original: Original, server: str, listing: Listing, counter: Counter, rewrite: Rewrite) -> Listing:
+def _listing(
+    original: Original, server: str, listing: Listing, counter: Counter, rewrite: Rewrite
+) -> Listing:
     tools, definitions = [], []
     for tool in original.payloads.tools(listing):
         if (new := rewrite((server, str(tool["name"])), offered_definition(tool))) is not None:
@@ -80,11 +84,17 @@ def _loaded_definitions(original: Original) -> dict[ToolKey, Json]:
         for listing in server.listings
         for tool in original.payloads.tools(listing)
     }
-    return listed | {original.listed_name(*key): told for key, told in original.payloads.definitions().items()}
+    return listed | {
+        original.listed_name(*key): told for key, told in original.payloads.definitions().items()
+    }
 
 
 def _step(
-    original: Original, step: MenuInContext, definitions: dict[ToolKey, Json], counter: Counter, rewrite: Rewrite
+    original: Original,
+    step: MenuInContext,
+    definitions: dict[ToolKey, Json],
+    counter: Counter,
+    rewrite: Rewrite,
 ) -> MenuInContext:
     loaded, kept = [], []
     for tool in step.loaded:

@@ -5,6 +5,7 @@ import subprocess
 import time
 
 from mcpwatch.findings.collect import findings_of
+from mcpwatch.findings.record import record_of
 from mcpwatch.sessions.store import SessionStore
 from tests.bench.harness import clean_home, medians, seconds, show
 from tests.support.command import MCPWATCH
@@ -55,7 +56,7 @@ def main():
         store = SessionStore()
         sessions = store.sessions()
         times = medians(
-            {"findings_of": lambda: findings_of(store, sessions), "load": store.sessions}, rounds=3
+            {"findings_of": lambda: findings_of(store, [record_of(sessions[0], store.config)]), "load": store.sessions}, rounds=3
         )
         show(f"{len(sessions[0].calls):,} calls", times, "ms", 1000)
 

@@ -57,11 +57,13 @@ def test_deferral_off_takes_two_sessions_and_is_priced_by_the_definitions(found,
 
 
 @pytest.mark.parametrize("sign", ["search", "inventory"])
-def test_any_sign_of_deferral_suppresses_it(found, up_front, chat, home, sign):
+def test_a_later_sign_of_deferral_resolves_it(found, up_front, chat, home, sign):
+    up_front(3)
+    (before,) = found("deferral-off")
     other = chat().search("db", "t0") if sign == "search" else chat().defer("db", "t0")
     other.finish().save(home)
-    up_front(3)
-    assert not found("deferral-off")
+    assert not before["resolved"]
+    assert [each["resolved"] for each in found("deferral-off")] == [True]
 
 
 def test_pinned_servers_are_no_evidence_that_deferral_is_off(found, up_front, project):
@@ -146,7 +148,7 @@ def test_defer_threshold_gives_the_largest_share_that_defers(found, up_front, ch
     write(settings, {"env": {"ENABLE_TOOL_SEARCH": "auto:6"}})
     assert found("defer-threshold")
     deferred(chat()).save(home)
-    assert found() == []
+    assert all(each["resolved"] for each in found())
 
 
 def test_a_small_menu_may_stay_below_the_threshold(found, up_front, monkeypatch):
@@ -187,7 +189,7 @@ def test_a_pin_is_priced_from_the_listing_where_there_is_no_transcript(found, da
     for group in "abcde":
         Traffic(MENU[:2], client="claude-code", cwd=str(project), group=group).save(data)
         Traffic(server="git", client="claude-code", cwd=str(project), group=group).call("log", {}).save(data)
-    (finding,) = found()
+    (finding,) = found("alwaysload-idle")
     assert (finding["kind"], finding["provenance"]) == ("alwaysload-idle", "estimated")
     assert 10 * 260 < finding["tokens"] < 10 * 320
 
@@ -202,7 +204,7 @@ def test_a_tool_pinned_by_its_server_is_seen_on_the_wire(found, data):
     assert finding["evidence"].startswith("idle: pinned")
     assert finding["provenance"] == "estimated"
     Traffic([tool("busy", 300, **pin), tool("idle", 300)], client="claude-code").call("busy", {}).save(data)
-    assert found() == []
+    assert [each["resolved"] for each in found()] == [True]
 
 
 def test_unused_tools_that_are_deferred_cost_nothing(found, chat, home, data):
@@ -214,9 +216,7 @@ def test_unused_tools_that_are_deferred_cost_nothing(found, chat, home, data):
 
 def test_overlapping_savings_are_counted_once(found, up_front):
     up_front(3, menu=[*MENU, tool("huge", 2000)])
-    findings = found()
-    assert [each["kind"] for each in findings] == ["deferral-off", "unused-tools", "heavy-definition"]
-    cause, unused, heavy = findings
+    cause, unused, heavy = (found(kind)[0] for kind in ("deferral-off", "unused-tools", "heavy-definition"))
     assert cause["shared"] == heavy["tokens"] == 0
     assert 0 < unused["tokens"] < 3 * 20 * 15  # only the names, which deferral keeps
     assert unused["shared"] == cause["tokens"]

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from mcpwatch.findings.collect import findings_of
+from mcpwatch.findings.record import record_of
 from mcpwatch.sessions.store import SessionStore
 from tests.support.traffic import Traffic, prose, run, tool
 
@@ -76,18 +77,19 @@ def test_unused_tools(found, data, sessions, calls, size, fires):
     findings = found("unused-tools")
     assert len(findings) == fires
     if fires:
-        assert findings[0]["fix"].startswith("Keep query.")
+        assert findings[0]["fixes"][0]["paste"] == "backup, vacuum"
         assert findings[0]["provenance"] == "estimated"
         assert 1100 * sessions < findings[0]["tokens"] < 1200 * sessions
         walk(Traffic(SMALL), 1).save(data)
-        assert found() == []
+        assert found() == [findings[0] | {"resolved": True}]
 
 
 def test_a_tool_called_in_any_session_is_used(found, data):
     menu = [SMALL[0], tool("backup", 900), tool("vacuum", 900)]
     Traffic(menu).call("backup", {}).save(data)
     walk(Traffic(menu), 12).save(data)
-    assert found() == []
+    pasted = {each["kind"]: each["fixes"][0]["paste"] for each in found()}
+    assert pasted == {"unused-tools": "vacuum", "occasional-tools": "backup"}
 
 
 def test_heavy_definition(found, data):
@@ -133,7 +135,7 @@ def test_oversize_results(found, data):
     size = json.loads(run("report", "--json", path).stdout)["sessions"][0]["calls"][1]["result_tokens"]
     assert (finding["kind"], finding["tokens"]) == ("oversize-results", size - 5000)
     assert finding["calls"] == [{"session": path.stem, "n": 1}]
-    assert "narrow query with limit;" in finding["fix"]
+    assert "When you call query (db), set limit low." in finding["fix"]
 
 
 def test_a_withheld_result_is_priced_by_what_the_model_got(found, data):
@@ -294,7 +296,7 @@ def test_sessions_are_left_as_they_were_and_their_files_may_be_gone(data):
     sessions = store.sessions()
     before = msgspec.msgpack.encode(sessions)
     path.unlink()
-    assert [each.kind for each in findings_of(store, sessions)] == ["retry-prone", "protocol"]
+    assert [each.kind for each in findings_of(store, [record_of(each, store.config) for each in sessions])] == ["retry-prone", "protocol"]
     assert msgspec.msgpack.encode(sessions) == before
 
 

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpwatch.findings.diffs import UNCHANGED, apply_diff, make_diff
-from mcpwatch.findings.evidence import Seen
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.sessions.store import SessionStore
@@ -178,7 +177,7 @@ def play_back(store, session, truth):
     """As a model would: it keeps each call's last result, and applies the diffs that it is sent."""
     diffs = {
         each.call.n: each.new
-        for each in diffed(Seen(0, session, Payloads(session)), store.counter().count_now)
+        for each in diffed(Payloads(session), store.counter().count_now)
     }
     priced = what_if(store, session, "diffs")
     held, in_a_row = {}, {}

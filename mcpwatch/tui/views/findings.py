@@ -96,7 +96,7 @@ class FindingsView(View):
         paste = next((fix.paste for fix in finding.fixes if fix.paste), None)
         for fix in finding.fixes:
             title = "Fix" if fix.audience == "user" else "For the server's author"
-            blocks += [*heading(title, "y copies it" if fix.paste else ""), Prose(fix.text)]
+            blocks += [*heading(title, "c copies it" if fix.paste else ""), Prose(fix.text)]
             if fix.paste:
                 blocks.append(Code(fix.paste, "success"))
         blocks += [*heading("Evidence", opens), Prose(finding.evidence)]

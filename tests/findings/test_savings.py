@@ -1,0 +1,80 @@
+import json
+
+import pytest
+
+from mcpwatch.metrics.session import metrics_of
+from mcpwatch.metrics.summary import summarize
+from mcpwatch.model import Usage
+from mcpwatch.sessions.store import SessionStore
+from mcpwatch.whatif.arms import what_if
+from tests.support.traffic import Traffic, prose, run, tool
+from tests.support.transcripts import ClaudeCodeChat
+
+MENU = [tool("query"), tool("backup", 900), tool("vacuum", 900)]
+
+
+class SteadyChat(ClaudeCodeChat):
+    """Request n has a context of 10,000 + 20n tokens, and writes 5."""
+
+    def next_usage(self):
+        self.requests += 1
+        return Usage(10_000 + 20 * self.requests, 0, 0, 5)
+
+
+def failing(times):
+    chat = SteadyChat().load("db", MENU)
+    for _ in range(times):
+        chat.call("db", "query", {"table": "a"}, "The warehouse refused.", error=True)
+    return chat.finish()
+
+
+def test_a_request_that_goes_takes_its_share_of_the_menu_with_it(found, home):
+    path = failing(10).save(home)
+    (retries,), (unused,) = found("retry-prone", path), found("unused-tools", path)
+    # Of 11 requests, one attempt and the answer would be left.
+    left = 2 * 10_000
+    assert retries["saving"]["tokens"] == pytest.approx(sum(10_005 + 20 * n for n in range(1, 12)) - left, rel=0.002)
+    assert unused["saving"]["tokens"] == pytest.approx(unused["saving_alone"]["tokens"] * 2 / 11, abs=1)
+    assert json.loads(unused["fixes"][0]["paste"]) == {"permissions": {"deny": ["mcp__db__backup", "mcp__db__vacuum"]}}
+
+
+def test_deferring_is_billed_a_request_for_the_search(home):
+    store = SessionStore()
+    session = store.session(failing(1).save(home))
+    summary = summarize(metrics_of(what_if(store, session, "deferred")))
+    assert (summary.model_requests, summary.usage, summary.provenance["bill"]) == (3, None, "estimated")
+    assert summary.bill.tokens == pytest.approx(3 * (10_030 - 1_800 + 330), rel=0.03)
+
+
+def test_another_session_does_not_lower_the_total(data):
+    traffic, totals = Traffic(MENU), []
+    for number in range(10):
+        traffic.call("query", {"id": number})
+    for each in (traffic, Traffic(MENU).call("backup", {}), Traffic(MENU[:1]).call("query", {})):
+        each.save(data)
+        totals.append(json.loads(run("findings", "--json").stdout)["tokens"])
+    assert 1_600 < totals[0] <= totals[1] <= totals[2]
+
+
+def test_an_action_is_not_to_be_reused(found, data):
+    traffic = Traffic()
+    for _ in range(4):
+        traffic.call("file_upload", {}, prose(900))
+    assert found("repeated-results", traffic.save(data)) == []
+
+
+def test_the_argument_to_narrow_by_is_the_one_that_sets_the_size(found, data):
+    path = Traffic().call("get_docs", {"topic": "knots", "tokens": 15_000}, prose(14_000)).save(data)
+    assert "set tokens to 5" in found("oversize-results", path)[0]["fix"]
+
+
+def test_a_pattern_that_never_ends_does_not_stop_the_other_checks(found, data):
+    menu = [tool("slow", outputSchema={"pattern": "^([a-z0-9]+-?)*$"}), tool("bad", outputSchema={"type": "array"})]
+    traffic = Traffic(menu).call("slow", {}, structuredContent="a" * 60 + "!").call("bad", {}, structuredContent={})
+    assert "db.bad breaks its output schema" in [each["title"] for each in found("protocol", traffic.save(data))]
+
+
+def test_a_server_that_did_not_start_is_named(found, home):
+    chat = ClaudeCodeChat(stream=["Bash"])
+    chat.rows[0]["mcp_servers"] = [{"name": "db", "status": "failed"}]
+    assert [each["title"] for each in found(None, chat.finish().write(home / "a.jsonl"))] == ["db did not start"]
