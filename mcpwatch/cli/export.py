@@ -85,8 +85,8 @@ def export(
     """
     from mcpwatch.compare.arms import load_sessions
     from mcpwatch.export.recording import check_line_lengths
-    from mcpwatch.report.notes import unreadable_note
     from mcpwatch.redact.redactor import Redactor
+    from mcpwatch.report.notes import unreadable_note
 
     if no_redact and (keys or patterns):
         raise click.UsageError("--no-redact cannot go with --redact-key or --redact-pattern.")

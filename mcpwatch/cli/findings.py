@@ -38,6 +38,7 @@ def findings(
     A PATH is a recording, an agent transcript, a folder of them, a session id or a runs CSV. With none,
     the last week's sessions are read, or failing that the latest.
     """
+    from mcpwatch.compare.arms import load_sessions
     from mcpwatch.findings.collect import findings_of
     from mcpwatch.findings.record import record_of
     from mcpwatch.findings.render import findings_json, findings_text
@@ -46,7 +47,7 @@ def findings(
 
     store = open_store(folder, tokenizer)
     cutoff = time.time() - (age_in_seconds(DEFAULT_AGE) if age is None else age)
-    sessions = store.sessions_in(store.find(paths)) if paths else store.recent(cutoff)
+    sessions = load_sessions(store, paths) if paths else store.recent(cutoff)
     records = [record_of(each, store.config) for each in sessions if age is None or each.ended >= cutoff]
     if not records and age is None:
         records = [record_of(each, store.config) for each in store.sessions()]

@@ -101,7 +101,8 @@ def findings_text(
 def _totals(findings: list[Finding], records: list[SessionRecord], tokenizer: str) -> Iterator[str]:
     saving, bill = _sum(each.saving for each in findings), _sum(each.bill for each in records)
     if saving and bill:
-        yield f"The fixes would have saved about {amount(saving)}: {percent(saving.share_of(bill))} of the {'cost' if saving.cost else 'tokens billed'}."
+        share = f"{percent(saving.share_of(bill))} of the {'cost' if saving.cost else 'tokens billed'}"
+        yield f"The fixes would have saved about {amount(saving)}: {share}."
         unpriced = sum(bool(each.bill and each.bill.cost is None) for each in records)
         if unpriced:
             yield f"No price is known for the model of {counted(unpriced, 'session')}; add one to config.toml."

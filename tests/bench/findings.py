@@ -56,7 +56,11 @@ def main():
         store = SessionStore()
         sessions = store.sessions()
         times = medians(
-            {"findings_of": lambda: findings_of(store, [record_of(sessions[0], store.config)]), "load": store.sessions}, rounds=3
+            {
+                "findings_of": lambda: findings_of(store, [record_of(sessions[0], store.config)]),
+                "load": store.sessions,
+            },
+            rounds=3,
         )
         show(f"{len(sessions[0].calls):,} calls", times, "ms", 1000)
 

@@ -296,7 +296,9 @@ def test_sessions_are_left_as_they_were_and_their_files_may_be_gone(data):
     sessions = store.sessions()
     before = msgspec.msgpack.encode(sessions)
     path.unlink()
-    assert [each.kind for each in findings_of(store, [record_of(each, store.config) for each in sessions])] == ["retry-prone", "protocol"]
+    assert [
+        each.kind for each in findings_of(store, [record_of(each, store.config) for each in sessions])
+    ] == ["retry-prone", "protocol"]
     assert msgspec.msgpack.encode(sessions) == before
 
 

@@ -33,9 +33,13 @@ def test_a_request_that_goes_takes_its_share_of_the_menu_with_it(found, home):
     (retries,), (unused,) = found("retry-prone", path), found("unused-tools", path)
     # Of 11 requests, one attempt and the answer would be left.
     left = 2 * 10_000
-    assert retries["saving"]["tokens"] == pytest.approx(sum(10_005 + 20 * n for n in range(1, 12)) - left, rel=0.002)
+    assert retries["saving"]["tokens"] == pytest.approx(
+        sum(10_005 + 20 * n for n in range(1, 12)) - left, rel=0.002
+    )
     assert unused["saving"]["tokens"] == pytest.approx(unused["saving_alone"]["tokens"] * 2 / 11, abs=1)
-    assert json.loads(unused["fixes"][0]["paste"]) == {"permissions": {"deny": ["mcp__db__backup", "mcp__db__vacuum"]}}
+    assert json.loads(unused["fixes"][0]["paste"]) == {
+        "permissions": {"deny": ["mcp__db__backup", "mcp__db__vacuum"]}
+    }
 
 
 def test_deferring_is_billed_a_request_for_the_search(home):
@@ -69,12 +73,21 @@ def test_the_argument_to_narrow_by_is_the_one_that_sets_the_size(found, data):
 
 
 def test_a_pattern_that_never_ends_does_not_stop_the_other_checks(found, data):
-    menu = [tool("slow", outputSchema={"pattern": "^([a-z0-9]+-?)*$"}), tool("bad", outputSchema={"type": "array"})]
-    traffic = Traffic(menu).call("slow", {}, structuredContent="a" * 60 + "!").call("bad", {}, structuredContent={})
-    assert "db.bad breaks its output schema" in [each["title"] for each in found("protocol", traffic.save(data))]
+    menu = [
+        tool("slow", outputSchema={"pattern": "^([a-z0-9]+-?)*$"}),
+        tool("bad", outputSchema={"type": "array"}),
+    ]
+    traffic = (
+        Traffic(menu).call("slow", {}, structuredContent="a" * 60 + "!").call("bad", {}, structuredContent={})
+    )
+    assert "db.bad breaks its output schema" in [
+        each["title"] for each in found("protocol", traffic.save(data))
+    ]
 
 
 def test_a_server_that_did_not_start_is_named(found, home):
     chat = ClaudeCodeChat(stream=["Bash"])
     chat.rows[0]["mcp_servers"] = [{"name": "db", "status": "failed"}]
-    assert [each["title"] for each in found(None, chat.finish().write(home / "a.jsonl"))] == ["db did not start"]
+    assert [each["title"] for each in found(None, chat.finish().write(home / "a.jsonl"))] == [
+        "db did not start"
+    ]

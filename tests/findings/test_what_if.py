@@ -175,10 +175,7 @@ def evolve(rows, chance):
 
 def play_back(store, session, truth):
     """As a model would: it keeps each call's last result, and applies the diffs that it is sent."""
-    diffs = {
-        each.call.n: each.new
-        for each in diffed(Payloads(session), store.counter().count_now)
-    }
+    diffs = {each.call.n: each.new for each in diffed(Payloads(session), store.counter().count_now)}
     priced = what_if(store, session, "diffs")
     held, in_a_row = {}, {}
     for call, text in zip(session.calls, truth, strict=True):
