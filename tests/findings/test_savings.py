@@ -23,6 +23,7 @@ class SteadyChat(ClaudeCodeChat):
 
 def failing(times):
     chat = SteadyChat().load("db", MENU)
+    chat.model = "gpt-4.1"  # counts as mcpwatch does, where Claude counts a menu higher
     for _ in range(times):
         chat.call("db", "query", {"table": "a"}, "The warehouse refused.", error=True)
     return chat.finish()
