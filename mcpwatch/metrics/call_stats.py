@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
-from mcpwatch.model import FAILED, JUDGED, Call
+from mcpwatch.model import FAILED, JUDGED, Call, Outcome
 
 
 def is_enough_for(share: float, count: int) -> bool:
@@ -37,6 +37,7 @@ class CallStats:
     intents: int = 0  # first attempts that can be judged
     first_time: int = 0  # those that worked
     left_out: int = 0  # first attempts that cannot be judged
+    left_out_outcomes: list[Outcome] = field(default_factory=list, compare=False)  # why; may repeat
     waste: int = 0
     estimated: int = 0  # results whose size is an estimate
     uncounted: int = 0  # texts that the tokenizer has yet to count
@@ -112,6 +113,8 @@ def stats_of(calls: Iterable[Call]) -> CallStats:
             total.first_time += not is_wasted
         else:
             total.left_out += 1
+            if outcome not in total.left_out_outcomes:
+                total.left_out_outcomes.append(outcome)
     total.latency_runs, total.size_runs = [sorted(latencies)], [sorted(sizes)]
     return total
 

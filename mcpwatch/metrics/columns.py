@@ -69,11 +69,20 @@ CALL_COLUMNS: Sequence[Column[Call]] = (
     Column(lambda call, _: call.retry and call.retry.of, "retry_of"),
     Column(_retry_kind, "retry_kind"),
     Column(lambda call, _: call.retry and call.retry.reason, "retry_reason"),
-    Column(lambda call, _: call.argument_tokens, "argument_tokens", "args", width=6, min_table_width=60),
+    Column(lambda call, _: call.argument_tokens, "argument_tokens", "input", width=6, min_table_width=60),
     Column(lambda call, _: (result := call.result) and result.tokens, "result_tokens", "result", width=10),
     Column(lambda call, _: call.server_result and call.server_result.tokens, "sent_tokens"),
     Column(lambda call, _: bool((result := call.result) and result.estimated), "estimated"),
-    Column(_latency, "latency_ms", "took", _from_milliseconds, 7, 52, filter="ms", help="latency"),
+    Column(
+        _latency,
+        "latency_ms",
+        "took",
+        _from_milliseconds,
+        7,
+        52,
+        filter="ms",
+        help="milliseconds that the server took",
+    ),
     Column(lambda call, _: call.on_wire, "on_wire"),
     Column(lambda call, _: call.gateway and call.tool, "inner_tool"),
     Column(lambda call, _: call.is_attempt, "is_attempt"),
@@ -87,7 +96,7 @@ CALL_COLUMNS: Sequence[Column[Call]] = (
         width=7,
         min_table_width=46,
         filter="billed",
-        help="tokens, over all the requests that carried the call",
+        help="tokens billed, over all the requests that carried the call",
         is_billed=True,
     ),
     Column(
@@ -98,7 +107,7 @@ CALL_COLUMNS: Sequence[Column[Call]] = (
         min_table_width=96,
         is_billed=True,
     ),
-    Column(lambda call, _: call.tokens, filter="tokens", help="arguments and result together"),
+    Column(lambda call, _: call.tokens, filter="tokens", help="the size of arguments and result together"),
 )
 
 # JSON has every field of `ToolSummary`, so these need no key.
@@ -115,25 +124,25 @@ TOOL_COLUMNS: Sequence[Column[ToolSummary]] = (
         title="cost",
         format=money,
         width=7,
-        min_table_width=70,
+        min_table_width=72,
         is_billed=True,
     ),
     Column(lambda tool, _: tool.calls, title="calls", width=6),
-    Column(lambda tool, _: tool.first_attempt_success, title="first try", format=percent, width=10),
-    Column(lambda tool, _: tool.retries.corrective, title="retries", width=8, min_table_width=54),
-    Column(lambda tool, _: tool.retries.infrastructure, title="infra", width=6, min_table_width=104),
+    Column(lambda tool, _: tool.first_attempt_success, title="1st attempt", format=percent, width=12),
+    Column(lambda tool, _: tool.retries.corrective, title="retries", width=8, min_table_width=56),
+    Column(lambda tool, _: tool.retries.infrastructure, title="after outage", width=13, min_table_width=114),
     Column(
-        lambda tool, _: tool.argument_tokens + tool.result_tokens, title="size", width=9, min_table_width=62
+        lambda tool, _: tool.argument_tokens + tool.result_tokens, title="size", width=9, min_table_width=64
     ),
-    Column(lambda tool, _: tool.p50_ms, title="p50", format=_from_milliseconds, width=6, min_table_width=98),
+    Column(lambda tool, _: tool.p50_ms, title="p50", format=_from_milliseconds, width=6, min_table_width=100),
     Column(
         lambda tool, _: tool.p95_ms if is_enough_for(0.95, tool.calls) else None,
         title="p95",
         format=_from_milliseconds,
         width=6,
-        min_table_width=90,
+        min_table_width=92,
     ),
-    Column(lambda tool, _: tool.definition_tokens, title="definition", width=11, min_table_width=82),
+    Column(lambda tool, _: tool.definition_tokens, title="definition", width=11, min_table_width=84),
 )
 
 CALL_KEYS = [column.key for column in CALL_COLUMNS if column.key]

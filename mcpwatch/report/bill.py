@@ -24,8 +24,8 @@ COST_SOURCES = {"reported": "as the client reported", "list": "at list prices"}
 
 
 def charge_words(charge: Charge) -> str:
-    """Such as "140k billed, $0.070"."""
-    return f"{short_number(charge.tokens)} billed" + (
+    """Such as "140k tokens billed, $0.070"."""
+    return f"{short_number(charge.tokens)} tokens billed" + (
         "" if charge.cost is None else f", {money(charge.cost)}"
     )
 
@@ -43,8 +43,8 @@ def why_no_bill(metrics: Metrics) -> str:
     if metrics.session.is_counterfactual:
         return "No model was used, so nothing was billed."
     if metrics.session.has_transcript:
-        return "The transcript has no model request with usage so far."
-    return "The bill needs the agent's transcript, which holds the provider's usage. Sizes are shown instead."
+        return "No bill yet: the transcript reports no token usage so far."
+    return "No bill: that needs the agent's transcript, which has the tokens billed. Only sizes are shown."
 
 
 def bill_gaps(bill: Bill) -> Iterator[str]:
@@ -54,7 +54,7 @@ def bill_gaps(bill: Bill) -> Iterator[str]:
         yield f'No price is known for {model}. Add [prices."{model}"] to {short_path(config_path())}.'
     if servers := bill.layout.unknown_menus:
         yield (
-            f"The menu of {', '.join(servers)} is not in the transcript, so it is billed as everything else. "
+            f"The menu of {', '.join(servers)} is not in the transcript, so its cost is under Everything else. "
             "`mcpwatch wrap` or `mcpwatch probe --config` records it."
         )
 
@@ -62,12 +62,15 @@ def bill_gaps(bill: Bill) -> Iterator[str]:
 def parts_table(bill: Bill) -> Table:
     parts = table("Bill by part", "tokens", "cost", "share")
     rows = [(PART_TITLES[part], charge) for part, charge in bill.parts.items()]
-    for title, charge in [*rows, ("Wasted on failed or redone calls", bill.waste)]:
+    for title, charge in [*rows, ("Wasted on failed or retried calls", bill.waste)]:
         cells = (number(charge.tokens), money(charge.cost), percent(charge.share_of(bill.total)))
         if title == PART_TITLES["menu"] and bill.is_menu_unknown:
             cells = (number(None),) * 3
         parts.add_row(title, *cells, end_section=title == PART_TITLES["other"])
-    parts.caption, parts.caption_justify = "Shares are estimated. Waste is included in the parts.", "left"
+    parts.caption, parts.caption_justify = (
+        "The split is estimated. The parts include what was wasted.",
+        "left",
+    )
     return parts
 
 

@@ -1,6 +1,7 @@
 """Words about a session that the report and the screens share."""
 
-from mcpwatch.model import Session, State
+from mcpwatch.metrics.call_stats import CallStats
+from mcpwatch.model import Outcome, Session, State
 from mcpwatch.redact.text import mask
 from mcpwatch.sessions.payloads import NotRetained, Payloads
 from mcpwatch.text import counted, one_line
@@ -11,6 +12,18 @@ KIND_TITLES = {
     "builtin": "Built-in tools",
     "search": "Tool searches",
 }
+WHY_NOT_COUNTED = {
+    Outcome.INFRASTRUCTURE: "outage",
+    Outcome.CANCELLED: "cancelled",
+    Outcome.PENDING: "running",
+    Outcome.UNKNOWN: "no known result",
+}
+
+
+def not_counted_words(stats: CallStats) -> str:
+    """How many first attempts say nothing about the agent, and why."""
+    reasons = (words for outcome, words in WHY_NOT_COUNTED.items() if outcome in stats.left_out_outcomes)
+    return f"{stats.left_out:,} more not counted: {' or '.join(reasons)}"
 
 
 def project_of(session: Session) -> str:
@@ -19,7 +32,12 @@ def project_of(session: Session) -> str:
 
 def labels_of(session: Session) -> str:
     labels = session.labels
-    words = (labels.arm, labels.task, labels.run and f"run {labels.run}", labels.verdict)
+    words = (
+        labels.arm and f"arm {labels.arm}",
+        labels.task and f"task {labels.task}",
+        labels.run and f"run {labels.run}",
+        labels.verdict,
+    )
     return one_line(" · ".join(filter(None, words)))
 
 
@@ -65,5 +83,5 @@ def cautions(session: Session, timestamp: float) -> list[str]:
     if note := unreadable_note([session]):
         notes.append(note)
     if session.is_counterfactual:
-        notes.append(f"Counterfactual ({session.labels.counterfactual}): no agent was deciding.")
+        notes.append(f"Simulated ({session.labels.counterfactual}): no agent made these calls.")
     return [one_line(note) for note in notes]

@@ -12,7 +12,14 @@ from mcpwatch.metrics.session import Metrics, metrics_of
 from mcpwatch.metrics.summary import OTHER_KINDS, tool_summaries
 from mcpwatch.model import END, Session
 from mcpwatch.report.bill import bill_gaps, parts_table, servers_table, total_words, why_no_bill
-from mcpwatch.report.notes import KIND_TITLES, cautions, labels_of, project_of, tokenizer_of
+from mcpwatch.report.notes import (
+    KIND_TITLES,
+    cautions,
+    labels_of,
+    not_counted_words,
+    project_of,
+    tokenizer_of,
+)
 from mcpwatch.terminal import table
 from mcpwatch.text import UNKNOWN, counted, date_and_time, duration, money, number, one_line, percent
 
@@ -30,7 +37,7 @@ def report_tables(session: Session, width: int) -> Iterator[RenderableType]:
         session.seconds is not None and duration(session.seconds),
         session.state.value,
     )
-    yield Text.assemble((one_line(session.id), "bold"), "  ", (f"tokens: {tokenizer_of(session)}", "dim"))
+    yield Text.assemble((one_line(session.id), "bold"), "  ", (f"tokenizer: {tokenizer_of(session)}", "dim"))
     yield Text(one_line(" · ".join(fact for fact in facts if fact)), "dim")
     for note in cautions(session, END):
         yield Text(f"! {note}", "yellow")
@@ -58,37 +65,41 @@ def _headline(metrics: Metrics) -> Iterator[tuple[str, str]]:
     calls, session = metrics.stats, metrics.session
     yield "Menu size", _menu_words(metrics)
     if calls.calls:
-        estimated = f" ({calls.estimated:,} estimated)" if calls.estimated else ""
-        p95 = f"; p95 {number(percentile(calls.sizes, 0.95))}" if is_enough_for(0.95, calls.calls) else ""
+        estimated = f" ({counted(calls.estimated, 'result')} estimated)" if calls.estimated else ""
+        p95 = (
+            f"; p95 {number(percentile(calls.sizes, 0.95))} per call"
+            if is_enough_for(0.95, calls.calls)
+            else ""
+        )
         yield (
             "Call sizes",
-            f"{number(calls.tokens)} in {counted(calls.calls, 'call')}: arguments {number(calls.argument_tokens)}, "
-            f"results {number(calls.result_tokens)}{estimated}{p95}",
+            f"{number(calls.tokens)} tokens in {counted(calls.calls, 'call')}: "
+            f"arguments {number(calls.argument_tokens)}, results {number(calls.result_tokens)}{estimated}{p95}",
         )
     else:
         yield "Call sizes", "no MCP tool calls"
     if calls.calls and not session.is_counterfactual:
         yield (
             "Retries",
-            f"{calls.corrective:,} corrective, {calls.infrastructure:,} infrastructure; "
-            f"failed or redone calls hold {counted(calls.waste, 'token')}"
+            f"{calls.corrective:,} to correct a call, {calls.infrastructure:,} after an outage; "
+            f"{counted(calls.waste, 'token')} in failed or retried calls"
             + (f"; {counted(calls.resends, 'automatic resend')}" if calls.resends else ""),
         )
-        left_out = f", {calls.left_out:,} left out" if calls.left_out else ""
+        left_out = f"; {not_counted_words(calls)}" if calls.left_out else ""
         share = percent(calls.first_attempt_success)
         yield (
             "First attempt",
-            f"{share}: {calls.first_time:,} of {counted(calls.intents, 'intent')}{left_out}",
+            f"{share}: {calls.first_time:,} of {counted(calls.intents, 'first attempt')} worked{left_out}",
         )
     if session.has_recording and (calls.off_wire or calls.sent_tokens != calls.result_tokens):
         missed = f"; {counted(calls.off_wire, 'call')} never reached a server" if calls.off_wire else ""
-        yield "On the wire", f"servers sent {number(calls.sent_tokens)} result tokens{missed}"
+        yield "On the wire", f"the servers sent {number(calls.sent_tokens)} tokens of results{missed}"
     for kind in OTHER_KINDS:
         if (other := metrics.other(kind)) and other.calls:
             yield KIND_TITLES[kind], f"{number(other.tokens)} tokens in {counted(other.calls, 'call')}"
     if usage := metrics.usage:
         yield (
-            "Provider usage",
+            "Billed tokens",
             f"input {number(usage.input)}, cache read {number(usage.cache_read)}, "
             f"cache write {number(usage.cache_write)}, output {number(usage.output)}; cost {money(metrics.cost)}",
         )
@@ -99,17 +110,17 @@ def _menu_words(metrics: Metrics) -> str:
     words = []
     if menu.shown and menu.in_context is not None:
         words.append(
-            f"{number(menu.in_context)} in context" + (" (estimated)" if menu.shown.estimated else "")
+            f"{number(menu.in_context)} tokens in context" + (" (estimated)" if menu.shown.estimated else "")
         )
     if menu.tools is None:
-        return ", ".join([*words, f"{UNKNOWN} offered (no listing was recorded)"])
-    words.append(f"{number(menu.tokens)} offered" + ("" if menu.complete else " (incomplete)"))
+        return ", ".join([*words, f"{UNKNOWN} listed (no tool list was recorded)"])
+    words.append(f"{number(menu.tokens)} tokens listed" + ("" if menu.complete else " (incomplete)"))
     unused = f", {len(menu.unused):,} never called" if metrics.stats.calls else ""
     return f"{', '.join(words)}; {counted(menu.tools, 'tool')}{unused}"
 
 
 def _servers(metrics: Metrics) -> Table:
-    servers = table("Server", "tools", "menu tokens", "instructions", "start-up", "starts")
+    servers = table("Server", "tools", "menu tokens", "instruction tokens", "start-up time", "starts")
     for server in metrics.session.servers:
         listing = metrics.menu.listings.get(server.name)
         servers.add_row(
@@ -130,7 +141,7 @@ def _called(metrics: Metrics, width: int) -> Table:
     columns = [
         each
         for each in titled(TOOL_COLUMNS, metrics)
-        if each.title != "infra" or metrics.stats.infrastructure
+        if each.title != "after outage" or metrics.stats.infrastructure
     ]
     for column in sorted(
         columns, key=lambda each: -each.min_table_width
@@ -148,7 +159,7 @@ def _called(metrics: Metrics, width: int) -> Table:
 
 def _unused(metrics: Metrics) -> Table:
     title = "Never called" if metrics.stats.calls else "Tool"
-    tools = table(title, "definition", "name", "description", "schema")
+    tools = table(title, "definition tokens", "name", "description", "schema")
     ranked = sorted(metrics.menu.unused, key=lambda item: -item[1].tokens)
     for server, tool in ranked[:ROWS_SHOWN]:
         tools.add_row(one_line(f"{server}.{tool.name}"), number(tool.tokens), *map(number, tool.parts))

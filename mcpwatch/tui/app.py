@@ -23,11 +23,11 @@ from mcpwatch.sessions.watcher import SessionWatcher
 from mcpwatch.text import printable
 from mcpwatch.tui.base import BaseApp
 from mcpwatch.tui.dialogs import window_dialog
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.help import help_blocks
 from mcpwatch.tui.modals.palette import Palette
 from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.screens.live import LiveScreen
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.themes import load_themes
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 
 class McpWatchApp(BaseApp):
+    """The terminal app, which opens on the screen that it is given."""
+
     TITLE = "mcpwatch"
     CSS_PATH = "app.tcss"
     AUTO_FOCUS = "Rows, ReaderScreen Page, FormScreen Input"
@@ -99,7 +101,7 @@ class McpWatchApp(BaseApp):
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         yield SystemCommand("Theme", "Change the colours", self.action_change_theme)
-        yield SystemCommand("Context window", "Set the size that the menu is a share of", self._ask_window)
+        yield SystemCommand("Context window", "Set the size of the model's context window", self._ask_window)
         for key, binding, run in self._described_keys(screen):
             yield SystemCommand(f"{binding.description} ({key})", binding.tooltip, run)
 
@@ -118,7 +120,7 @@ class McpWatchApp(BaseApp):
             [(key, binding) for key, binding, _ in self._described_keys(self.screen)],
             getattr(self.screen, "TERMS", None),
         )
-        self.push_screen(ReaderScreen(Subject("Help", lambda _: blocks)))
+        self.push_screen(ReaderScreen(Document("Help", lambda _: blocks)))
 
     def action_history(self) -> None:
         from mcpwatch.tui.screens.history import HistoryScreen

@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 
 
 class BaseApp(App[None]):
+    """The app as its widgets see it: the sessions, the theme, masking and notifications."""
+
     store: SessionStore
     color_themes: dict[str, ColorTheme]
     reveals_secrets = var(False)

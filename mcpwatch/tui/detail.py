@@ -24,8 +24,8 @@ MAX_DIFF_LINES = 3_000
 EARLIER_ERROR = 240  # characters of the earlier attempt's answer beside a retry
 BASES = {
     Basis.FLAG: "flagged as an error",
-    Basis.WORDING: "judged by its wording",
-    Basis.PATTERN: "matches your pattern",
+    Basis.WORDING: "judged by the result's wording",
+    Basis.PATTERN: "matches your failure pattern",
     Basis.CLIENT: "the client said so",
     Basis.USER: "corrected by you",
 }
@@ -52,7 +52,7 @@ def payload(code: Code, mask: Mask, limit: int) -> list[Block]:
     shown = Code(mask(code.text[: limit + 4000])[:limit], code.style)
     if len(code.text) <= limit:
         return [shown]
-    how = "enter shows more" if limit < WHOLE else "c copies it all"
+    how = "enter shows more" if limit < WHOLE else "y copies it all"
     return [shown, Prose(f"… and {counted(len(code.text) - limit, 'more character')}; {how}", "muted")]
 
 
@@ -101,7 +101,7 @@ def describe_call(
         BASES[call.basis] if call.basis else "",
         f"through {call.gateway.name}" if call.gateway else "",
         duration(call.latency) if result and call.latency is not None else "",
-        counted(call.rounds, "further round") if call.rounds and result else "",
+        counted(call.rounds, "extra round trip") if call.rounds and result else "",
         counted(call.resends, "automatic resend") if call.resends and result else "",
         "in a subagent" if call.agent else "",
     ]
@@ -119,7 +119,9 @@ def describe_call(
     except NotRetained as error:
         blocks.append(Prose(str(error), "warning"))
     except (BadRecord, RecursionError):
-        blocks.append(Prose("This message cannot be laid out. The Wire view has it as it came.", "warning"))
+        blocks.append(
+            Prose("This message cannot be formatted. The Wire view shows it as it arrived.", "warning")
+        )
     return blocks
 
 
@@ -139,10 +141,13 @@ def _billed(bill: Bill | None, call: Call) -> Iterator[str]:
 
 def _link(payloads: Payloads, call: Call, link: Retry, earlier: Call, mask: Mask) -> Iterator[Block]:
     """Why it is a retry, what the earlier attempt was told, and what changed."""
-    kind = "Infrastructure" if link.infrastructure else "Likely a corrective" if link.likely else "Corrective"
-    yield Prose(f"{kind} retry of #{link.of}: {link.reason}.", "warning")
+    if link.infrastructure:
+        kind = f"A retry of #{link.of} after an outage"
+    else:
+        kind = f"{'Probably a' if link.likely else 'A'} retry to correct #{link.of}"
+    yield Prose(f"{kind}: {link.reason}.", "warning")
     if link.likely:
-        yield Prose("If it is not, press e in the Calls view to correct it.", "muted")
+        yield Prose("If it is not, press E in the Calls view to correct it.", "muted")
     shown = payloads.model_content(earlier)
     answer = shown.tool_text if shown else earlier.result.cause if earlier.result else ""
     if text := " ".join(mask(answer[: EARLIER_ERROR + 4000]).split()):
@@ -158,7 +163,7 @@ def _tokens(count: int | None) -> str:
 
 def _notes(call: Call, result: Result | None) -> Iterator[str]:
     if call.is_lookup:
-        yield "A gateway's look-up, so it does not count as an attempt."
+        yield "It only looks up a gateway's tools, so it does not count as an attempt."
     elif not call.is_attempt:
         yield "Refused or cancelled before it was sent, so it does not count as an attempt."
     if call.is_link_corrected and not call.retry:
@@ -172,7 +177,7 @@ def _notes(call: Call, result: Result | None) -> Iterator[str]:
     if call.on_wire is False and call.is_attempt:
         yield "The client dealt with this call itself; it never reached the server."
     if call.retried_at is not None:
-        yield "Retried later, so it counts as waste."
+        yield "It was retried later, so its tokens count as wasted."
 
 
 def _results(payloads: Payloads, call: Call, result: Result, mask: Mask, limit: int) -> list[Block]:
@@ -181,16 +186,20 @@ def _results(payloads: Payloads, call: Call, result: Result, mask: Mask, limit: 
     differs = call.server_result and sent and received and sent.text != received.text
     note = _tokens(result.tokens) + (", estimated" if result.estimated else "")
     note += ", cut by the client" if result.cut else ""
-    blocks = heading("Result received" if differs else "Result", note)
+    blocks = heading("Result as the model got it" if differs else "Result", note)
     blocks += payload(result_code(received), mask, limit) if received else []
     if call.server_result and sent and differs:
-        blocks += heading("Result sent", _tokens(call.server_result.tokens)) + payload(
+        blocks += heading("Result as the server sent it", _tokens(call.server_result.tokens)) + payload(
             result_code(sent), mask, limit
         )
     elif spare := (call.server_result or result).spare_size:
         blocks += [
             [],
-            Prose(f"Its other form (text or structured) is {number(spare)} bytes, not counted.", "muted"),
+            Prose(
+                f"The result came both as text and as structured content. "
+                f"Only one is counted; the other is {number(spare)} bytes.",
+                "muted",
+            ),
         ]
     return blocks
 

@@ -21,8 +21,8 @@ ARM_MARKS = (("●", "primary"), ("▲", "warning"), ("■", "accent"), ("◆", 
 OUTCOMES: dict[Outcome, Span] = {
     Outcome.OK: ("✓ ok", "success"),
     Outcome.ERROR: ("✗ error", "error"),
-    Outcome.INFRASTRUCTURE: ("! infra", "warning"),
-    Outcome.OVERSIZE: ("✗ oversize", "error"),
+    Outcome.INFRASTRUCTURE: ("! outage", "warning"),
+    Outcome.OVERSIZE: ("✗ too large", "error"),
     Outcome.CANCELLED: ("– cancelled", "muted"),
     Outcome.PENDING: ("… running", "primary"),
     Outcome.UNKNOWN: ("? unknown", "muted"),
@@ -80,12 +80,12 @@ def strip(color_theme: ColorTheme, line: Cell, width: int, background: str = "ba
 
 
 def bar(share: float, width: int) -> str:
-    eighths = round(min(1.0, max(0.0, share)) * width * 8) or (share > 0)
+    eighths = round(min(1.0, max(0.0, share)) * width * 8) or (1 if share > 0 else 0)
     return "█" * (eighths // 8) + EIGHTHS[eighths % 8].strip()
 
 
 def gauge(share: float, width: int) -> Line:
-    filled = min(width, round(share * width) or (share > 0))
+    filled = min(width, round(share * width) or (1 if share > 0 else 0))
     return [("━" * filled, "primary"), ("─" * (width - filled), "border")]
 
 
@@ -116,7 +116,7 @@ def arm_mark(index: int) -> Span:
 def status_of(call: Call, timestamp: float) -> Span:
     outcome = call.outcome
     if outcome is Outcome.OK and call.retried_at is not None:
-        return "↻ redone", "warning"
+        return "↻ retried", "warning"
     if outcome is Outcome.PENDING and call.progress and timestamp == END:
         return f"… {call.progress}", "primary"
     if outcome is Outcome.OK and call.is_lookup:

@@ -65,10 +65,14 @@ def _calls_test(text: str) -> Test:
 FIELDS: dict[str, tuple[Callable[[str], Test], str]] = {
     "tool": (
         lambda text: _name_test(operator.attrgetter("name" if "." in text else "tool"), text),
-        "tool:query   in the name; or a pattern with *, or =exact",
+        "tool:query   part of the name; tool:get_* is a pattern, tool:=query is exact",
     ),
     "server": (lambda text: _name_test(operator.attrgetter("server"), text), "server:db"),
-    "status": (_status_test, "status:error   an outcome, running, failed, retry, retried, unsent"),
+    "status": (
+        _status_test,
+        "status:error   or ok, failed, running, retry, retried, cancelled, unsent, "
+        "infrastructure (an outage), oversize",
+    ),
     **{
         column.filter: (partial(_number_test, column.value), f"{column.filter}:>1000   {column.help}")
         for column in CALL_COLUMNS

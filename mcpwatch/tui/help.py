@@ -7,43 +7,90 @@ from mcpwatch.tui.filters import FIELDS
 from mcpwatch.tui.widgets.page import Block, Prose
 
 LIST_KEYS = {
-    "↑ ↓ j k": "Move; also page up, page down, home and end",
+    "↑ ↓ j k": "Move (also page up, page down, home and end)",
     "enter": "Open the row",
     "tab": "Go to the other pane, to scroll it",
     "ctrl+p": "The command palette: every action, and the themes",
 }
 ARM_SIGNS = {
-    "▲ ▼": "More or less than the baseline, as of the playhead",
-    "≠": "Another tool, arguments, outcome or result than the baseline's",
-    "+900": "The tokens that this call cost beyond the baseline's",
-    "▸": "Calls that are equal in every arm, folded",
-    "2+": "The bill also holds requests that the transcript does not list",
+    "▲ ▼": "More or less than the baseline, at this point of the replay",
+    "≠": "Differs from the baseline in tool, arguments, outcome or result",
+    "+900": "This call cost 900 more tokens than the baseline's",
+    "▸": "Calls that are the same in every arm, folded into one row",
+    "2+": "At least 2 requests: the transcript does not list them all",
+}
+CALL_SIGNS = {
+    "↳": "A retry, shown under the call that it retries",
+    "»": "A call made by a subagent",
+    "cut": "The client shortened the result before the model got it",
+    "✓ retry?": "It worked, and is probably a retry",
+    "↻ retried": "It returned no error, but did not help, so the agent tried again",
+    "✗ error": "The tool or the protocol reported an error",
+    "! outage": "A timeout, a rate limit or a dead server",
+    "✗ too large": "The client withheld the result from the model because of its size",
+    "✓ look-up": "A search of a gateway's tools, which is not an attempt",
+    "~": "An estimate",
+    "+": "After a number: still being counted",
+    "—": "Not measured, which is never the same as 0",
 }
 TERMS = {
-    "Offered": "The tokens of the tool definitions that the servers list.",
-    "In context": "What the client really shows the model; one that defers tools sends only names.",
-    "Retry": "Another attempt at the same goal, because the last one failed or was useless. It is an "
-    "infrastructure retry if it repeats the same arguments after a timeout or a dead server, else corrective.",
-    "First attempt": "The share of intents (a call and its retries) whose first call worked and was not redone.",
-    "Waste": "The tokens of attempts that failed or were redone.",
-    "Billed and size": "A model request carries the whole context, so a result is billed on every later "
-    "request. A size counts each token once.",
-    "~ and —": "~ marks an estimate. — means not measured, which is never the same as 0.",
+    "Menu": "The definitions of all the MCP tools: their names, descriptions and input schemas.",
+    "Listed": "The size of the menu as the servers list it in tools/list, in tokens.",
+    "In context": "The size of the menu as the client shows it to the model. A client that defers tools "
+    "shows only their names until the model searches for one.",
+    "Claude counts": "The menu's size in Claude's own tokens. Other sizes use the tokenizer that you chose.",
+    "Size": "The tokens of a call's arguments and result, counted once.",
+    "Billed, cost and carried": "Each model request carries the whole context, so the menu and every earlier "
+    "result are billed again each time. Billed is the sum over those requests, in tokens, and cost is the "
+    "same in dollars. The total is the provider's own; how it is shared out is an estimate.",
+    "The bill's parts": "MCP menu: tool definitions, tool names and server instructions. MCP calls: their "
+    "arguments and results. Built-in tools: calls of the client's own tools, such as reading a file. "
+    "Everything else: the system prompt, the built-in definitions and the conversation. "
+    "MCP's share is the first two.",
+    "At list prices": "The client reported no cost, so it is worked out from the model's published prices.",
+    "Retry": "Another call for the same goal, because the last one failed or did not help. A retry after an "
+    "outage repeats the same arguments after a timeout, a rate limit or a dead server. Any other retry is "
+    "made to correct a call.",
+    "First attempt": "A call that is not a retry. It worked (✓) if it neither failed nor was retried. One that "
+    "met an outage, was cancelled or has no known result is not counted. The worst tool is the one with "
+    "the most first attempts that did not work.",
+    "Wasted": "What was spent on calls that failed or were retried. It is included in the bill's parts.",
+    "Resent and never sent": "The client sent a call again by itself, which is not a retry; or it answered "
+    "the call itself, so no server saw it.",
+    "Median, p50 and p95": "Half of the calls are at or below the median (p50), and 95% at or below p95.",
+    "Recording and transcript": "A recording is the MCP traffic that mcpwatch saved; the Wire view shows it. "
+    "A transcript is the agent's own log, which has the model requests and so the bill.",
+    "Findings": "Changes to your setup that would save tokens or prevent failures, with the evidence.",
+    "Arm, task, run and verdict": "An arm is one setup under comparison, such as a version of a server. "
+    "The first arm is the baseline. A run is one session of an arm doing a task, and its verdict is pass or fail.",
+    "Simulated": "No agent made these calls: they were sent again (rerun), or counted again with a change "
+    "applied (repriced). So there are no retries, first attempts or verdicts.",
+    "Snapshot": "The figures on screen saved as a TOML file, to compare with or check against later.",
 }
+
+
+def _table(meanings: dict[str, str], style: str) -> list[Block]:
+    width = max(map(len, meanings))
+    return [[(f"{name:>{width}}  ", style), (words, "")] for name, words in meanings.items()]
 
 
 def help_blocks(keys: list[tuple[str, Binding]], own_terms: dict[str, str] | None = None) -> list[Block]:
     """`own_terms` are for a screen that does not show a session's calls."""
     described = {key: binding.tooltip for key, binding in keys}
     described |= {key: words for key, words in LIST_KEYS.items() if key not in described}
-    blocks: list[Block] = [[(f"{key:>8}  ", "bold primary"), (words, "")] for key, words in described.items()]
-    if not own_terms and any(binding.action == "filter" for _, binding in keys):
-        blocks += heading("Filters", "all terms must hold; a leading - turns one round")
-        blocks += [[(f"  {example}", "")] for _, example in FIELDS.values()]
-        blocks.append([('  timeout "two words"   text in the name, arguments or result', "")])
-    if any(binding.action == "align" for _, binding in keys):
-        blocks += heading("Side by side", "each arm is set against the first")
-        blocks += [[(f"{mark:>8}  ", "bold accent"), (words, "")] for mark, words in ARM_SIGNS.items()]
+    actions = {binding.action for _, binding in keys}
+    blocks: list[Block] = [[("Keys", "bold"), ("  scroll down for what the terms mean", "muted")]]
+    blocks += _table(described, "bold primary")
+    if "align" in actions:
+        blocks += heading("Side by side", "each arm is compared with the first, the baseline")
+        blocks += _table(ARM_SIGNS, "bold accent")
     for term, meaning in (own_terms or TERMS).items():
         blocks += [*heading(term), Prose(meaning)]
+    if own_terms:
+        return blocks
+    blocks += [*heading("Signs"), *_table(CALL_SIGNS, "bold accent")]
+    if "filter" in actions:
+        blocks += heading("Filters", "a call must match every term; -term excludes")
+        blocks += [Prose(example) for _, example in FIELDS.values()]
+        blocks.append(Prose('timeout "two words"   text in the name, arguments or result'))
     return blocks

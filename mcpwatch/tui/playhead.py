@@ -19,7 +19,7 @@ def timestamps_of(session: Session) -> list[float]:
     return list(dict.fromkeys(timestamps))
 
 
-def troubles_of(session: Session) -> list[float]:
+def failures_of(session: Session) -> list[float]:
     """When a call failed or a retry was sent."""
     failures = [call.ended or call.started for call in session.calls if call.outcome in FAILED]
     return sorted(failures + [call.started for call in session.calls if call.retry])

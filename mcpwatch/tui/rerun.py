@@ -7,10 +7,10 @@ from mcpwatch.experiment.workload import recorded_target
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.model import Call, Session
 from mcpwatch.tui.base import BaseApp, in_thread
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.modals.form import FormScreen
 from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.side_by_side.details import describe_row
-from mcpwatch.tui.subject import Subject
 from mcpwatch.wrap.servers import Remote
 
 CONSENT = "yes"
@@ -63,7 +63,7 @@ async def _rerun(app: BaseApp, session: Session, call: Call, target: Target, all
         app.notify_error(error)
         return
     arms = [("recorded", metrics_of(session)), ("rerun", metrics_of(new_session))]
-    subject = Subject(
+    document = Document(
         f"Rerun of #{call.n}", lambda limit: describe_row(arms, [call, new_call], app.masked, limit)
     )
-    app.push_screen(ReaderScreen(subject))
+    app.push_screen(ReaderScreen(document))

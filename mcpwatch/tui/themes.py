@@ -19,6 +19,8 @@ FOREGROUNDS = ("border", "foreground", "muted", "primary", "accent", "success", 
 
 @dataclass(frozen=True)
 class ColorTheme:
+    """The colours of one theme file."""
+
     name: str
     dark: bool
     colors: dict[str, str]

@@ -70,7 +70,7 @@ def test_an_unfinished_or_stuck_listing_is_incomplete_and_counts_no_tool_twice(d
 def test_a_menu_that_was_never_listed_is_unknown(data):
     path = Traffic().call("query", {}).save(data)
     assert [report(path)["menu"][key] for key in ("tools", "tokens", "in_context")] == [None] * 3
-    assert "— offered" in run("report", path).stdout
+    assert "— listed" in run("report", path).stdout
 
 
 @pytest.mark.parametrize(

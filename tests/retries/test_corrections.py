@@ -27,7 +27,7 @@ def path(request, data, home):
 
 
 async def correct(screen, n, outcome="", retry_of=""):
-    await screen.press("home", *["down"] * n, "e")
+    await screen.press("home", *["down"] * n, "E")
     await screen.shows(f"Correct #{n} ")
     await screen.press("backspace", *outcome, "down", "backspace", *retry_of, "enter")
 
@@ -97,8 +97,8 @@ async def test_a_retry_shows_the_earlier_error_and_whether_it_is_only_likely(dat
     )
     traffic.call("find", {"query": "red teapot lid"}, "No results found").call("find", {"query": "teapot"})
     async with watching(traffic.save(data)) as screen:
-        await screen.shows("Likely a corrective retry of #2", "#2 got: No results found", r"✓ retry\?")
+        await screen.shows("Probably a retry to correct #2", "#2 got: No results found", r"✓ retry\?")
         await screen.press("up", "up")
-        await screen.shows("Corrective retry of #0", "#0 got: Error: no such table")
+        await screen.shows("A retry to correct #0", "#0 got: Error: no such table")
         await screen.press("up")
         await screen.shows("judged by its wording")

@@ -45,4 +45,4 @@ async def test_the_sdk_through_the_tee_in_each_era(era, data, mcpwatch):
     )
     (server,) = session["servers"]
     assert (server["name"], server["protocol"] == "2026-07-28") == ("shop", era != "legacy")
-    assert "67%: 2 of 3 intents" in mcpwatch("report").stdout
+    assert "67%: 2 of 3 first attempts worked" in mcpwatch("report").stdout

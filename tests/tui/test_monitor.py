@@ -53,15 +53,18 @@ async def test_the_panes_show_what_the_report_does(shop, data, size):
     spent = session["tokens"]["arguments"] + session["tokens"]["results"]
     async with watching(size=size) as screen:
         await screen.shows(
-            f"{session['menu']['tokens']} offered",
+            f"{session['menu']['tokens']} (tokens )?listed",
             "— in context",
-            "3 tools, 1 unused",
-            "sizes only|needs a transcript",
+            "3 tools, 1 (unused|never called)",
+            "cost needs the|needs a transcript",
         )
         await screen.shows(
-            f"{spent:,} in 4 calls", "1 corrective", f"{session['tokens']['waste']} tokens wasted"
+            f"{spent:,} tokens",
+            "in 4 calls",
+            "1 to correct a call",
+            f"{session['tokens']['waste']} tokens wasted",
         )
-        await screen.shows("67% 2 of 3", "✗✓✓", "query (missed 1 of 1|1 missed)")
+        await screen.shows("67% (· 2 of 3 )?(first attempts )?worked", "2 of 3", "✗✓✓", "worst: query")
 
 
 async def test_it_says_how_to_attach_then_follows_a_real_tee():
@@ -95,9 +98,9 @@ async def test_a_retry_sits_under_its_first_attempt_with_the_reason_and_the_diff
         await lists(screen, [0, 2, 1, 3])
         await screen.click("↳ db.query")
         await screen.shows(
-            "Corrective retry of #0: it failed", r'-\s+"table": "user"', r'\+\s+"table": "users"', '"rows": 3'
+            "A retry to correct #0: it failed", r'-\s+"table": "user"', r'\+\s+"table": "users"', '"rows": 3'
         )
-        await screen.press("c")
+        await screen.press("y")
         assert screen.app.clipboard == 'db.query {"table": "users"}\n{"rows": 3}'
 
 
@@ -139,9 +142,9 @@ async def test_tools_menu_and_wire(shop, data):
         await screen.press("3")
         await screen.shows(r"db\.extra.*never called", r"\d\d db: added extra; removed search", "remainder")
         await screen.press("4")
-        await screen.shows("stray\\s+Listening!", "stderr slow query", "→ sent tools/list")
+        await screen.shows("not MCP +Listening!", "stderr +slow query", "→ server tools/list")
         await screen.press("e")
-        await screen.shows("2 stderr and stray lines")
+        await screen.shows("2 lines of stderr or not MCP")
         await screen.lacks("→ sent")
 
 
@@ -160,7 +163,9 @@ async def test_a_transcript_fills_in_the_context_when_it_appears(data, home):
         await screen.shows("in context, estimated", r"Claude [\d,]+.*% of 200k")
         chat.finish(cost=0.25).save(home)
         await screen.lacks("in context, estimated")
-        await screen.shows("Result received  4 tokens", "Result sent  7 tokens", "in 1 call ")
+        await screen.shows(
+            "Result as the model got it  4 tokens", "Result as the server sent it  7 tokens", "in 1 call "
+        )
         await screen.press("6")
         await screen.shows(
             r"\$0\.250 as the client reported", r"2,212\s+\+1,001 .*db\.query", "Tokens in the context"
@@ -179,7 +184,7 @@ async def test_a_transcript_on_screen_is_joined_when_its_recording_proves_to_be_
             await screen.shows("transcript only", "in 1 call")
             wires[0].call("query", {}, "a row", meta={"claudecode/toolUseId": chat.use_ids[0]})
             print(*wires[0].lines[-2:], sep="\n", file=own, flush=True)
-            await screen.shows("1 server", r"\d+ offered", r"db\.query.*300ms", "in 1 call")
+            await screen.shows("1 server", r"\d+ (tokens )?listed", r"db\.query.*300ms", "in 1 call")
 
 
 async def test_a_finding_opens_its_calls(data):
@@ -212,7 +217,7 @@ async def test_secrets_are_masked_until_revealed_and_the_figures_stay(data):
     async with watching() as screen:
         await screen.shows("api_key", r"\d in 1 call")
         panes = screen.lines[1:7]
-        await screen.press("c", "4", "up", "up")
+        await screen.press("y", "4", "up", "up")
         await screen.shows("password")
         assert not re.search("hunter2|abcd1234", screen.text + screen.app.clipboard)
         await screen.press("1")
@@ -244,7 +249,7 @@ async def test_a_session_whose_file_is_gone_stays_on_screen():
             await screen.shows(r"hand\.lookup.*ok")
             next(Path.home().glob(".mcpwatch/recordings/*")).unlink()
             await screen.shows("was deleted while being recorded")
-            await screen.press("t")
+            await screen.press("T")
             await screen.shows("files are gone", "o200k_base")
             await screen.press("r")
             await screen.shows("↺ replay", r"hand\.lookup.*ok")
@@ -255,7 +260,7 @@ def test_two_enters_that_arrive_together_act_once(shop, data):
     shop.save(data)
     with Terminal(MCPWATCH, "watch") as terminal:
         terminal.wait_for("db.query")
-        terminal.press("m").wait_for("verdict")
+        terminal.press("M").wait_for("verdict")
         terminal.press("x\r\r").wait_for("x · script")
         terminal.press("2").wait_for("called ·")
     assert len(json.loads(next(data.glob("recordings/*.json")).read_text())["marks"]) == 1
@@ -267,7 +272,7 @@ async def test_a_crash_report_holds_no_payloads(shop, data, monkeypatch, capsys)
         raise RuntimeError(len(payload))
 
     shop.save(data)
-    monkeypatch.setattr("mcpwatch.tui.views.calls.CallsView.subject", fail)
+    monkeypatch.setattr("mcpwatch.tui.views.calls.CallsView.document", fail)
     with pytest.raises(Exception, match="7"):
         async with watching() as screen:
             await screen.until(lambda: screen.app.return_code, "no crash")
@@ -290,7 +295,7 @@ async def test_marking_a_session(shop, data):
     shop.save(data)
     async with watching() as screen:
         await screen.shows("4 calls")
-        await screen.press("m", *"new", "down", "down", "down")
+        await screen.press("M", *"new", "down", "down", "down")
         await screen.type("maybe")
         await screen.shows("The verdict is pass, fail, or empty")
         await screen.type("Pass")
@@ -327,8 +332,8 @@ async def test_theme_tokenizer_and_window_are_kept_in_the_config(shop, data):
     async with watching() as screen:
         await screen.shows("4 calls", "broken")
         assert set(screen.app.available_themes) == {"dark", "light", "high-contrast", "colour-blind", "paper"}
-        await screen.press("t")
-        await screen.shows("sizes in cl100k_base")
+        await screen.press("T")
+        await screen.shows("tokenizer cl100k_base")
         for words, answer in (("Theme", "paper"), ("Context window", "10k")):
             await screen.press("ctrl+p", *words[:5])
             await screen.shows(words)

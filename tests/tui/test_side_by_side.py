@@ -236,7 +236,7 @@ async def test_an_arm_can_still_be_live(shop, data):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_the_installed_command_replays_a_what_if_beside_its_original(shop, data):
     with Terminal(MCPWATCH, "replay", shop.save(data), "--what-if", "used-tools") as terminal:
-        terminal.wait_for("(?s)side by side.*counterfactual")
+        terminal.wait_for("(?s)side by side.*(simulated|counterfactual)")
         assert terminal.quit() == 0
 
 

@@ -25,13 +25,13 @@ from mcpwatch.sessions.discovery import SessionRef
 from mcpwatch.text import counted, date_and_time
 from mcpwatch.tui.base import Background, BackScreen, app_of
 from mcpwatch.tui.dialogs import save_history
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.drawing import Cell, Line, first_that_fits, gauge, plain_title, spread, width_of
 from mcpwatch.tui.history_chart import MCP, REST, calendar, day_chart
 from mcpwatch.tui.history_pages import TERMS, describe_change, describe_row, unit_of
 from mcpwatch.tui.indexing import Indexer
 from mcpwatch.tui.modals.choice import ChoiceScreen
 from mcpwatch.tui.modals.reader import ReaderScreen
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.widgets.canvas import Canvas
 from mcpwatch.tui.widgets.filter_line import FilterLine
 from mcpwatch.tui.widgets.history_rows import RunningRows, TotalsRows
@@ -359,8 +359,8 @@ class HistoryScreen(BackScreen):
         selection = Selection(change.time - REACH, change.time + REACH, exactly={"server": change.server})
         query = partial(around, moment=change.time, selection=selection)
         width = min(140, self.size.width * 94 // 100 - 5)
-        subject = Subject(change.title, lambda _: describe_change(change, self._indexer.ask(query), width))
-        self.app.push_screen(ReaderScreen(subject))
+        document = Document(change.title, lambda _: describe_change(change, self._indexer.ask(query), width))
+        self.app.push_screen(ReaderScreen(document))
 
     def action_snapshot(self) -> None:
         if self._view and self._is_read:

@@ -28,7 +28,7 @@ WELCOME: list[Cell] = [
     "Attach to your agent's MCP servers, then restart the agent:",
     ("    mcpwatch wrap", "primary"),
     "",
-    "Or put the tee in front of one server's command by hand:",
+    "Or record one server, by putting this before its command:",
     ("    mcpwatch tee -- COMMAND…", "primary"),
     "",
     "Or look around first, with a scripted client:",
@@ -37,11 +37,18 @@ WELCOME: list[Cell] = [
 
 
 class LiveScreen(SessionScreen):
+    """The monitor. It follows the newest session, unless the user picked another."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("p", "pick", "Sessions", tooltip="Open another session, or mark several to compare"),
-        Binding("h", "history", "History", tooltip="Go to the totals over weeks; h there comes back"),
+        Binding("p", "pick", "Sessions", tooltip="Open another session, or select several to compare"),
+        Binding("h", "history", "History", tooltip="Switch to History, the totals of all sessions"),
         Binding("r", "replay", "Replay", tooltip="Replay this session"),
-        Binding("a", "arms", "Arms", show=False, tooltip="Show the labelled sessions side by side"),
+        Binding(
+            "a",
+            "arms",
+            "Side by side",
+            tooltip="Show the sessions that are labelled with an arm side by side",
+        ),
     ]
 
     is_bill_live = True

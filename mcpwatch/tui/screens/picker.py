@@ -32,21 +32,25 @@ COLUMNS = (
     Column("cost", 7, right=True),
     Column("calls", 5, right=True),
     Column("tokens", 7, right=True, min_table_width=90),
-    Column("first try", 9, right=True),
+    Column("1st attempt", 11, right=True),
 )
 
 
 @dataclass(eq=False)
 class _Choice:
+    """A session in the list, with its figures once they are read."""
+
     ref: SessionRef
     metrics: Metrics | None = None
 
 
 class PickerScreen(Dialog[SessionRef]):
+    """The list of sessions: open one, or select several to compare."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,q,p", "close", "Close"),
         Binding("slash", "filter", "Filter"),
-        Binding("space", "mark", "Mark"),
+        Binding("space", "mark", "Select"),
         Binding("c", "arms(True)", "Compare"),
     ]
 
@@ -112,7 +116,7 @@ class PickerScreen(Dialog[SessionRef]):
             self._rows.empty = "Searching…" if self._is_indexing else "No session has these words."
         self._rows.border_title = "Sessions, still searching" if self._is_indexing else "Sessions"
         opens = "enter side by side · c compare" if len(self._marked) > 1 else "enter open"
-        self._rows.border_subtitle = f"{opens} · space mark · / filter · esc close"
+        self._rows.border_subtitle = f"{opens} · space select · / filter · esc close"
         self._rows.show(len(self._choices))
         self._load_next()
 
@@ -191,7 +195,7 @@ class PickerScreen(Dialog[SessionRef]):
         sessions = [choice.metrics.session for choice in self._marked if choice.metrics]
         if len(sessions) < max(2, len(self._marked)):
             app_of(self).notify_info(
-                "Still reading." if len(self._marked) > 1 else "Mark two or more sessions with space."
+                "Still reading." if len(self._marked) > 1 else "Select two or more sessions with space."
             )
             return
         arms = arms_of(list(zip(_arm_names(sessions), sessions, strict=True)))

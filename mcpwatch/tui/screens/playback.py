@@ -18,9 +18,13 @@ class PlaybackScreen(LoadingScreen):
         Binding("space", "play", "Play", tooltip="Play or pause"),
         Binding("right", "step(1)", "Step", key_display="←→", tooltip="Step forward or back"),
         Binding("left", "step(-1)", "Step back", show=False, system=True),
-        Binding("n", "trouble(1)", "Failure", tooltip="Jump to the next failure or retry"),
+        Binding("n", "failure(1)", "Next failure", tooltip="Jump to the next failure or retry"),
         Binding(
-            "N", "trouble(-1)", "Back to failure", show=False, tooltip="Jump to the previous failure or retry"
+            "N",
+            "failure(-1)",
+            "Previous failure",
+            show=False,
+            tooltip="Jump to the previous failure or retry",
         ),
         Binding("right_square_bracket", "skip(0.1)", "Skip", show=False, tooltip="Seek forward by a tenth"),
         Binding("left_square_bracket", "skip(-0.1)", "Skip back", show=False, tooltip="Seek back by a tenth"),
@@ -40,7 +44,7 @@ class PlaybackScreen(LoadingScreen):
     def stops(self) -> Sequence[float]:
         raise NotImplementedError
 
-    def troubles(self) -> Sequence[float]:
+    def failures(self) -> Sequence[float]:
         raise NotImplementedError
 
     @property
@@ -71,8 +75,8 @@ class PlaybackScreen(LoadingScreen):
         self.playhead.step(direction)
         self.draw_now()
 
-    def action_trouble(self, direction: int) -> None:
-        self.jump(self.troubles(), direction, "failure or retry")
+    def action_failure(self, direction: int) -> None:
+        self.jump(self.failures(), direction, "failure or retry")
 
     def jump(self, targets: Sequence[float], direction: int, what: str) -> None:
         """From the very end, the next one is the first."""

@@ -10,12 +10,14 @@ from mcpwatch.model import END
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.text import clock
 from mcpwatch.tui.drawing import Span
-from mcpwatch.tui.playhead import timestamps_of, troubles_of
+from mcpwatch.tui.playhead import failures_of, timestamps_of
 from mcpwatch.tui.screens.playback import PlaybackScreen
 from mcpwatch.tui.screens.session import SessionScreen
 
 
 class ReplayScreen(SessionScreen, PlaybackScreen):
+    """The monitor's panes and views, as they stood at the playhead."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", "Filter", False, tooltip="Filter the calls")
     ]
@@ -23,7 +25,7 @@ class ReplayScreen(SessionScreen, PlaybackScreen):
     def __init__(self, loader: SessionLoader) -> None:
         super().__init__(loader)
         self.playhead.is_playing = True
-        self._troubles: list[float] | None = None
+        self._failures: list[float] | None = None
 
     @property
     def timestamp(self) -> float:
@@ -36,13 +38,13 @@ class ReplayScreen(SessionScreen, PlaybackScreen):
         yield self.playback_bar
 
     def stops(self) -> Sequence[float]:
-        self._troubles = None
+        self._failures = None
         return timestamps_of(self.loader.session) if self.loader and self.loader.session else ()
 
-    def troubles(self) -> Sequence[float]:
-        if self._troubles is None and self.metrics:
-            self._troubles = troubles_of(self.metrics.session)
-        return self._troubles or ()
+    def failures(self) -> Sequence[float]:
+        if self._failures is None and self.metrics:
+            self._failures = failures_of(self.metrics.session)
+        return self._failures or ()
 
     def draw(self) -> None:
         self.update_stops()

@@ -38,10 +38,12 @@ PREPARING_SECONDS = 5
 def _cost_words(metrics: Metrics) -> list[Line]:
     """The running cost and MCP's share of it, from the longest way to say it to the shortest."""
     if (bill := metrics.bill) is None:
-        reason = "no usage yet" if metrics.session.has_transcript else "cost needs a transcript"
-        return [[(f"sizes only: {reason} ", "muted")], [(f"{reason} ", "muted")], [("sizes only ", "muted")]]
+        choices = ["cost needs the agent's transcript", "cost needs a transcript", "cost unknown"]
+        if metrics.session.has_transcript:
+            choices = ["nothing billed yet"]
+        return [[(f"{words} ", "muted")] for words in choices]
     share = percent(bill.mcp_share)
-    mcp = (f"MCP ≥{share} " if bill.layout.unknown_menus else f"MCP ~{share} ", "accent")
+    mcp = (f"≥{share} for MCP " if bill.layout.unknown_menus else f"~{share} for MCP ", "accent")
     tokens = f"{short_number(bill.total.tokens)} tokens"
     if bill.cost_source is None:
         return [
@@ -63,8 +65,8 @@ class SessionScreen(LoadingScreen):
         ),
         Binding("slash", "filter", "Filter", tooltip="Filter the calls"),
         Binding("s", "snapshot", "Snapshot", tooltip="Save the figures on screen as TOML"),
-        Binding("m", "mark", "Mark", show=False, tooltip="Label this session: arm, task, run and verdict"),
-        Binding("t", "tokenizer", "Tokenizer", show=False, tooltip="Count with the next tokenizer"),
+        Binding("M", "mark", "Mark", show=False, tooltip="Label this session: arm, task, run and verdict"),
+        Binding("T", "tokenizer", "Tokenizer", show=False, tooltip="Count with the next tokenizer"),
     ]
 
     is_bill_live = False  # whether it may be a moment behind the calls
@@ -182,12 +184,15 @@ class SessionScreen(LoadingScreen):
         length = duration(seconds) if session.timed or self.timestamp == END else ""
         brief = (labels_of(session), session.client, project_of(session))
         choices = [
-            (*brief, session.model, servers, length, session.id, f"sizes in {tokenizer_of(session)}"),
-            (*brief, session.model, servers, length, f"sizes in {tokenizer_of(session)}"),
+            (*brief, session.model, servers, length, session.id, f"tokenizer {tokenizer_of(session)}"),
+            (*brief, session.model, servers, length, f"tokenizer {tokenizer_of(session)}"),
             (*brief, session.model, servers, length),
             (*brief, servers, length),
             (*brief, length),
             brief,
+            brief[:2],
+            (labels_of(session) or session.client,),
+            (f"arm {session.labels.arm}" if session.labels.arm else session.client,),
         ]
         room = width - width_of(name) - width_of(right) - 1
         words = first_that_fits(room, *(" · ".join(filter(None, choice)) for choice in choices))
@@ -248,7 +253,7 @@ class SessionScreen(LoadingScreen):
             return
         app, session = app_of(self), self.metrics.session
         if session.is_counterfactual:
-            app.notify_info("No agent was deciding here, so there is nothing to correct.")
+            app.notify_info("No agent made these calls, so there is nothing to correct.")
         else:
             app.push_screen(correction_dialog(app, session, session.calls[event.call.n]), self._show_labels)
 

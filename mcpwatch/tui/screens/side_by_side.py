@@ -20,6 +20,7 @@ from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.text import stopwatch
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.dialogs import save_comparison
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.drawing import Cell
 from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.screens.playback import PlaybackScreen
@@ -33,7 +34,6 @@ from mcpwatch.tui.side_by_side.headline import Headline, describe_result, headli
 from mcpwatch.tui.side_by_side.runs import ChosenRuns
 from mcpwatch.tui.side_by_side.task_picker import TaskPicker
 from mcpwatch.tui.side_by_side.timeline import ByCalls, ByTime, Timeline
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.widgets.canvas import Canvas
 from mcpwatch.tui.widgets.keys import Keys
 
@@ -65,7 +65,7 @@ class SideBySideScreen(PlaybackScreen):
         Binding("R", "run(-1)", "Previous run", show=False, tooltip="Show the previous run"),
         Binding("full_stop", "slide(1)", "More arms", show=False, tooltip="Scroll the arms to the right"),
         Binding("comma", "slide(-1)", "Earlier arms", show=False, tooltip="Scroll the arms to the left"),
-        Binding("n", "trouble(1)", "Failure", show=False, tooltip="Jump to the next failure or retry"),
+        Binding("n", "failure(1)", "Failure", show=False, tooltip="Jump to the next failure or retry"),
     ]
 
     @dataclass
@@ -152,8 +152,8 @@ class SideBySideScreen(PlaybackScreen):
 
         self._comparer.run(lambda: compare_runs([(each.name, each.summary()) for each in runs]), show)
 
-    def troubles(self) -> Sequence[float]:
-        return self._timeline.troubles
+    def failures(self) -> Sequence[float]:
+        return self._timeline.failures
 
     def draw(self) -> None:
         self.update_stops()
@@ -277,7 +277,7 @@ class SideBySideScreen(PlaybackScreen):
         calls = self._aligned.rows[entry.row]
         billed = [side.bill for side in self._aligned.sides]
         describe = partial(describe_row, self._named_metrics, calls, app_of(self).masked, bills=billed)
-        self.app.push_screen(ReaderScreen(Subject(next(call.tool for call in calls if call), describe)))
+        self.app.push_screen(ReaderScreen(Document(next(call.tool for call in calls if call), describe)))
 
     def _refold(self) -> None:
         """The cursor stays on its row, or goes to the fold that hides it."""
@@ -299,12 +299,12 @@ class SideBySideScreen(PlaybackScreen):
 
     def action_why(self) -> None:
         if (comparison := self._comparison) and len(comparison.arms) > 1:
-            self.app.push_screen(ReaderScreen(Subject("Why", lambda _: describe_result(comparison))))
+            self.app.push_screen(ReaderScreen(Document("Why", lambda _: describe_result(comparison))))
 
     def action_menus(self) -> None:
         if named := [(side.name, side.metrics_at(END)) for side in self._aligned.sides]:
             mask = app_of(self).masked
-            self.app.push_screen(ReaderScreen(Subject("Menus", lambda _: describe_menus(named, mask))))
+            self.app.push_screen(ReaderScreen(Document("Menus", lambda _: describe_menus(named, mask))))
 
     def action_difference(self, direction: int) -> None:
         self.jump(self._timeline.differences, direction, "difference")
@@ -371,5 +371,5 @@ class SideBySideScreen(PlaybackScreen):
 def _prepare(by_calls: ByCalls) -> ByTime:
     """Work out off the screen's thread what the keys need, so that they answer at once."""
     by_time = ByTime(by_calls.aligned)
-    _ = by_calls.aligned.costliest, [(each.differences, each.troubles) for each in (by_calls, by_time)]
+    _ = by_calls.aligned.costliest, [(each.differences, each.failures) for each in (by_calls, by_time)]
     return by_time

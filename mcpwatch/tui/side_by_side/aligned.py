@@ -19,7 +19,7 @@ class AlignedCalls:
         ]
         self.is_billed = all(side.bill for side in sides)
         self.differs = [differs(row) for row in self.rows]
-        self.has_trouble = [any(call and is_trouble(call) for call in row) for row in self.rows]
+        self.has_failure = [any(call and is_failure(call) for call in row) for row in self.rows]
 
     @cached_property
     def has_twin_tools(self) -> bool:
@@ -66,5 +66,5 @@ class AlignedCalls:
         )
 
 
-def is_trouble(call: Call) -> bool:
+def is_failure(call: Call) -> bool:
     return call.retry is not None or call.outcome in FAILED

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mcpwatch.model import END, Call
 from mcpwatch.tui.playhead import timestamps_of
-from mcpwatch.tui.side_by_side.aligned import AlignedCalls, is_trouble
+from mcpwatch.tui.side_by_side.aligned import AlignedCalls, is_failure
 
 ROW_SECONDS = 0.5  # how long a row takes to play when aligned by calls
 SHORTEST_FOLD = 3
@@ -60,14 +60,14 @@ class Timeline:
         return sorted(self.entries[index].position for index in last)
 
     @cached_property
-    def troubles(self) -> list[float]:
-        return [entry.position for entry in self.entries if self._is_trouble(entry)]
+    def failures(self) -> list[float]:
+        return [entry.position for entry in self.entries if self._is_failure(entry)]
 
-    def _is_trouble(self, entry: Entry) -> bool:
+    def _is_failure(self, entry: Entry) -> bool:
         if entry.side is None:
-            return self.aligned.has_trouble[entry.row]
+            return self.aligned.has_failure[entry.row]
         call = self.aligned.rows[entry.row][entry.side]
-        return call is not None and is_trouble(call)
+        return call is not None and is_failure(call)
 
 
 class ByCalls(Timeline):
@@ -107,7 +107,7 @@ class ByCalls(Timeline):
 
 def _folded(aligned: AlignedCalls, unfolded: Container[int]) -> Iterator[Entry]:
     def is_equal(row: int) -> bool:
-        return len(aligned.sides) > 1 and not (aligned.differs[row] or aligned.has_trouble[row])
+        return len(aligned.sides) > 1 and not (aligned.differs[row] or aligned.has_failure[row])
 
     for are_equal, group in groupby(range(len(aligned.rows)), is_equal):
         rows = list(group)

@@ -18,9 +18,9 @@ from mcpwatch.text import UNKNOWN, clock, duration, number
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.call_order import CallOrder, SortKey
 from mcpwatch.tui.detail import call_as_text, describe_call
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.drawing import Cell, bar, call_name, shows_servers, status_of
 from mcpwatch.tui.filters import Filter, FilterError, Test, parse_filter
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import SortedView
 from mcpwatch.tui.widgets.rows import Column, figure_columns
 
@@ -57,7 +57,9 @@ class CallsView(SortedView):
         Binding(
             "x", "rerun", "Rerun", show=False, tooltip="Send the selected call again, to a server you confirm"
         ),
-        Binding("e", "correct", "Correct", show=False, tooltip="Correct the call's outcome or retry link"),
+        Binding(
+            "E", "correct", "Correct", show=False, tooltip="Correct the call's outcome, or what it retries"
+        ),
     ]
 
     @dataclass
@@ -118,8 +120,9 @@ class CallsView(SortedView):
         )
         new = len(metrics.calls) - self._paused_at
         state = [
+            "sizes in tokens",
             f"{len(numbers):,} of {len(metrics.calls):,}" if self._input.value and not searching else "",
-            "following" if self.follows else f"paused, {new:,} new" if new > 0 else "paused",
+            "following new calls" if self.follows else f"paused, {new:,} new" if new > 0 else "paused",
         ]
         self.set_subtitle(self._problem or " · ".join(filter(None, state)))
 
@@ -151,7 +154,7 @@ class CallsView(SortedView):
         figures: dict[str, Cell] = {column.title: column.text(call, metrics) for column in self._figures}
         figures["result"] = result_size(call)
         if call.argument_tokens is None:
-            figures["args"] = "…"
+            figures["input"] = "…"
         if result is None and timed:
             figures["took"] = (
                 duration(max(0.0, min(metrics.timestamp, time.time()) - call.started)),
@@ -173,9 +176,9 @@ class CallsView(SortedView):
     def _arguments(self, call: Call) -> str:
         return app_of(self).masked(self.payloads.short_arguments(call))[1:].removesuffix("}")
 
-    def subject(self, row: int) -> Subject:
+    def document(self, row: int) -> Document:
         call, metrics, mask = self._call(row), self.metrics, app_of(self).masked
-        return Subject(
+        return Document(
             f"#{call.n} {call.name}",
             lambda limit: describe_call(metrics, self.payloads, call, mask, limit),
             (call, metrics.bill and metrics.bill.of_call(call)),

@@ -11,8 +11,8 @@ from mcpwatch.metrics.session import Metrics
 from mcpwatch.report.bill import PART_TITLES, total_words, why_no_bill
 from mcpwatch.text import UNKNOWN, clock, money, number, percent, short_number
 from mcpwatch.tui.detail import heading
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.drawing import Cell, Line, Span, first_that_fits
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.canvas import Canvas
 from mcpwatch.tui.widgets.page import Block, Prose
@@ -24,6 +24,7 @@ PART_MARKS: dict[Part, Span] = {
     "builtin": ("█", "success"),
     "other": ("█", "border"),
 }
+SHORT_TITLES: dict[Part, str] = {"menu": "menu", "calls": "calls", "builtin": "built-in", "other": "other"}
 MAX_CAUSES = 8
 
 
@@ -41,11 +42,13 @@ def causes_of(step: Step) -> list[tuple[str, Part, int]]:
     if request.resends_context:
         found["the context again, to write a summary", "other"] = request.usage.context
     elif step.restarted:
-        found["system prompt and summary" if request.after_compaction else "what was kept", "other"] = rest
+        kept = "system prompt and summary" if request.after_compaction else "text kept from before"
+        found[kept, "other"] = rest
     elif is_fresh:
-        found["a side request" if request.is_side else "system prompt, built-in tools and task", "other"] = (
-            rest
-        )
+        found[
+            "a background request" if request.is_side else "system prompt, built-in tools and task",
+            "other",
+        ] = rest
     else:
         found["your prompt and other text" if request.prompt_size else "other text", "other"] = rest
     return sorted(((*key, tokens) for key, tokens in found.items() if tokens > 0), key=lambda each: -each[2])
@@ -58,7 +61,7 @@ def _sizes(step: Step) -> list[int]:
 def _fact(name: Cell, *values: str) -> Line:
     label = [name] if isinstance(name, tuple) else name if isinstance(name, list) else [(name, "")]
     padding = 19 - sum(len(text) for text, _ in label)
-    widths = (7, 8, 5)
+    widths = (7, 8, 6)
     figures = [
         (f"{value:>{width}}", "bold" if width == 7 else "")
         for value, width in zip(values, widths, strict=False)
@@ -78,9 +81,9 @@ class ContextView(View):
         Column("#", 4, right=True),
         Column("time", 8, min_table_width=80),
         Column("context", 8, right=True),
-        Column("jump", 8, right=True),
+        Column("growth", 8, right=True),
         Column("cost", 7, right=True, min_table_width=60),
-        Column("what was added"),
+        Column("what was added, in tokens"),
     )
     _steps: Sequence[Step] = ()
 
@@ -115,7 +118,7 @@ class ContextView(View):
 
         def draw(width: int, height: int) -> list[Cell]:
             legend = [span for part in PARTS for span in (*_part_label(part), ("  ", ""))]
-            short = [span for part in PARTS for span in (PART_MARKS[part], (f" {part}  ", ""))]
+            short = [span for part in PARTS for span in (PART_MARKS[part], (f" {SHORT_TITLES[part]}  ", ""))]
             chart = stacked_chart(
                 stacks, [colour for _, colour in PART_MARKS.values()], cursor, width, height - 1
             )
@@ -151,22 +154,22 @@ class ContextView(View):
             added,
         )
 
-    def subject(self, row: int) -> Subject:
+    def document(self, row: int) -> Document:
         step, bill = self._steps[row], self.metrics.bill
         blocks: list[Block] = [*_bill_lines(bill)] if bill else []
-        blocks += heading(f"In request {row + 1}", step.request.model or "")
+        blocks += heading(f"Tokens in request {row + 1}", step.request.model or "")
         context = step.request.usage.context or 1
         for part, tokens in zip(PARTS, _sizes(step), strict=True):
             blocks.append(_fact(_part_label(part), short_number(tokens), "", percent(tokens / context)))
         if usage := self.metrics.usage:
-            blocks += heading("Usage so far", "from the provider")
+            blocks += heading("Tokens billed so far", "by the provider")
             for name in ("input", "cache_read", "cache_write", "output"):
                 blocks.append(_fact(name.replace("_", " "), short_number(getattr(usage, name))))
-        return Subject("The bill", lambda _: blocks, blocks)
+        return Document("The bill", lambda _: blocks, blocks)
 
-    def subject_of_nothing(self) -> Subject:
+    def default_document(self) -> Document:
         blocks: list[Block] = [Prose(why_no_bill(self.metrics), "muted")]
-        return Subject("The bill", lambda _: blocks, blocks)
+        return Document("The bill", lambda _: blocks, blocks)
 
     def open_row(self, row: int) -> None:
         calls = [item.call for item in self._steps[row].new if item.call and item.call.kind == "tool"]
@@ -175,12 +178,13 @@ class ContextView(View):
 
 
 def _bill_lines(bill: Bill) -> Iterator[Block]:
+    yield [(f"{'tokens':>26}{'cost':>8}{'share':>6}", "muted")]
     rows = [(_part_label(part), charge) for part, charge in bill.parts.items()]
-    for label, charge in [*rows, ([("Wasted among these", "warning")], bill.waste)]:
+    for label, charge in [*rows, ([("Of these, wasted", "warning")], bill.waste)]:
         if charge is bill.parts["menu"] and bill.is_menu_unknown:
             yield _fact(label, UNKNOWN, UNKNOWN)
         else:
             yield _fact(
                 label, short_number(charge.tokens), money(charge.cost), percent(charge.share_of(bill.total))
             )
-    yield Prose(f"{total_words(bill)}. The shares are estimated.", "muted")
+    yield Prose(f"{total_words(bill)}. The split is estimated.", "muted")

@@ -14,8 +14,8 @@ from mcpwatch.sessions.store import SessionStore
 from mcpwatch.text import UNKNOWN, counted, money, short_number
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import heading
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.drawing import Cell
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.page import Block, Code, Prose
 from mcpwatch.tui.widgets.rows import Column
@@ -86,7 +86,7 @@ class FindingsView(View):
             finding.title,
         )
 
-    def subject(self, row: int) -> Subject:
+    def document(self, row: int) -> Document:
         finding = self._findings[row]
         calls = self._calls_of(finding)
         opens = f"enter lists its {counted(len(calls), 'call')} in this session" if calls else ""
@@ -96,11 +96,11 @@ class FindingsView(View):
         paste = next((fix.paste for fix in finding.fixes if fix.paste), None)
         for fix in finding.fixes:
             title = "Fix" if fix.audience == "user" else "For the server's author"
-            blocks += [*heading(title, "c copies it" if fix.paste else ""), Prose(fix.text)]
+            blocks += [*heading(title, "y copies it" if fix.paste else ""), Prose(fix.text)]
             if fix.paste:
                 blocks.append(Code(fix.paste, "success"))
         blocks += [*heading("Evidence", opens), Prose(finding.evidence)]
-        return Subject(finding.kind, lambda _: blocks, finding, (lambda: paste) if paste else None)
+        return Document(finding.kind, lambda _: blocks, finding, (lambda: paste) if paste else None)
 
     def open_row(self, row: int) -> None:
         if calls := self._calls_of(self._findings[row]):

@@ -10,8 +10,8 @@ from mcpwatch.model import Charge, ToolKey
 from mcpwatch.text import UNKNOWN, clock, counted, money, number, short_number
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.definitions import describe_definition
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.drawing import Cell, Line, bar
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.page import Block, Prose
 from mcpwatch.tui.widgets.rows import Column
@@ -102,7 +102,7 @@ class MenuView(View):
 
     TITLE = "Menu"
     COLUMNS = (
-        Column("tokens", share=3),
+        Column("sizes in tokens", share=3),
         Column("in context", 10, right=True),
         Column("listed", 7, right=True),
         Column("billed", 7, right=True),
@@ -140,34 +140,34 @@ class MenuView(View):
         drawn = bar(self._bar_size(own) / self._largest, self.rows.width_of(" "))
         return own.name, *figures, (drawn, "accent"), own.note
 
-    def subject(self, row: int) -> Subject:
+    def document(self, row: int) -> Document:
         metrics, chosen, mask = self.metrics, self._rows[row], app_of(self).masked
         if key := chosen.tool:
-            return Subject(
+            return Document(
                 ".".join(key),
                 lambda limit: describe_definition(metrics, self.payloads, *key, mask, limit)[1:],
                 chosen.listed,
             )
         if change := chosen.change:
-            return Subject(
+            return Document(
                 f"{change.server} at {clock(change.time)}", lambda _: [*map(Prose, change_words(change))]
             )
-        return self.subject_of_nothing()
+        return self.default_document()
 
-    def subject_of_nothing(self) -> Subject:
+    def default_document(self) -> Document:
         blocks = _overview(self.metrics)
-        return Subject("Size of the menu", lambda _: blocks, blocks)
+        return Document("Size of the menu, in tokens", lambda _: blocks, blocks)
 
 
 def _overview(metrics: Metrics) -> list[Block]:
     menu, shown = metrics.menu, metrics.menu.shown
-    how = "unknown without a transcript, or a client that mcpwatch knows"
+    how = "unknown; it needs a transcript, or a client that mcpwatch knows"
     if shown:
         how = "what the model is shown, " + (
             "estimated from what this client does" if shown.estimated else "from the transcript"
         )
         how += (
-            f"; {len(shown.loaded):,} loaded, {shown.deferred:,} deferred until searched for"
+            f"; {counted(len(shown.loaded), 'tool')} loaded, {shown.deferred:,} by name only until searched for"
             if shown.deferral
             else ""
         )
@@ -181,11 +181,13 @@ def _overview(metrics: Metrics) -> list[Block]:
         (
             "Instructions",
             menu.instructions,
-            "the servers' own text for the model, counted apart from both, but included in each server's row",
+            "the servers' own text for the model. It is not in the two sizes above, but is in each server's row",
         ),
     ]
     if menu.claude:
-        source = "estimated by ratio; Python 3.12 counts it" if menu.claude.estimated else "counted with ctok"
+        source = (
+            "estimated; Python 3.12 or later counts them" if menu.claude.estimated else "counted with ctok"
+        )
         facts += [
             ("Claude, in context", menu.claude.in_context, f"in Claude's own tokens, {source}"),
             ("Claude, listed", menu.claude.offered, ""),
@@ -194,4 +196,7 @@ def _overview(metrics: Metrics) -> list[Block]:
     blocks: list[Block] = [[(f"{name:<19}", ""), (f"{number(size):>9}", "bold")] for name, size, _ in facts]
     blocks.append([])
     blocks += [Prose(f"{name}: {note}.", "muted") for name, _, note in facts if note]
-    return [*blocks, Prose("Remainder: JSON keys, punctuation and any fixed overhead.", "muted")]
+    return [
+        *blocks,
+        Prose("Remainder, in the list by part: JSON keys, punctuation and any fixed overhead.", "muted"),
+    ]

@@ -12,8 +12,8 @@ from mcpwatch.report.bill import charge_words
 from mcpwatch.text import counted, number
 from mcpwatch.tui.base import app_of
 from mcpwatch.tui.definitions import describe_definition
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.drawing import Cell, shows_servers, tool_name
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import SortedView
 from mcpwatch.tui.widgets.page import Block, Prose
 from mcpwatch.tui.widgets.rows import Column, figure_columns
@@ -22,9 +22,9 @@ _BY_TITLE = {column.title: column for column in TOOL_COLUMNS}
 
 
 def _style(title: str, value: float | None, is_called: bool) -> str:
-    if title == "first try" and value is not None:
+    if title == "1st attempt" and value is not None:
         return "success" if value == 1 else "warning"
-    if title in ("retries", "infra"):
+    if title in ("retries", "after outage"):
         return "warning" if value else "muted"
     return "" if title in ("definition", "billed", "cost") or (is_called and value is not None) else "muted"
 
@@ -63,7 +63,7 @@ class ToolsView(SortedView):
         self.rows.show(len(rows))
         called = sum(row.calls > 0 for row in rows)
         what = counted(len(rows), "server" if self._by_server else "tool")
-        self.set_subtitle(f"{called:,} of {what} called · enter lists the calls")
+        self.set_subtitle(f"sizes in tokens · {called:,} of {what} called · enter lists the calls")
 
     @property
     def _with_servers(self) -> bool:
@@ -88,7 +88,7 @@ class ToolsView(SortedView):
             ),
         )
 
-    def subject(self, row: int) -> Subject:
+    def document(self, row: int) -> Document:
         tool, metrics, mask = self._rows[row], self.metrics, app_of(self).masked
         facts = ["Never called."]
         if tool.calls:
@@ -97,7 +97,7 @@ class ToolsView(SortedView):
                 f"{number(tool.argument_tokens)} tokens and the results {number(tool.result_tokens)}."
             ]
         if billed := tool.billed:
-            shares = {"In the menu": billed.menu, "Its calls": billed.calls, "Wasted": billed.waste}
+            shares = {"Its definition": billed.menu, "Its calls": billed.calls, "Wasted": billed.waste}
             facts += [f"{name}: about {charge_words(each)}." for name, each in shares.items() if each.tokens]
 
         def describe(limit: int) -> list[Block]:
@@ -108,7 +108,7 @@ class ToolsView(SortedView):
                 *describe_definition(metrics, self.payloads, tool.server, tool.tool, mask, limit),
             ]
 
-        return Subject(
+        return Document(
             ".".join(filter(None, (tool.server, tool.tool))), describe, (facts, tool.definition_tokens)
         )
 

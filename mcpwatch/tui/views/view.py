@@ -13,9 +13,9 @@ from mcpwatch.metrics.session import Metrics
 from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import PREVIEW
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.drawing import Cell, plain_title
 from mcpwatch.tui.modals.reader import ReaderScreen
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.widgets.page import Block, Page
 from mcpwatch.tui.widgets.rows import Column, Rows
 
@@ -26,7 +26,7 @@ class View(Vertical):
     TITLE: ClassVar[str]
     COLUMNS: ClassVar[Sequence[Column]]
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("c", "copy", "Copy", show=False, tooltip="Copy the selected row")
+        Binding("y", "copy", "Copy", show=False, tooltip="Copy the selected row")
     ]
 
     @dataclass
@@ -73,25 +73,25 @@ class View(Vertical):
     def cells(self, row: int) -> Sequence[Cell]:
         raise NotImplementedError
 
-    def subject(self, row: int) -> Subject:
+    def document(self, row: int) -> Document:
         raise NotImplementedError
 
-    def subject_of_nothing(self) -> Subject:
-        return Subject()
+    def default_document(self) -> Document:
+        return Document()
 
     def describe_selection(self) -> None:
-        subject = self.subject(self.rows.cursor) if self.rows.count else self.subject_of_nothing()
-        key = (subject.title, subject.version, app_of(self).reveals_secrets)
+        document = self.document(self.rows.cursor) if self.rows.count else self.default_document()
+        key = (document.title, document.version, app_of(self).reveals_secrets)
         if key == self._described:
             return
         is_new, self._described = key[:1] != self._described[:1], key
 
         def put(blocks: list[Block]) -> None:
-            self.detail.border_title = plain_title(subject.title)
+            self.detail.border_title = plain_title(document.title)
             self.detail.show(blocks, from_top=is_new)
 
         # A payload may be of any size, so it is read and laid out off the screen's thread.
-        self._describer.run(lambda: subject.blocks(PREVIEW), put)
+        self._describer.run(lambda: document.blocks(PREVIEW), put)
 
     def on_rows_moved(self) -> None:
         self.describe_selection()
@@ -100,11 +100,11 @@ class View(Vertical):
         self.open_row(self.rows.cursor)
 
     def open_row(self, row: int) -> None:
-        self.app.push_screen(ReaderScreen(self.subject(row)))
+        self.app.push_screen(ReaderScreen(self.document(row)))
 
     def action_copy(self) -> None:
         if self.rows.count:
-            self.subject(self.rows.cursor).copy(app_of(self))
+            self.document(self.rows.cursor).copy(app_of(self))
 
 
 class SortedView(View):

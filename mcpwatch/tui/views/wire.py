@@ -1,4 +1,4 @@
-"""Every recorded line: messages, stderr and stray output."""
+"""Every recorded line: messages, stderr, and output that is not MCP."""
 
 import re
 from bisect import bisect_right
@@ -17,8 +17,8 @@ from mcpwatch.sessions.wire_index import WireIndex, is_side_line
 from mcpwatch.text import clock
 from mcpwatch.tui.base import Background, app_of
 from mcpwatch.tui.detail import laid_out, payload
+from mcpwatch.tui.document import Document
 from mcpwatch.tui.drawing import Cell, Span
-from mcpwatch.tui.subject import Subject
 from mcpwatch.tui.views.view import View
 from mcpwatch.tui.widgets.rows import Column
 
@@ -32,16 +32,20 @@ def _direction(record: Record) -> Span:
     if record.kind == format.STDERR:
         return "stderr", "warning"
     if len(record.body) < GLIMPSE // 2 and is_side_line(record.kind, record.body):
-        return "stray", "error"
-    arrows = {format.CLIENT: ("→ sent", "primary"), format.SERVER: ("← got", "success")}
+        return "not MCP", "error"
+    arrows = {format.CLIENT: ("→ server", "primary"), format.SERVER: ("← server", "success")}
     return arrows.get(record.kind, (record.kind.decode(errors="replace"), "muted"))
 
 
 class WireView(View):
+    """Every recorded line, in the order of time."""
+
     TITLE = "Wire"
-    COLUMNS = (Column("time", 12), Column("server", 10), Column(" ", 6), Column("message"))
+    COLUMNS = (Column("time", 12), Column("server", 10), Column(" ", 8), Column("message"))
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("e", "side_lines", "Stderr", tooltip="Show only stderr and stray lines, or everything")
+        Binding(
+            "e", "side_lines", "Stderr", tooltip="Show only stderr and lines that are not MCP, or everything"
+        )
     ]
 
     def __init__(self, metrics: Metrics) -> None:
@@ -57,7 +61,7 @@ class WireView(View):
         self.rows.empty = (
             "Nothing yet."
             if session.has_recording
-            else "A transcript has no wire. `mcpwatch wrap` records it."
+            else "This session's MCP traffic was not recorded. `mcpwatch wrap` sets that up."
         )
         if session is not self._indexed:
             self._indexed = session
@@ -67,7 +71,7 @@ class WireView(View):
             count = bisect_right(self._index.side_lines, count - 1)
         follows = self.rows.cursor >= self.rows.count - 1
         self.rows.show(count, count - 1 if follows else None)
-        self.set_subtitle(f"{count:,} {'stderr and stray lines' if self._side_only else 'lines'}")
+        self.set_subtitle(f"{count:,} {'lines of stderr or not MCP' if self._side_only else 'lines'}")
 
     def _place(self, row: int) -> Location:
         return self._index.place(self._index.side_lines[row] if self._side_only else row)
@@ -81,7 +85,7 @@ class WireView(View):
         try:
             record = self.payloads.record(place, GLIMPSE)
         except NotRetained:
-            return "", "", "", ("not retained", "muted")
+            return "", "", "", ("the file is gone", "muted")
         text = app_of(self).masked(self._text(place, record)[: self.size.width + MARGIN].rstrip())
         message: Cell = text
         if record.kind != format.STDERR and _VERSION.search(text):
@@ -95,14 +99,14 @@ class WireView(View):
             message,
         )
 
-    def subject(self, row: int) -> Subject:
+    def document(self, row: int) -> Document:
         place, mask = self._place(row), app_of(self).masked
 
         def text() -> str:
             return self._text(place, self.payloads.record(place))
 
         title = f"{self.metrics.session.files[place.source].server} at byte {place.offset:,}"
-        return Subject(title, lambda limit: payload(laid_out(text()), mask, limit), place, text)
+        return Document(title, lambda limit: payload(laid_out(text()), mask, limit), place, text)
 
     def action_side_lines(self) -> None:
         self._side_only = not self._side_only

@@ -12,6 +12,8 @@ Draw = Callable[[int, int], Sequence[Cell]]
 
 
 class Canvas(Widget):
+    """Lines of styled text, drawn again when the size changes."""
+
     def __init__(
         self,
         id: str | None = None,

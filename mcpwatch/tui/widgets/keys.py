@@ -5,10 +5,17 @@ from textual import events
 from mcpwatch.tui.drawing import Line, width_of
 from mcpwatch.tui.widgets.canvas import Canvas
 
-ALWAYS_KEPT = 2  # help and quit come last, and never give way
+# Where the line is too short, other keys are dropped first, and then these from the last to the first.
+MOST_NEEDED = ("question_mark", "q", "escape", "a", "h", "space", "p", "c", "slash", "r")
+
+
+def _need(key: str) -> int:
+    return MOST_NEEDED.index(key) if key in MOST_NEEDED else len(MOST_NEEDED)
 
 
 class Keys(Canvas):
+    """The footer. A click on a key presses it."""
+
     def __init__(self) -> None:
         super().__init__(id="keys", background="surface")
         self._edges: list[tuple[int, str]] = []
@@ -32,8 +39,8 @@ class Keys(Canvas):
             for _, binding, enabled, _ in self.screen.active_bindings.values()
             if binding.show and enabled
         ]
-        while len(shown) > ALWAYS_KEPT and sum(width_of(label) for _, label in shown) > width:
-            del shown[-ALWAYS_KEPT - 1]
+        while shown and sum(width_of(label) for _, label in shown) > width + len(gap):
+            shown.remove(max(reversed(shown), key=lambda each: _need(each[0])))
         line: Line = []
         self._edges = []
         for key, label in shown:

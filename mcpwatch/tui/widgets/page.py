@@ -89,6 +89,8 @@ def _wrapped(block: Block, width: int) -> Iterator[Cell | _Piece]:
 
 
 class Page(ScrollView, can_focus=True):
+    """Scrolling text, wrapped to the width."""
+
     def __init__(self) -> None:
         super().__init__()
         self._blocks: Sequence[Block] = ()

@@ -7,21 +7,34 @@ from textual.containers import Horizontal
 from textual.message import Message
 
 from mcpwatch.metrics.call_stats import percentile
+from mcpwatch.metrics.menu import MenuMetrics
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.model import Charge, Outcome
+from mcpwatch.report.notes import not_counted_words
 from mcpwatch.text import UNKNOWN, counted, money, number, percent, short_number
 from mcpwatch.tui.base import app_of
-from mcpwatch.tui.drawing import Cell, Line, first_that_fits, fit, gauge, sparkline, width_of
+from mcpwatch.tui.drawing import Cell, Line, first_that_fits, gauge, sparkline, width_of
 from mcpwatch.tui.widgets.canvas import Canvas, Draw
 
-TITLES = ("Menu", "Calls", "Retries", "First attempt")
+TITLES = ("Tool menu", "Calls", "Retries", "First attempt")
 USUAL_WINDOW = 200_000
-NO_AGENT: list[Cell] = [(UNKNOWN, "bold"), ("counterfactual:", "muted"), ("no agent decided", "muted")]
+UNIT_FITS = 24  # from this width, a pane's lines have room for the word "tokens"
+MIN_GAUGE = 6
+NO_AGENT: list[Cell] = [(UNKNOWN, "bold"), ("simulated: no", "muted"), ("agent made calls", "muted")]
 
 
-def _figure(width: int, value: int | None, *labels: str, style: str = "bold", counting: bool = False) -> Line:
+def _figure(
+    width: int,
+    value: int | None,
+    *labels: str,
+    style: str = "bold",
+    counting: bool = False,
+    is_estimate: bool = False,
+) -> Line:
     """A number with the longest label that fits; the number is shortened only as a last resort."""
     amounts = [number(value), short_number(value)]
+    if is_estimate:
+        amounts = [f"~{amount}" for amount in amounts]
     if counting:  # the tokenizer is still adding to it
         amounts = [f"{amount}+" if value else "…" for amount in amounts]
     choices = [[(amount, style), (f" {label}", "muted")] for amount in amounts for label in labels]
@@ -38,7 +51,7 @@ def _billed(charge: Charge | None, width: int, *labels: str) -> Line:
             width, *([(f"~{tokens}", "bold accent"), (f" {label}", "muted")] for label in labels)
         )
     cost = (money(charge.cost) if charge.cost < 0.0005 else f"~{money(charge.cost)}", "bold accent")
-    choices = [f" · {tokens} {label}" for label in labels] + [f" {labels[-1]}"]
+    choices = [f" {labels[-1]}, {tokens} tokens", f" {labels[-1]}"]
     return first_that_fits(width, *([cost, (words, "muted")] for words in choices))
 
 
@@ -48,76 +61,91 @@ def window_share(tokens: int | None, window: int) -> str:
     return "<0.1%" if 0 < tokens / window < 0.0005 else f"{tokens / window:.1%}"
 
 
+def _muted(width: int, *choices: str) -> Line:
+    return first_that_fits(width, *((choice, "muted") for choice in choices))
+
+
+def _window_line(size: int, window: int, width: int) -> Line:
+    share = window_share(size, window)
+    words = _muted(
+        width,
+        f"{share} of the {short_number(window)} context window",
+        f"{share} of the context window",
+        f"{share} of context window",
+        f"{share} of the window",
+    )
+    spare = width - width_of(words) - 1
+    return [*words, (" ", ""), *gauge(size / window, spare)] if spare >= MIN_GAUGE else words
+
+
+def _tools_line(menu: MenuMetrics, width: int) -> Line:
+    if menu.tools is not None:
+        tools, unused = counted(menu.tools, "tool"), f"{len(menu.unused):,}"
+        return first_that_fits(width, f"{tools}, {unused} never called", f"{tools}, {unused} unused", tools)
+    if menu.shown and (menu.shown.loaded or menu.shown.deferred):
+        loaded = f"{counted(len(menu.shown.loaded), 'tool')} loaded"
+        deferred = f"{menu.shown.deferred:,}"
+        return first_that_fits(width, f"{loaded}, {deferred} by name only", loaded)
+    return _muted(width, "no tool list was recorded", "no tool list seen")
+
+
 def menu_lines(metrics: Metrics, window: int | None, width: int, _height: int) -> list[Cell]:
     menu = metrics.menu
-    window = window or metrics.session.window or USUAL_WINDOW
-    of_window = f"of {short_number(window)}"
-    partial_labels = ("offered, incomplete", "offered so far", "offered+")
-    offered = ("offered",) if menu.complete or menu.tokens is None else partial_labels
-    lines: list[Cell] = []
     if menu.listings and menu.tokens is None:
         return [("…", "bold"), ("counting…", "muted")]
+    window = window or metrics.session.window or USUAL_WINDOW
+    listed = ["tokens listed by servers", "tokens listed", "listed"]
+    in_context = ["tokens in context", "in context"]
+    if width < UNIT_FITS:
+        listed, in_context = listed[-1:], in_context[-1:]
+    if not menu.complete and menu.tokens is not None:
+        listed = ["tokens listed so far", "listed so far"]
     if menu.shown and menu.in_context is not None:
-        guessed = ("in context, estimated", "in context, est.", "in ctx, est.")
-        lines.append(_figure(width, menu.in_context, *(guessed if menu.shown.estimated else ("in context",))))
-        lines.append(_figure(width, menu.tokens, *offered, style=""))
+        lines: list[Cell] = [
+            _figure(width, menu.in_context, *in_context, is_estimate=menu.shown.estimated),
+            _figure(width, menu.tokens, *listed, style=""),
+        ]
     else:
-        lines += [_figure(width, menu.tokens, *offered), [(UNKNOWN, ""), (" in context", "muted")]]
-    if menu.tools is not None:
-        tools, unused = counted(menu.tools, "tool"), f"{len(menu.unused):,} unused"
-        lines.append(
-            first_that_fits(width, f"{tools}, {unused}", f"{len(menu.unused):,}/{menu.tools:,} unused")
-        )
-    elif menu.shown and (menu.shown.loaded or menu.shown.deferred):
-        loaded, deferred = len(menu.shown.loaded), menu.shown.deferred
-        lines.append(
-            first_that_fits(width, f"{loaded:,} loaded, {deferred:,} deferred", f"{loaded:,} loaded")
-        )
-    else:
-        lines.append(("not listed", "muted"))
+        lines = [_figure(width, menu.tokens, *listed), _figure(width, None, *in_context, style="")]
+    lines.append(_tools_line(menu, width))
     sizes = (menu.claude.in_context, menu.claude.offered) if menu.claude else (menu.in_context, menu.tokens)
     size = sizes[0] if menu.in_context is not None else sizes[1]
-    share = window_share(size, window)
-    if menu.claude and size is not None:
-        long, short = (" estimated", " est.") if menu.claude.estimated else ("", "")
-        words = first_that_fits(
-            width,
-            f"Claude {number(size)}{long}, {share} {of_window}",
-            f"Claude {number(size)}{short}, {share} {of_window}",
-            f"Claude {short_number(size)}{short} {share}",
-            f"Claude ~{short_number(size)} {share}" if short else f"Claude {short_number(size)}",
-            f"Claude {short_number(size)}{short}",
-        )
-        lines.append([(text, "accent") for text, _ in words])
-    elif size is not None:
-        label = f" {share} {of_window}"
-        lines.append([*gauge(size / window, max(0, width - len(label))), (label, "muted")])
-    return lines
+    if size is None:
+        return lines
+    share = _window_line(size, window, width)
+    if menu.claude is None:
+        return [*lines, share]
+    count = f"Claude counts {'~' if menu.claude.estimated else ''}{short_number(size)}"
+    both = f"{count}, {window_share(size, window)} of the context window"
+    if len(both) <= width:
+        return [*lines, (both, "accent")]
+    return [*lines, share, first_that_fits(width, (f"{count} tokens", "accent"), (count, "accent"), "")]
 
 
 def token_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
     calls = metrics.stats
     recent = metrics.calls[-width:]
     finished = [call for call in recent if call.outcome is not Outcome.PENDING]
-    total = counted(calls.calls, "call")
-    headline = _figure(width, calls.tokens, f"in {total}", total, "tokens", counting=calls.uncounted > 0)
+    total = f"in {counted(calls.calls, 'call')}"
+    labels = [f"tokens {total}", "tokens"] if width >= UNIT_FITS else ["tokens"]
+    headline = _figure(width, calls.tokens, *labels, counting=calls.uncounted > 0)
+    lines: list[Cell] = [headline]
+    if total not in headline[-1][0]:
+        lines.append((total, "muted"))
     if calls.uncounted > calls.calls:  # most texts are still to be counted
-        return [headline, "", ("counting…", "muted")]
-    arguments, results = short_number(calls.argument_tokens), short_number(calls.result_tokens)
-    estimated = f" ({calls.estimated:,} estimated)" if calls.estimated else ""
-    about = "~" if calls.estimated else ""
-    middle, high = (short_number(percentile(calls.sizes, share)) for share in (0.5, 0.95))
+        return [*lines, ("counting…", "muted")]
+    results = f"results {'~' if calls.estimated else ''}{short_number(calls.result_tokens)}"
+    arguments = f"arguments {short_number(calls.argument_tokens)}"
+    median, p95 = (short_number(percentile(calls.sizes, share)) for share in (0.5, 0.95))
     return [
-        headline,
+        *lines,
         (sparkline([call.tokens for call in finished]), "primary"),
-        first_that_fits(
+        first_that_fits(width, f"{arguments}, {results}", f"{results} tokens", results),
+        _muted(
             width,
-            f"args {arguments}  results {results}{estimated}",
-            f"args {arguments}  results {about}{results}",
-            f"results {about}{results}",
-        ),
-        first_that_fits(
-            width, (f"per call: p50 {middle}  p95 {high}", "muted"), (f"p95 {high} a call", "muted")
+            f"tokens per call: median {median}, p95 {p95}",
+            f"median {median} tokens per call",
+            f"median call {median}",
         ),
     ]
 
@@ -127,12 +155,13 @@ def retry_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
         return NO_AGENT
     calls = metrics.stats
     counts = {"failed": calls.failed, "resent": calls.resends, "never sent": calls.off_wire}
-    asides = [f"{count:,} {what}" for what, count in counts.items() if count]
+    asides = [f"{counted(count, 'call')} {what}" for what, count in counts.items() if count]
+    style = "bold warning" if calls.corrective else "bold"
     return [
-        _figure(width, calls.corrective, "corrective", style="bold warning" if calls.corrective else "bold"),
-        _figure(width, calls.infrastructure, "infrastructure", "infra", style=""),
+        _figure(width, calls.corrective, "to correct a call", "to correct", style=style),
+        _figure(width, calls.infrastructure, "after an outage", style=""),
         _figure(width, calls.waste, "tokens wasted", "wasted", style="", counting=calls.uncounted > 0),
-        first_that_fits(width, (", ".join(asides), "muted"), ("".join(asides[:1]), "muted")),
+        _muted(width, ", ".join(asides), "".join(asides[:1])),
     ]
 
 
@@ -141,28 +170,29 @@ def first_attempt_lines(metrics: Metrics, width: int, _height: int) -> list[Cell
         return NO_AGENT
     calls = metrics.stats
     share = (percent(calls.first_attempt_success), "bold")
+    worked = f"{calls.first_time:,} of {calls.intents:,}"
+    headline = first_that_fits(
+        width,
+        [share, (f" · {worked} first attempts worked", "muted")],
+        [share, (f" · {worked} worked", "muted")],
+        [share, (" worked", "muted")],
+    )
+    lines: list[Cell] = [headline]
+    if worked not in headline[-1][0]:
+        lines.append(_muted(width, f"{worked} attempts", worked))
     recent = metrics.calls[-4 * width :]
     marks = [mark for call in recent if (mark := call.first_attempt_ok) is not None]
-    lines: list[Cell] = [
-        first_that_fits(
-            width,
-            [share, (f" {calls.first_time:,} of {counted(calls.intents, 'intent')}", "muted")],
-            [share, (f" {calls.first_time:,} of {calls.intents:,}", "muted")],
-            [share, (f" of {short_number(calls.intents)}", "muted")],
-        ),
-        [("✓", "success") if mark else ("✗", "error") for mark in marks[-width:]],
-        "",
-        (f"{calls.left_out:,} left out" if calls.left_out else "", "muted"),
-    ]
+    lines.append([("✓", "success") if mark else ("✗", "error") for mark in marks[-width:]])
     if worst := metrics.worst_tool:
-        (_, tool), missed, intents = worst
-        short = (f" {short_number(missed)} missed", "error")
-        lines[2] = first_that_fits(
-            width,
-            [(tool, ""), (f" missed {missed:,} of {intents:,}", "error")],
-            [(tool, ""), short],
-            [*fit(tool, max(0, width - width_of(short))), short],
+        (_, tool), missed, attempts = worst
+        name: Line = [("worst: ", "muted"), (tool, "")]
+        lines.append(
+            first_that_fits(
+                width, [*name, (f", {attempts - missed:,} of {attempts:,} worked", "error")], name
+            )
         )
+    if calls.left_out:
+        lines.append(_muted(width, not_counted_words(calls), f"{calls.left_out:,} more not counted", ""))
     return lines
 
 
@@ -182,11 +212,17 @@ class Pane(Canvas):
 
     @dataclass
     class Clicked(Message):
+        """The user clicked the pane at this position."""
+
         index: int
 
     def __init__(self, index: int) -> None:
-        super().__init__(classes="pane", title=TITLES[index])
+        super().__init__(classes=f"pane pane-{index}", title=TITLES[index])
         self._index = index
+
+    def on_resize(self) -> None:
+        if self._index == 0:
+            self.set_titles("Menu tokens" if self.size.width < UNIT_FITS else TITLES[0], "")
 
     def on_click(self) -> None:
         self.post_message(self.Clicked(self._index))

@@ -33,6 +33,8 @@ def figure_columns(columns: Sequence[metrics_columns.Column[Any]]) -> list[Colum
 
 
 class Rows(ScrollView, can_focus=True, inherit_bindings=False):
+    """A table that asks for the cells of each row as it comes into view."""
+
     SHOWS_IDLE_CURSOR = True  # while the focus is elsewhere
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)", "Move up", show=False, system=True),
@@ -48,10 +50,12 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         """The user moved the cursor, or scrolled back."""
 
     class Opened(Message):
-        pass
+        """The user opened the row at the cursor."""
 
     @dataclass
     class HeadingClicked(Message):
+        """The user clicked a column's heading."""
+
         title: str
 
     def __init__(self, columns: Sequence[Column], cells: Callable[[int], Sequence[Cell]]) -> None:

@@ -11,8 +11,12 @@ from mcpwatch.tui.widgets.canvas import Canvas
 
 
 class Tabs(Canvas):
+    """The titles of the views, with the chosen one highlighted."""
+
     @dataclass
     class Chosen(Message):
+        """The user clicked a tab."""
+
         index: int
 
     def __init__(self, titles: Sequence[str]) -> None:

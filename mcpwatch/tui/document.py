@@ -13,7 +13,9 @@ from mcpwatch.tui.widgets.page import Block, Prose
 
 
 @dataclass
-class Subject:
+class Document:
+    """The details of a row, or any other text to read: its title, and how to produce it."""
+
     title: str = ""
     describe: Callable[[int], list[Block]] = (
         lambda _limit: []
@@ -27,7 +29,7 @@ class Subject:
         except NotRetained as error:
             return [Prose(str(error), "warning")]
         except (BadRecord, RecursionError):
-            return [Prose("This cannot be laid out.", "warning")]
+            return [Prose("This cannot be formatted.", "warning")]
 
     def copy(self, app: BaseApp) -> None:
         try:
