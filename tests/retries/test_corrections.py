@@ -65,7 +65,7 @@ async def test_links_are_corrected_and_kept_beside_the_labels(path):
         await correct(screen, 3, retry_of="none")
         await screen.shows("not a retry", "80%")
         await correct(screen, 4, retry_of="3")
-        await screen.shows("retry of #3: you marked it so", "50%")
+        await screen.shows("retry to correct #3: you marked it so", "50%")
     run("mark", path, "--pass")
     session = report(path)
     assert column(session, "retry_of") == [None, None, None, None, 3]
@@ -101,4 +101,4 @@ async def test_a_retry_shows_the_earlier_error_and_whether_it_is_only_likely(dat
         await screen.press("up", "up")
         await screen.shows("A retry to correct #0", "#0 got: Error: no such table")
         await screen.press("up")
-        await screen.shows("judged by its wording")
+        await screen.shows("judged by the result's wording")

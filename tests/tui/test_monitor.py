@@ -54,9 +54,9 @@ async def test_the_panes_show_what_the_report_does(shop, data, size):
     async with watching(size=size) as screen:
         await screen.shows(
             f"{session['menu']['tokens']} (tokens )?listed",
-            "— in context",
+            "— (tokens )?in context",
             "3 tools, 1 (unused|never called)",
-            "cost needs the|needs a transcript",
+            "cost needs (the agent's|a) transcript",
         )
         await screen.shows(
             f"{spent:,} tokens",
@@ -160,9 +160,9 @@ async def test_a_transcript_fills_in_the_context_when_it_appears(data, home):
         "query", {}, "what the server sent to the client", meta={"claudecode/toolUseId": chat.use_ids[0]}
     ).save(data)
     async with watching() as screen:
-        await screen.shows("in context, estimated", r"Claude [\d,]+.*% of 200k")
+        await screen.shows(r"~\d+ tokens in context", "% of the 200k context window")
         chat.finish(cost=0.25).save(home)
-        await screen.lacks("in context, estimated")
+        await screen.lacks(r"~\d+ tokens in context")
         await screen.shows(
             "Result as the model got it  4 tokens", "Result as the server sent it  7 tokens", "in 1 call "
         )
@@ -215,7 +215,7 @@ async def test_recorded_text_stays_text_in_every_view(data):
 async def test_secrets_are_masked_until_revealed_and_the_figures_stay(data):
     Traffic().call("login", {"password": "hunter2hunter2"}, '{"api_key": "abcd1234efgh5678"}').save(data)
     async with watching() as screen:
-        await screen.shows("api_key", r"\d in 1 call")
+        await screen.shows("api_key", r"\d tokens in 1 call")
         panes = screen.lines[1:7]
         await screen.press("y", "4", "up", "up")
         await screen.shows("password")
@@ -236,10 +236,10 @@ async def test_nested_secrets_and_keys_printed_line_by_line_are_masked(data):
         await screen.shows("credentials", "Result")
         assert "hunter2" not in screen.text
         await screen.press("4")
-        await screen.shows("stderr listening")
+        await screen.shows("stderr +listening")
         assert "hunter2" not in screen.text
         await screen.press("v")
-        await screen.shows("stderr hunter2")
+        await screen.shows("stderr +hunter2")
 
 
 async def test_a_session_whose_file_is_gone_stays_on_screen():
@@ -341,7 +341,7 @@ async def test_theme_tokenizer_and_window_are_kept_in_the_config(shop, data):
             await screen.press("enter", *answer)
             await screen.pilot.pause(0.5)
             await screen.press("enter")
-        await screen.shows("% of 10.0k")
+        await screen.shows("% of the 10.0k context window")
     config = (data / "config.toml").read_text()
     assert config.startswith("# mine")
     assert tomllib.loads(config) == {"tokenizer": "cl100k_base", "theme": "paper", "context_window": 10_000}
@@ -352,7 +352,7 @@ async def test_theme_tokenizer_and_window_are_kept_in_the_config(shop, data):
 
 async def test_help_lists_the_keys_of_the_screen(shop, data):
     shop.save(data)
-    async with watching(size=(120, 70)) as screen:
+    async with watching(size=(120, 140)) as screen:
         await screen.shows("db.query")
         await screen.press("?")
         await screen.shows(r"f  Follow new calls", r"s  Save the figures", "status:error", "Waste")

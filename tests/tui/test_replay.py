@@ -14,7 +14,9 @@ pytestmark = pytest.mark.anyio
 async def test_stepping_shows_each_moment_and_a_later_retry_does_not_leak_back(data):
     traffic = Traffic([tool("search")]).call("search", {"text": "refund policy"}, "No results found")
     async with replaying(traffic.call("search", {"text": "refund"}, "A ticket").save(data)) as screen:
-        await screen.shows("step 5 of 5", "1 to correct a call", "0% · 0 of 1 worked", "↻ retried")
+        await screen.shows(
+            "step 5 of 5", "1 to correct a call", "0% · 0 of 1 first attempts worked", "↻ retried"
+        )
         await screen.press("<")
         await screen.shows("step 0 of 5", "— tokens listed", "No tool calls yet")
         await screen.press("right", "right")
@@ -22,7 +24,11 @@ async def test_stepping_shows_each_moment_and_a_later_retry_does_not_leak_back(d
         assert "No results found" not in screen.text
         await screen.press("right")
         await screen.shows(
-            "100% · 1 of 1 worked", "0 to correct a call", "0 tokens wasted", "✓ ok", "No results found"
+            "100% · 1 of 1 first attempts worked",
+            "0 to correct a call",
+            "0 tokens wasted",
+            "✓ ok",
+            "No results found",
         )
         await screen.press("n")
         await screen.shows("step 4 of 5", "1 to correct a call", "↻ retried")
@@ -69,7 +75,7 @@ async def test_the_comparison_opens_on_its_sentence(data):
             Traffic([tool("query")], arm=arm, run=number, verdict="pass").call("query", {}).save(data)
     async with replaying(data) as screen:
         await screen.shows("side by side")
-        await screen.press("y")
+        await screen.press("c")
         await screen.shows("new used the same MCP tokens per completed task as base")
         await screen.press("s")
         await screen.shows("Saved")
