@@ -92,3 +92,8 @@ def test_a_server_that_did_not_start_is_named(found, home):
     assert [each["title"] for each in found(None, chat.finish().write(home / "a.jsonl"))] == [
         "db did not start"
     ]
+
+
+def test_compare_gives_the_bill_of_a_what_if(home):
+    shown = run("compare", f"base={failing(1).save(home)}", "--what-if", "used-tools").stdout
+    assert "would go from 20,070 to about 16," in " ".join(shown.split())

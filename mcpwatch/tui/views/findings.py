@@ -90,7 +90,7 @@ class FindingsView(View):
         finding = self._findings[row]
         calls = self._calls_of(finding)
         opens = f"enter lists its {counted(len(calls), 'call')} in this session" if calls else ""
-        blocks: list[Block] = [Prose(finding.title, "bold")]
+        blocks: list[Block] = []  # the fix comes first, so that a small pane shows it
         if finding.tokens is not None:
             blocks.append(Prose(f"Saves {price(finding)}.", "muted"))
         paste = next((fix.paste for fix in finding.fixes if fix.paste), None)
@@ -99,7 +99,7 @@ class FindingsView(View):
             blocks += [*heading(title, "y copies it" if fix.paste else ""), Prose(fix.text)]
             if fix.paste:
                 blocks.append(Code(fix.paste, "success"))
-        blocks += [*heading("Evidence", opens), Prose(finding.evidence)]
+        blocks += [*heading("Evidence", opens), Prose(finding.title, "bold"), Prose(finding.evidence)]
         return Document(finding.kind, lambda _: blocks, finding, (lambda: paste) if paste else None)
 
     def open_row(self, row: int) -> None:
