@@ -56,7 +56,7 @@ def around_heading(around: "Around") -> str:
     before, after = (counted(count, "session") for count in around.sessions)
     moment = date_and_time(around.moment).removesuffix(" 00:00")
     first, last = day_of(around.selection.since), day_of(min(time.time(), around.selection.until - 1))
-    return f"Before → after {moment}: {before} since {first} → {after} until {last}"
+    return f"Before {moment}: {before} since {first}.\nAfter it: {after} until {last}."
 
 
 def around_table(around: "Around", width: int) -> list[str]:

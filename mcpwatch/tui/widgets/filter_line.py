@@ -15,7 +15,8 @@ class FilterLine(Input):
     DEFAULT_CSS = "FilterLine, FilterLine:focus { height: 1; padding: 0 2; background: $surface; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "clear_filter", "Clear"),
-        Binding("enter,down", "leave", "Done"),
+        Binding("enter", "leave", "Done"),
+        Binding("down", "leave", show=False),
     ]
 
     def __init__(self, rows: Rows, placeholder: str) -> None:
