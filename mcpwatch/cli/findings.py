@@ -42,13 +42,16 @@ def findings(
     from mcpwatch.findings.collect import findings_of
     from mcpwatch.findings.record import record_of
     from mcpwatch.findings.render import findings_json, findings_text
+    from mcpwatch.findings.stored import recent_records
     from mcpwatch.report.notes import unreadable_note
     from mcpwatch.terminal import console
 
     store = open_store(folder, tokenizer)
     cutoff = time.time() - (age_in_seconds(DEFAULT_AGE) if age is None else age)
-    sessions = load_sessions(store, paths) if paths else store.recent(cutoff)
-    records = [record_of(each, store.config) for each in sessions if age is None or each.ended >= cutoff]
+    named = (record_of(each, store.config) for each in load_sessions(store, paths)) if paths else None
+    records = [
+        each for each in named or recent_records(store, cutoff) if age is None or each.session.ended >= cutoff
+    ]
     if not records and age is None:
         records = [record_of(each, store.config) for each in store.sessions()]
     found = findings_of(store, records)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpwatch.clients.content import describe_block, show_content
-from mcpwatch.clients.events import MenuShown, Metadata, ModelContent, Prompt
+from mcpwatch.clients.events import Event, MenuShown, Metadata, ModelContent, Prompt
 from mcpwatch.clients.fields import definition, listed_name
 from mcpwatch.clients.rows import RowReader, file_stamp, is_compressed, last_time
 from mcpwatch.clients.settings import SettingsScope
@@ -127,6 +127,10 @@ class Client:
         if is_compressed(path):
             return WholeFileSource(path, reader, compressed_lines)
         return JsonLinesSource(path, reader)
+
+    def events_at(self, path: Path, position: int) -> list[Event]:
+        """The calls and results in one record, where those can be read without the records before it."""
+        return []
 
     def reader(self, transcript: Transcript | None) -> RowReader:
         """Without a transcript it looks at no other file, and so cannot tell what was copied."""

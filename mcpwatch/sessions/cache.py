@@ -3,7 +3,7 @@
 import contextlib
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -12,10 +12,12 @@ from mcpwatch.clients.registry import client_of
 from mcpwatch.errors import UserError
 from mcpwatch.files import write_atomically
 from mcpwatch.folders import make_private_folder
-from mcpwatch.model import Call, Session, State
+from mcpwatch.model import Session, State
 from mcpwatch.sessions.discovery import keys_of
 from mcpwatch.sessions.matching import SessionFiles
 from mcpwatch.sessions.stamps import code_stamp, file_stamp, hash_of
+
+Value = TypeVar("Value")
 
 
 class CacheEntry(NamedTuple):
@@ -38,32 +40,38 @@ class CacheEntry(NamedTuple):
             None not in stamps,
         )
 
+    def derived(self, name: str, basis: object) -> "CacheEntry":
+        """The entry for something that is worked out from these sessions and from `basis`."""
+        return self._replace(
+            path=self.path.with_stem(f"{self.path.stem}-{name}"), stamp=hash_of((self.stamp, basis))
+        )
+
     def load(self) -> list[Session] | None:
+        return self.read(list[Session])
+
+    def store(self, sessions: list[Session]) -> None:
+        if not any(session.state is State.LIVE for session in sessions):
+            self.write([*map(without_payloads, sessions)])
+
+    def read(self, shape: type[Value]) -> Value | None:
         with contextlib.suppress(OSError, msgspec.DecodeError):
             stored = memoryview(self.path.read_bytes())
             stamp, check, body = stored[:16], stored[16:20], stored[20:]
             if stamp == self.stamp and check == _checksum(body):
-                return msgspec.msgpack.decode(body, type=list[Session])
+                return msgspec.msgpack.decode(body, type=shape)
         return None
 
-    def store(self, sessions: list[Session]) -> None:
-        if any(session.state is State.LIVE for session in sessions):
-            return
-        stripped = [
-            replace(
-                each, calls=[*map(_without_payload, each.calls)], others=[*map(_without_payload, each.others)]
-            )
-            for each in sessions
-        ]
+    def write(self, value: object) -> None:
         with contextlib.suppress(OSError, UserError, UnicodeError, OverflowError):
-            body = msgspec.msgpack.encode(stripped)
+            body = msgspec.msgpack.encode(value)
             make_private_folder(self.path.parent)
             write_atomically(self.path, self.stamp + _checksum(body) + body, new_mode=0o600)
 
 
+def without_payloads(session: Session) -> Session:
+    calls, others = ([replace(call, arguments="") for call in own] for own in (session.calls, session.others))
+    return replace(session, calls=calls, others=others)
+
+
 def _checksum(body: bytes | memoryview) -> bytes:
     return zlib.crc32(body).to_bytes(4)
-
-
-def _without_payload(call: Call) -> Call:
-    return replace(call, arguments="")

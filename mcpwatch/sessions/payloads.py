@@ -24,6 +24,7 @@ from mcpwatch.retries.gateways import inner_arguments
 MAX_KEPT_OPEN = 64
 
 Value = TypeVar("Value")
+CallEvent = TypeVar("CallEvent", ToolUse, ToolResult)
 
 
 class NotRetained(UserError):
@@ -125,10 +126,10 @@ class Payloads:
 
     def arguments(self, call: Call) -> Any:
         if (request := self.request(call)) is None:
-            uses = self._transcript(call.source, call.offset).uses
-            if call.use_id not in uses:
+            use = self._event_at(ToolUse, call, call.source, call.offset)
+            if (use := use or self._transcript(call.source, call.offset).uses.get(call.use_id)) is None:
                 raise NotRetained(self.session.files[call.source].path)
-            arguments = uses[call.use_id].arguments
+            arguments = use.arguments
         elif call.kind == "resource":
             arguments = {"uri": as_object(request.get("params")).get("uri")}
         else:
@@ -200,10 +201,17 @@ class Payloads:
         }
 
     def _from_transcript(self, call: Call, result: Result) -> ModelContent:
-        event = self._transcript(result.source, result.offset).results.get(call.use_id)
+        event = self._event_at(ToolResult, call, result.source, result.offset)
+        if event is None or event.shown.images:  # their size depends on the model, which earlier rows name
+            event = self._transcript(result.source, result.offset).results.get(call.use_id)
         if event is None:
             raise NotRetained(self.session.files[result.source].path)
         return event.shown
+
+    def _event_at(self, kind: type[CallEvent], call: Call, source: int, offset: int) -> CallEvent | None:
+        file = self.session.files[source]
+        events = client_of(file.client).events_at(Path(file.path), offset)
+        return next((each for each in events if isinstance(each, kind) and each.id == call.use_id), None)
 
     def _transcript(self, source: int, offset: int) -> _TranscriptPayloads:
         if source not in self._transcripts:

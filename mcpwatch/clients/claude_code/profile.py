@@ -1,5 +1,6 @@
 """What Claude Code shows the model, and where it keeps its transcripts."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
@@ -12,10 +13,10 @@ from mcpwatch.clients.claude_code.copies import own_start, relatives
 from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
-from mcpwatch.clients.events import MenuShown, ModelContent
+from mcpwatch.clients.events import Event, MenuShown, ModelContent
 from mcpwatch.clients.fields import as_object, as_text, client_folder, definition, full_name, listed_name
 from mcpwatch.clients.folder_index import FolderIndex
-from mcpwatch.clients.rows import RowReader, file_stamp, last_match, lines_of
+from mcpwatch.clients.rows import LONGEST_ROW, RowReader, file_stamp, last_match, lines_of, open_file
 from mcpwatch.clients.settings import SettingsScope, strings
 from mcpwatch.clients.transcript import Transcript
 from mcpwatch.jsontext import Json
@@ -117,6 +118,12 @@ class ClaudeCode(Client):
         return any(
             row.get("type") in ROW_TYPES and ("sessionId" in row or "session_id" in row) for row in first_rows
         )
+
+    def events_at(self, path: Path, position: int) -> list[Event]:
+        with contextlib.suppress(OSError), open_file(path) as file:
+            file.seek(position)
+            return self.reader(None).read(file.readline(LONGEST_ROW))
+        return []
 
     def reader(self, transcript: Transcript | None) -> RowReader:
         return ClaudeCodeReader(transcript)
