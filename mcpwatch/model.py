@@ -427,6 +427,7 @@ class MenuInContext(Struct):
     framing: int = 0  # tokens that the client adds to each loaded definition; not part of `counts`
     names: dict[str, list[Count]] = {}  # by server: that list
     instructions: dict[str, list[Count]] = {}  # by server: the text and its framing; not part of `counts`
+    deferrable_builtins: Count | None = None  # the client's own tools that deferral would hide too
 
 
 class Request(Struct):

@@ -104,6 +104,7 @@ class MenuShown:
     estimated: bool = False  # inferred from how the tools were used, or from names alone
     instructions: dict[str, str] | None = None  # by server; None where the transcript does not show them
     agent: str = ""
+    deferrable_builtins: list[Json] = field(default_factory=list)  # loaded, but deferral would hide them
 
 
 @dataclass(slots=True)

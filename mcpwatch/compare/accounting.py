@@ -51,7 +51,7 @@ def menu_in_context(run: SessionSummary) -> int | None:
 
 
 def accounting_for(arms: list[Arm]) -> Accounting:
-    """Counterfactual arms have no usage, but do not keep two real arms from being compared in theirs."""
+    """An arm that was rerun has no usage, but does not keep two real arms from being compared in theirs."""
     real = [arm for arm in arms if not arm.is_counterfactual]
     runs = [run for arm in (real if len(real) > 1 else arms) for run in arm.runs if not run.failed_at_once]
     return Accounting(

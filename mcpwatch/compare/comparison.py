@@ -142,7 +142,7 @@ def _with_partial_runs_noted(judgement: Judgement, baseline: Arm, arm: Arm) -> J
 
 
 def _change(before: Totals, after: Totals, is_counterfactual: bool) -> float | None:
-    if is_counterfactual:
+    if is_counterfactual and None in (before.tokens_per_run, after.tokens_per_run):
         return change(before.mcp_tokens_per_run, after.mcp_tokens_per_run)
     if before.judged and after.judged:
         return change(before.tokens_per_completed_task, after.tokens_per_completed_task)

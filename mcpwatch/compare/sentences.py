@@ -59,6 +59,8 @@ def counterfactual_sentence(baseline: str, arm: str, difference: Difference | No
     used = _used(difference, len(pairing.runs) == 2)
     if damage := _rerun_damage(pairing):
         return f"{arm} has {damage}, and {used}{', which is no saving' if difference.tokens < 0 else ''}."
+    if any(run.what_if_bill for run in pairing.after):
+        used = f"would have {used}"
     sentence = f"{arm} {used} {'than' if difference.tokens else 'as'} {baseline}{_main_cause(difference)}"
     if reruns := [run.rerun for run in pairing.after if run.rerun]:
         changed, calls = sum(each.changed_results for each in reruns), sum(each.calls for each in reruns)

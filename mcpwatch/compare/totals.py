@@ -112,7 +112,7 @@ def totals_of(runs: list[SessionSummary], accounting: Accounting) -> Totals:
         menu_in_context=mean(runs, menu_in_context),
         menu_offered=mean(runs, menu_offered),
         menu_tools=mean(runs, lambda run: run.menu.tools),
-        requests_per_run=mean(runs, lambda run: None if run.counterfactual else run.model_requests),
+        requests_per_run=mean(runs, _model_requests),
         calls_per_run=mean(runs, lambda run: run.call_count),
         argument_tokens_per_run=mean(runs, lambda run: run.tokens.arguments),
         result_tokens_per_run=mean(runs, lambda run: run.tokens.results),
@@ -138,6 +138,10 @@ def _mean_scores(runs: list[SessionSummary]) -> dict[str, float]:
         for name, value in (run.scores or {}).items():
             values.setdefault(name, []).append(value)
     return {name: statistics.fmean(each) for name, each in values.items()}
+
+
+def _model_requests(run: SessionSummary) -> int | None:
+    return None if run.counterfactual and not run.what_if_bill else run.model_requests
 
 
 def _cost(run: SessionSummary) -> float | None:

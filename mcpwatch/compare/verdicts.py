@@ -13,7 +13,6 @@ from mcpwatch.compare.pairing import Pairing, pair, passed
 from mcpwatch.compare.runs import Arm
 from mcpwatch.compare.totals import change
 from mcpwatch.metrics.summary import SessionSummary
-from mcpwatch.text import money, number
 
 
 class Verdict(StrEnum):
@@ -65,7 +64,8 @@ def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
     paired = pair(baseline.runs, arm.runs)
     pooled = paired or Pairing({"": (baseline.runs, arm.runs)})
     if baseline.is_counterfactual or arm.is_counterfactual:
-        return _counterfactual(baseline, arm, pooled, replace(accounting, provider=False))
+        has_bills = accounting.provider and all(run.provider_tokens for run in pooled.runs)
+        return _counterfactual(baseline, arm, pooled, replace(accounting, provider=has_bills))
     difference = difference_of(pooled, accounting)
     if difference and baseline.is_menu_only and arm.is_menu_only:
         sentence = sentences.menu_sentence(baseline.name, arm.name, difference)
@@ -145,8 +145,7 @@ def _counterfactual(baseline: Arm, arm: Arm, pairing: Pairing, accounting: Accou
     difference = difference_of(pairing, accounting)
     how = ", ".join(sorted({run.counterfactual for run in pairing.runs if run.counterfactual}))
     cautions = [
-        *_repriced_bill(pairing),
-        *_unknown_result_form(pairing, accounting),
+        *(["Its bill is an estimate."] if accounting.provider else _unknown_result_form(pairing, accounting)),
         f"No agent was deciding ({how}), so nothing is known of completion or success.",
     ]
     return Judgement(
@@ -156,19 +155,6 @@ def _counterfactual(baseline: Arm, arm: Arm, pairing: Pairing, accounting: Accou
         Answers(cost=Answer(change=difference.change if difference else None)),
         difference,
     )
-
-
-def _repriced_bill(pairing: Pairing) -> Iterator[str]:
-    """A what-if has an estimated bill, which counts every request that would have carried the change."""
-    is_repriced = all(run.provenance.get("bill") == "estimated" for run in pairing.after)
-    if not (pairing and is_repriced and all(run.bill for run in pairing.runs)):
-        return
-    before, after = pairing.means(lambda run: run.bill.tokens if run.bill else 0)
-    words = f"The bill per run would go from {number(before)} to about {number(after)} tokens"
-    if all(run.bill and run.bill.cost is not None for run in pairing.runs):
-        before, after = pairing.means(lambda run: (run.bill.cost or 0) if run.bill else 0)
-        words += f", and from {money(before)} to about {money(after)}"
-    yield f"{words} (estimated)."
 
 
 def _unlike_work(baseline: Arm, arm: Arm, paired: Pairing) -> Iterator[str]:

@@ -27,6 +27,9 @@ Billed = tuple[float, float]  # tokens and dollars
 ItemKey = ToolKey | int  # a piece of the menu, or a call's number
 
 
+BUILTIN_TOOLS = ("", "(built-in tools)")  # the item for those that deferral would hide
+
+
 class ItemCost(Struct, gc=False):
     """A piece of the menu or a call: its size, and what it was billed."""
 

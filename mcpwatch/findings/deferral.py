@@ -9,7 +9,7 @@ from dataclasses import replace
 from mcpwatch.clients.claude_code.menu import FIRST_DEFERRING_VERSION
 from mcpwatch.clients.fields import full_name
 from mcpwatch.findings.claude_settings import Setting
-from mcpwatch.findings.costs import Billed
+from mcpwatch.findings.costs import BUILTIN_TOOLS, Billed
 from mcpwatch.findings.evidence import Evidence, SessionRecord
 from mcpwatch.findings.finding import Draft, Fix, some
 from mcpwatch.findings.fixes import hide_tools
@@ -134,14 +134,15 @@ def _deferral_off(evidence: Evidence, tools: Deferrable) -> Draft:
     cause, advice = _cause(evidence, list(tools))
     price = "Their size is not in the transcripts; `mcpwatch wrap` records it."
     if sizes := [size for record, keys in tools.items() if (size := _size_of(record, keys))]:
-        price = (
-            f"They came to {sizes[-1]:,} tokens in each request of the latest. {PRICED} Claude Code would also "
-            "defer some of its own tools, which is not counted."
-        )
+        price = f"They came to {sizes[-1]:,} tokens in each request of the latest. {PRICED} "
+        if any(BUILTIN_TOOLS in record.items for record in tools):
+            price += "It includes the built-in tools that Claude Code would defer too."
+        else:
+            price += "Claude Code would also defer some of its own tools, which is not counted."
     servers = sorted({server for keys in tools.values() for server, _ in keys})
     return _draft(
         evidence,
-        tools,
+        {record: [*keys, BUILTIN_TOOLS] for record, keys in tools.items()},
         "deferral-off",
         "Claude Code loads every MCP definition up front",
         f"{counted(len(tools), 'session')} carried the tools of {some(servers)} from the start, with no "

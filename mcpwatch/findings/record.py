@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 from functools import cache
 from itertools import groupby, pairwise
+from operator import attrgetter
 
 from msgspec.structs import replace
 
+from mcpwatch.clients.claude_code.menu import SEARCH_TOOL_TOKENS
 from mcpwatch.config import Config
-from mcpwatch.findings.costs import Cause, ItemCost, ItemKey, SessionCosts
+from mcpwatch.findings.costs import BUILTIN_TOOLS, Cause, ItemCost, ItemKey, SessionCosts
 from mcpwatch.findings.evidence import (
     Deferral,
     MenuChange,
@@ -106,7 +108,7 @@ def record_of(session: Session, config: Config) -> SessionRecord:
         faulty_calls=[call for call in session.calls if (call.source, call.offset) in places]
         if places
         else [],
-        items=items,
+        items=items | _deferrable_builtins(tools, items),
         needless_requests=costs.needless if costs else {},
         first_uses=costs.first_uses if costs else [],
     )
@@ -268,3 +270,14 @@ def _order(version: MenuVersion) -> MenuOrder:
     return MenuOrder(
         digest_of(ascii(in_order).encode()), digest_of(ascii(in_any_order).encode()), version.tokens
     )
+
+
+def _deferrable_builtins(tools: SessionTools, items: dict[ItemKey, ItemCost]) -> dict[ItemKey, ItemCost]:
+    """They are carried just as an MCP definition is, so they are priced as one. The search tool takes their place."""
+    size = tools.deferrable_builtins - SEARCH_TOOL_TOKENS
+    like = max((items[key] for key in tools.in_context if key in items), key=attrgetter("size"), default=None)
+    if size <= 0 or not (like and like.size):
+        return {}
+    scale = size / like.size
+    in_needless = tuple((round(tokens * scale), per_token) for tokens, per_token in like.in_needless)
+    return {BUILTIN_TOOLS: ItemCost(size, round(like.tokens * scale), like.cost * scale, in_needless)}

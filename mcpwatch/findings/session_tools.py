@@ -38,6 +38,12 @@ class SessionTools:
             for tool, size in zip(menu.loaded, sizes, strict=True)
         }
 
+    @property
+    def deferrable_builtins(self) -> int:
+        """The size of the client's own definitions that deferral would take out of the context."""
+        count = self.last_menu.deferrable_builtins if self.last_menu else None
+        return (count.tokens or 0) if count else 0
+
     def listed_name(self, server: str, tool: str) -> ToolKey:
         """A tool's key, given the client's spelling of it. A tee may call its server something else."""
         key = (server, tool)

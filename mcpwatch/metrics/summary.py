@@ -222,8 +222,15 @@ class SessionSummary(Struct, kw_only=True):
         return self.tokens.arguments + self.tokens.results
 
     @property
+    def what_if_bill(self) -> BillSummary | None:
+        """The estimated bill of a repriced run."""
+        return self.bill if self.provenance.get("bill") == "estimated" else None
+
+    @property
     def provider_tokens(self) -> int | None:
-        """None for a counterfactual too: any usage that it has was spent on something else."""
+        """None for a rerun too: any usage that it has was spent on something else."""
+        if self.what_if_bill:
+            return self.what_if_bill.tokens
         if self.counterfactual or self.usage is None or self.usage.output is None:
             return None
         return self.usage.total or None
@@ -232,7 +239,7 @@ class SessionSummary(Struct, kw_only=True):
     def spent(self) -> float | None:
         """The cost that the client reported, or else the bill's at list prices."""
         if self.counterfactual:
-            return None
+            return self.what_if_bill.cost if self.what_if_bill else None
         return self.bill.cost if self.bill and not self.cost else self.cost
 
     @property

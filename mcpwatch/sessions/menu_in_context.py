@@ -112,6 +112,7 @@ class MenuPricer:
                 plain_name(spelt),
             )
 
+        builtins = shown.deferrable_builtins
         instructions = {log.server.name: log.server.instructions for log in servers}
         if shown.instructions is not None:
             instructions = {
@@ -134,6 +135,7 @@ class MenuPricer:
                 for server, count in instructions.items()
                 if count and count.tokens != 0 and client.instruction_framing is not None
             },
+            deferrable_builtins=count_menu(builtins, counter) if builtins else None,
         )
 
 

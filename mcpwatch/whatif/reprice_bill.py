@@ -6,12 +6,12 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
+from mcpwatch.clients.claude_code.menu import SEARCH_TOOL_TOKENS
 from mcpwatch.findings.session_tools import SessionTools
 from mcpwatch.metrics.bill import Bill
 from mcpwatch.metrics.context import NAMES, Context, Item, Step, menu_sizes
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.model import Call, Request, Session, ToolKey, Usage
-from mcpwatch.whatif.reprice_menu import SEARCH_TOOL_TOKENS
 
 SEARCH_TOKENS = 15  # that the model writes to search for one tool
 
@@ -91,7 +91,7 @@ def _resized(step: Step, changes: list[float]) -> Usage:
 
 
 class _Deferral:
-    """Adds the names and the search tool to each request, and a request for each search."""
+    """Swaps definitions for names and the search tool in each request, and adds a request for each search."""
 
     def __init__(
         self, original: SessionTools, bill: Bill, before: dict[ToolKey, int], after: dict[ToolKey, int]
@@ -104,7 +104,7 @@ class _Deferral:
         # The provider's tokens for each of ours.
         ratio = sum(billed for billed, _ in pieces) / sum(size for _, size in pieces) if pieces else 1.0
         names = sum(size for key, size in after.items() if key[1] == NAMES)
-        self._fixed = round((names + SEARCH_TOOL_TOKENS) * ratio)
+        self._fixed = round((names + SEARCH_TOOL_TOKENS - original.deferrable_builtins) * ratio)
         self._definitions = {key: round(after.get(key, 0) * ratio) for key in original.in_context}
         self._loaded: dict[str, dict[ToolKey, int]] = defaultdict(dict)  # by agent
         self._reads_cache = any(request.usage.cache_read for request in original.session.requests)
@@ -131,12 +131,9 @@ class _Deferral:
 
 
 def _grown(usage: Usage, tokens: int) -> Usage:
-    """With more tokens near the start of the context."""
-    if usage.cache_read:
-        return replace(usage, cache_read=usage.cache_read + tokens)
-    if usage.cache_write:
-        return replace(usage, cache_write=usage.cache_write + tokens)
-    return replace(usage, input=usage.input + tokens)
+    """With more tokens, or fewer, near the start of the context."""
+    name = "cache_read" if usage.cache_read else "cache_write" if usage.cache_write else "input"
+    return replace(usage, **{name: max(0, getattr(usage, name) + tokens)})
 
 
 def _priced(bill: Bill, request: Request, usage: Usage) -> Request:

@@ -5,6 +5,7 @@ from itertools import chain, groupby
 
 from msgspec.structs import replace
 
+from mcpwatch.clients.claude_code.menu import SEARCH_TOOL_TOKENS
 from mcpwatch.clients.fields import full_name
 from mcpwatch.findings.session_tools import SessionTools
 from mcpwatch.jsontext import Json, compact
@@ -14,8 +15,6 @@ from mcpwatch.protocol.listings import count_menu, offered_definition, price_too
 from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.tokens.claude import MENU_RATIO, family_of
 from mcpwatch.tokens.counter import Counter
-
-SEARCH_TOOL_TOKENS = 330  # Claude Code 2.1.358's ToolSearch, in o200k_base
 
 Rewrite = Callable[[ToolKey, Json], Json | None]  # None takes the tool off the menu
 

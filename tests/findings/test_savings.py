@@ -21,8 +21,8 @@ class SteadyChat(ClaudeCodeChat):
         return Usage(10_000 + 20 * self.requests, 0, 0, 5)
 
 
-def failing(times):
-    chat = SteadyChat().load("db", MENU)
+def failing(times, name="chat-1"):
+    chat = SteadyChat(name).load("db", MENU)
     chat.model = "gpt-4.1"  # counts as mcpwatch does, where Claude counts a menu higher
     for _ in range(times):
         chat.call("db", "query", {"table": "a"}, "The warehouse refused.", error=True)
@@ -94,6 +94,30 @@ def test_a_server_that_did_not_start_is_named(found, home):
     ]
 
 
-def test_compare_gives_the_bill_of_a_what_if(home):
-    shown = run("compare", f"base={failing(1).save(home)}", "--what-if", "used-tools").stdout
-    assert "would go from 20,070 to about 16," in " ".join(shown.split())
+def test_deferring_also_saves_the_built_in_tools_that_claude_code_defers(found, home):
+    def saved(name, builtin):
+        chats = [failing(0, f"{name}{n}") for n in range(2)]
+        for chat in chats:
+            shape = next(row["shape"] for row in chat.rows if "shape" in row)
+            shape["tools"].append({"name": builtin, "description": prose(3000), "input_schema": {}})
+        paths = [chat.save(home) for chat in chats]
+        store = SessionStore()
+        bill = metrics_of(what_if(store, store.session(paths[0]), "deferred")).bill
+        (finding,) = found("deferral-off", *paths)
+        return 10_025 - bill.total.tokens, finding["saving_alone"]["tokens"]
+
+    (what_if_kept, finding_kept), (what_if_gone, finding_gone) = saved("a", "Read"), saved("b", "WebFetch")
+    assert what_if_gone - what_if_kept == pytest.approx(3000, rel=0.02)
+    assert finding_gone - finding_kept == pytest.approx(2 * (3000 - 330), rel=0.03)
+
+
+def test_a_what_if_is_compared_by_its_bill_even_where_the_sizes_point_the_other_way(home):
+    path = failing(1).save(home)
+    result = json.loads(run("compare", f"base={path}", "--what-if", "deferred", "--json").stdout)
+    base, deferred = result["arms"]
+    assert deferred["mcp_tokens_per_run"] < base["mcp_tokens_per_run"] / 2
+    # Two requests of 10,000 become three, each without 1,800 of definitions but with the search tool's 330.
+    assert (base["tokens_per_run"], deferred["tokens_per_run"]) == (20_070, pytest.approx(25_600, rel=0.02))
+    assert deferred["change"] == pytest.approx(0.275, abs=0.03)
+    assert "deferred would have used 2" in result["sentence"] and "more model requests" in result["sentence"]
+    assert deferred["verdict"] == "counterfactual" and "estimate" in deferred["reason"]

@@ -55,8 +55,9 @@ def test_each_setup_is_a_counterfactual_arm_with_menu_and_results_apart(workload
     assert list(arms) == list(SETUPS)
     for arm in arms.values():
         assert arm["verdict"] == "counterfactual"
-        nothing = ("completion_rate", "first_attempt_success", "corrective_retries_per_run", "cost_per_run")
-        assert [arm[key] for key in nothing] == [None] * 4
+        nothing = ("completion_rate", "first_attempt_success", "corrective_retries_per_run")
+        assert [arm[key] for key in nothing] == [None] * 3
+        assert (arm["cost_per_run"] is None) == (base["cost_per_run"] is None)
     count = SessionStore().counter().count_now
     pretty, small, unchanged = count(
         [json.dumps(ROWS, indent=2), json.dumps(ROWS, separators=(",", ":")), UNCHANGED]

@@ -11,6 +11,13 @@ from mcpwatch.clients.fields import definition, split_name
 from mcpwatch.jsontext import Json
 
 SEARCH_TOOL = "ToolSearch"
+SEARCH_TOOL_TOKENS = 330  # its definition in 2.1.358, in o200k_base
+# The built-in tools that 2.1.358 defers along with MCP's.
+DEFERRED_BUILTINS = {
+    *("CronCreate", "CronDelete", "CronList", "EnterWorktree", "ExitWorktree", "Monitor", "NotebookEdit"),
+    *("ListMcpResourcesTool", "ReadMcpResourceDirTool", "ReadMcpResourceTool"),
+    *("SendMessage", "TaskStop", "WebFetch", "WebSearch"),
+}
 FIRST_DEFERRING_VERSION = (2, 1, 7)
 
 ToolKey = tuple[str, str]
@@ -153,4 +160,10 @@ class MenuTracker:
         menu = menu_shown(time, loaded, announced, self._deferral)
         menu.all_loaded, menu.estimated = self._all_loaded, self._shape is None
         menu.instructions, menu.agent = self._instructions, agent
+        if self._shape and not self._deferral:
+            menu.deferrable_builtins = [
+                definition(tool.name, tool.description, tool.input_schema)
+                for tool in self._tools_by_shape[self._shape]
+                if tool.name in DEFERRED_BUILTINS
+            ]
         return menu

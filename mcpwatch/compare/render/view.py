@@ -239,7 +239,7 @@ def _arm_rows(comparison: Comparison) -> Iterator[Row]:
 def _tasks(comparison: Comparison) -> Table:
     arms, accounting = comparison.arms, comparison.accounting
     judged = all(arm.totals.judged for arm in arms)
-    in_mcp = any(arm.is_counterfactual for arm in arms)
+    in_mcp = any(arm.is_counterfactual and arm.totals.tokens_per_run is None for arm in arms)
 
     def tokens(totals: Totals | None) -> float | None:
         if totals is None:
