@@ -4,12 +4,16 @@ import json
 import os
 import re
 import sys
+import time
 import tomllib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from mcpwatch.errors import UserError
+
+SECONDS_TO_CLOSE = 2.0
 
 BETWEEN_JSON_ROWS = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")
 
@@ -94,11 +98,25 @@ def write_atomically(path: Path, content: bytes, new_mode: int = 0o666) -> None:
                     with suppress(OSError):  # only root may give a file away
                         os.chown(temporary, old.st_uid, old.st_gid)
                 os.chmod(temporary, old.st_mode)
-            os.replace(temporary, target)
+            replace_file(temporary, target)
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def replace_file(source: Path, target: Path, is_wanted: Callable[[], bool] = lambda: True) -> bool:
+    """Replace `target` if `is_wanted`. Windows refuses while any program has it open, so that is waited out."""
+    deadline = time.monotonic() + SECONDS_TO_CLOSE
+    while is_wanted():
+        try:
+            os.replace(source, target)
+            return True
+        except PermissionError:
+            if sys.platform != "win32" or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    return False
 
 
 def modified(path: Path) -> float:

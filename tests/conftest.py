@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.command import MCPWATCH
 
-KEPT_VARIABLES = ("PATH", "SYSTEMROOT", "TMPDIR", "TEMP", "PYTEST_")
+KEPT_VARIABLES = ("PATH", "SYSTEMROOT", "TMPDIR", "TEMP", "PYTEST_", "COMSPEC", "WINDIR", "WINE")
 
 settings.register_profile(
     "seeded",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from mcpwatch.commands import split_command
+from mcpwatch.commands import IS_WINDOWS, split_command, windows_command_line
 from mcpwatch.errors import BadRecord, UserError
 from mcpwatch.experiment.hops import Hop, text_of
 from mcpwatch.jsontext import Json, as_object, parse_json
@@ -98,7 +98,8 @@ def _run_decoder(hops: list[Hop], decoder: list[str], timeout: float) -> tuple[l
     )
     text = "".join(json.dumps(each) + "\n" for each in given)
     try:
-        done = subprocess.run(decoder, input=text.encode(), capture_output=True, timeout=timeout)
+        command = windows_command_line(decoder) if IS_WINDOWS else decoder
+        done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=timeout)
     except OSError as error:
         raise UserError(f"The decoder, {decoder[0]}, cannot be started: {error.strerror}.") from error
     except subprocess.TimeoutExpired as error:

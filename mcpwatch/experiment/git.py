@@ -34,7 +34,7 @@ def git(folder: Path | None, *arguments: str) -> str:
         cwd=folder,
         env=git_environment(),
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         errors="replace",
     )
     if done.returncode:

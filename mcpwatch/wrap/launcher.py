@@ -58,10 +58,11 @@ def why_broken(words: list[str]) -> str | None:
     if not os.access(program, os.X_OK | os.R_OK):
         return f"{program} cannot be run"
     with open(program, "rb") as script:
-        first_line = os.fsdecode(script.readline(4096)).strip()
-    interpreter = first_line.removeprefix("#!").partition(" ")[0]
-    if first_line.startswith("#!/") and not os.path.exists(interpreter):
-        return f"{program} needs {interpreter}, which no longer exists"
+        first_line = script.readline(4096).strip()  # not text, if the program is an .exe
+    if first_line.startswith(b"#!/"):
+        interpreter = os.fsdecode(first_line.removeprefix(b"#!").partition(b" ")[0])
+        if not os.path.exists(interpreter):
+            return f"{program} needs {interpreter}, which no longer exists"
     if words[1:] == ISOLATED_ARGUMENTS and not _has_mcpwatch(program):
         return f"{program} no longer has mcpwatch"
     return None

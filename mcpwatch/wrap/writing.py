@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mcpwatch.errors import UserError
-from mcpwatch.files import write_atomically
+from mcpwatch.files import replace_file, write_atomically
 
 
 def is_read_only(path: Path) -> bool:
@@ -82,10 +82,7 @@ def _rename_over_if_unchanged(target: Path, old: bytes, new: bytes) -> bool:
                 os.chown(staged, status.st_uid, status.st_gid)
         shutil.copystat(target, staged)
         os.utime(staged)
-        if target.read_bytes() != old:
-            return False
-        os.replace(staged, target)
-        return True
+        return replace_file(staged, target, lambda: target.read_bytes() == old)
     finally:
         staged.unlink(missing_ok=True)
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from subprocess import PIPE
 
 import psutil
@@ -12,6 +13,7 @@ import pytest
 
 from mcpwatch import commands
 from mcpwatch.cli.main import with_files_expanded
+from mcpwatch.files import write_atomically
 from mcpwatch.recording.reader import Tail
 from tests.support.command import MCPWATCH
 from tests.support.records import eventually, written
@@ -152,6 +154,14 @@ def test_what_a_server_leaves_running_outlives_the_tee():
         tee.communicate(b"\n")
     assert psutil.pid_exists(leftover)
     os.kill(leftover, 9)
+
+
+def test_a_file_is_replaced_although_another_program_is_reading_it(tmp_path):
+    (path := tmp_path / "labels").write_text("old")
+    with path.open() as reader:
+        threading.Timer(0.2, reader.close).start()
+        write_atomically(path, b"new")
+    assert path.read_text() == "new"
 
 
 def test_redirected_output_is_utf_8(data, tmp_path):

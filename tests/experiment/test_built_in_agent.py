@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mcpwatch.experiment.endpoint import endpoint_for
-from tests.experiment.test_run import RESULTS, listed, record
+from tests.experiment.test_run import RESULTS, listed, python, record
 from tests.support.model_endpoint import DROP, HANG, Refusal
 from tests.support.workloads import HAND_SERVER
 
@@ -41,7 +41,8 @@ def test_a_run_has_the_endpoints_usage_a_bill_and_no_key(mcpwatch, invoke, endpo
     monkeypatch.setenv("MY_MODEL", KEY)
     url, requests = endpoint(looks_up)
     options = 'api_key_env = "MY_MODEL"\nsystem = "Be brief."\nsettings.temperature = 0'
-    server = ["sh", "-c", 'env >"$0/server-env"; exec "$@"', "{here}", *HAND_SERVER]
+    show = "import subprocess; print(ascii(os.environ), file=open(sys.argv[1], 'w')); subprocess.run(sys.argv[2:])"
+    server = python(show, "{here}/server-env", *HAND_SERVER)
     done = mcpwatch("run", experiment(url, api, options, server=server), "--yes")
     first, second = requests
     assert KEY in first.headers["authorization" if api == "openai" else "x-api-key"]
@@ -153,7 +154,7 @@ def test_a_models_mistakes_go_back_to_it_as_errors(invoke, endpoint):
 
 def test_a_server_that_does_not_start_is_a_failure_of_the_set_up(invoke, endpoint):
     url, requests = endpoint(looks_up)
-    output = invoke("run", experiment(url, server=["sh", "-c", "echo no db >&2"]), "--yes", status=2).output
+    output = invoke("run", experiment(url, server=python("sys.exit('no db')")), "--yes", status=2).output
     assert "the server hand did not start" in output and "no db" in output
     assert not requests and [row["verdict"] for row in listed()] == ["partial"]
 

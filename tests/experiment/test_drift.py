@@ -1,7 +1,6 @@
 import hashlib
 import json
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -9,13 +8,15 @@ from pathlib import Path
 import pytest
 
 import mcpwatch
+from mcpwatch.commands import join_command
 from mcpwatch.experiment.quiz import is_right, score_of
 from tests.support.model_endpoint import Refusal
 from tests.support.workloads import HAND_SERVER, record_calls
 
+CAT = join_command([sys.executable, "-c", "import sys; sys.stdout.writelines(sys.stdin)"])
 EXAMPLE = Path(__file__).parents[2] / "examples" / "drift"
 SERVER = [sys.executable, str(EXAMPLE / "server.py")]
-DECODER = shlex.join([sys.executable, str(EXAMPLE / "diff_proxy.py"), "--decode"])
+DECODER = join_command([sys.executable, str(EXAMPLE / "diff_proxy.py"), "--decode"])
 HONEST = [sys.executable, str(EXAMPLE / "diff_proxy.py"), "--", *SERVER]
 
 
@@ -46,7 +47,7 @@ def test_terse_is_lossless_over_a_changing_workload_with_errors_and_a_restart(in
         hashlib.sha1(url).hexdigest(),
     )
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
-    decoder = shlex.join([sys.executable, str(EXAMPLE / "terse_decoder.py")])
+    decoder = join_command([sys.executable, str(EXAMPLE / "terse_decoder.py")])
     proxy = ["terse", "proxy", "--diff", "--", *SERVER]
     found = json.loads(
         invoke("rerun", EXAMPLE / "calls.jsonl", "--json", "--decode", decoder, "--", *proxy).stdout
@@ -70,7 +71,7 @@ def test_a_restart_in_the_list_starts_the_server_again_in_one_session(invoke):
     (session,) = json.loads(invoke("rerun", file, "--json", "--", *SERVER).stdout)["sessions"]
     assert (session["servers"][0]["starts"], session["call_count"]) == (2, 2)
     assert session["calls"][0]["result_tokens"] == session["calls"][1]["result_tokens"]
-    again = json.loads(invoke("rerun", session["id"], "--json", "--decode", "cat", "--", *SERVER).stdout)
+    again = json.loads(invoke("rerun", session["id"], "--json", "--decode", CAT, "--", *SERVER).stdout)
     assert (again["decode"]["status"], again["decode"]["restarts"]) == ("pass", 1)
 
 
@@ -78,7 +79,7 @@ def decoder(expression):
     script = (
         f"import json, sys\nfor line in sys.stdin:\n hop = json.loads(line); text = hop['text']; {expression}"
     )
-    return shlex.join([sys.executable, "-c", script])
+    return join_command([sys.executable, "-c", script])
 
 
 @pytest.mark.parametrize(
@@ -113,9 +114,9 @@ def test_a_recorded_session_is_checked_against_its_own_results(invoke, data, exp
         ({"tool": "lookup", "repeat": 0}, [], "repeat must be"),
         ({"tool": "store"}, [], "store was not called: the server does not mark it read-only"),
         ({"tool": "lookpu"}, [], "lookpu was not called: the server does not list it"),
-        ({"tool": "lookup"}, ["--decode", "cat"], "Name the plain server with --plain"),
+        ({"tool": "lookup"}, ["--decode", CAT], "Name the plain server with --plain"),
         ({"tool": "lookup"}, ["--quiz"], "--quiz needs a --model"),
-        ({"tool": "lookup"}, ["--decode", "cat", "--concurrency", 2], "need the calls in order"),
+        ({"tool": "lookup"}, ["--decode", CAT, "--concurrency", 2], "need the calls in order"),
     ],
 )
 def test_a_list_that_cannot_be_sent_whole_says_why(invoke, row, options, words):
@@ -124,7 +125,7 @@ def test_a_list_that_cannot_be_sent_whole_says_why(invoke, row, options, words):
 
 def test_a_proxy_that_drops_a_tool_does_not_pass(invoke):
     file = calls({"tool": "lookup"}, {"tool": "old.search"})
-    options = ["--plain", shlex.join(HAND_SERVER), "--decode", "cat", "--", *HAND_SERVER, "no-search"]
+    options = ["--plain", join_command(HAND_SERVER), "--decode", CAT, "--", *HAND_SERVER, "no-search"]
     assert "old.search was not called" in invoke("rerun", file, *options, status=2).output
 
 

@@ -4,13 +4,14 @@ import pytest
 
 from mcpwatch.experiment.changes import definition_of
 from mcpwatch.experiment.plan_file import read_experiment
+from tests.support.systems import needs_git
 
 VALID = """
 [agent]
-command = "sh agent {prompt}"
+command = "python agent {prompt}"
 
 [arms.base]
-servers.db = { command = "sh", args = ["-c", "true"] }
+servers.db = { command = "python", args = ["-c", "true"] }
 
 [tasks.one]
 prompt = '''two
@@ -36,7 +37,7 @@ def test_a_file_as_windows_saves_it_reads_like_a_clean_one():
         ("[agent]", "runs = '4'\n[agent]", "runs must be a whole number"),
         ("[agent]", "[agent]\npreset = 'cursor'", "agent.preset must be one of"),
         ("[agent]", "[agent]\nkeep = ['/etc']", "agent.keep"),
-        ("sh agent", "no-such-agent", "agent.command starts no-such-agent"),
+        ("python agent", "no-such-agent", "agent.command starts no-such-agent"),
         ("{prompt}", "{answer}", "agent.command cannot use {answer}"),
         ("{prompt}", "'open", "agent.command cannot be split"),
         ("[arms.base]", "[arms.'../up']", "may hold only"),
@@ -48,7 +49,9 @@ def test_a_file_as_windows_saves_it_reads_like_a_clean_one():
         ('"true"\n', '"sh x.toml"', "tasks.one.scorer runs in a fresh workspace, so write {here}/x.toml"),
         ('"true"\n', '"sh {here}/gone.sh"', "gone.sh, which does not exist"),
         ("scorer", "fixture = 'gone'\nscorer", "tasks.one.fixture must be a folder"),
-        ("scorer", "commit = 'gone'\nscorer", "tasks.one.commit is not a commit"),
+        pytest.param(
+            "scorer", "commit = 'gone'\nscorer", "tasks.one.commit is not a commit", marks=needs_git
+        ),
         ("scorer", "timeout = nan\nscorer", "tasks.one.timeout"),
         ("[tasks.one]", "[tasks]", "tasks.prompt must be a table"),
     ],

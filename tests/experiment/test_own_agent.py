@@ -60,8 +60,9 @@ def test_a_fault_in_a_usage_file_is_named_by_its_line(line, words):
         read_usage_file(Path("u.jsonl"))
 
 
-def usage_lines(*lines):
-    return "; ".join(f"""echo '{json.dumps(line)}' >>"$MCPWATCH_USAGE\"""" for line in lines)
+def usage_lines(*lines, torn=""):
+    text = "".join(json.dumps(line) + "\n" for line in lines) + torn
+    return f"Path(os.environ['MCPWATCH_USAGE']).write_text({text!r})"
 
 
 @pytest.mark.parametrize("first", [{}, {"tool_calls": ["stock_list_stock"] * 4}, {"tool_calls": 4}])
@@ -82,10 +83,7 @@ def test_a_usage_file_that_cannot_be_read_makes_the_cell_partial(invoke):
 
 
 def test_the_usage_of_an_agent_that_was_killed_counts_up_to_its_torn_line(invoke):
-    dies = (
-        usage_lines({"input_tokens": 50, "output_tokens": 1})
-        + """; printf '{"inp' >>"$MCPWATCH_USAGE"; exit 1"""
-    )
+    dies = usage_lines({"input_tokens": 50, "output_tokens": 1}, torn='{"inp') + "; sys.exit(1)"
     invoke("run", experiment(dies), "--yes")
     run = session(invoke)
     assert (run["labels"]["verdict"], run["usage"]["input"]) == ("fail", 50)

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ from tests.support.configs import answering, http, write, write_codex
 from tests.support.loopback import Scripted, dead_url, response, result
 from tests.support.records import all_written, written
 from tests.support.workloads import HAND_SERVER
+
+STUCK = "import sys; print('stuck', file=sys.stderr, flush=True); sys.stdin.read()"
+PATIENCE = 10 if sys.platform == "win32" else 1
 
 
 def session_in(done):
@@ -49,8 +53,8 @@ def test_a_cursor_that_never_ends_gives_an_unfinished_menu(invoke):
     ("arguments", "words"),
     [
         (["--", "no-such-server"], ["cannot start no-such-server"]),
-        (["--", "sh", "-c", "echo no database >&2"], ["ended before", "no database"]),
-        (["--timeout", "0.5", "--", "sh", "-c", "echo stuck >&2; cat >/dev/null"], ["within 0.5 s", "stuck"]),
+        (["--", sys.executable, "-c", "raise SystemExit('no database')"], ["ended before", "no database"]),
+        (["--timeout", PATIENCE, "--", sys.executable, "-c", STUCK], [f"within {PATIENCE} s", "stuck"]),
         (["--url", "ftp://127.0.0.1/x"], ["must look like"]),
         ([], ["Give one thing"]),
     ],

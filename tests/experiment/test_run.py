@@ -13,6 +13,7 @@ import pytest
 
 from tests.support.command import MCPWATCH
 from tests.support.records import eventually
+from tests.support.systems import IS_WINDOWS, needs_git
 from tests.support.workloads import HAND_SERVER
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -20,13 +21,30 @@ STAND_IN = Path(__file__).parents[1] / "support" / "stand_in_agent.py"
 RESULTS = Path("x-results")
 
 
-def experiment(before="", task="", runs=1, arms=("a",), scorer="true"):
-    """The example's scripted agent, with a shell command to run before it."""
+AGENT = """
+import os, runpy, subprocess, sys, time
+from pathlib import Path
+here, config, run = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+def note(name, text=""):
+    with open(here / name, "a") as file:
+        print(text, file=file)
+def work():
+    sys.argv = ["agent.py", config, "total"]
+    runpy.run_path(str(here / "scripted/agent.py"), run_name="__main__")
+"""
+SLEEPER = "[sys.executable, '-c', 'import time; time.sleep(600)']"
+
+
+def python(code, *arguments):
+    return ["{python}", "-c", f"import os, sys; {code}", *arguments]
+
+
+def experiment(before="", task="", runs=1, arms=("a",), scorer="exit 0"):
+    """The example's scripted agent, with Python code to run before it. AGENT has the names that it can use."""
     shutil.copytree(EXAMPLES / "scripted", "scripted", dirs_exist_ok=True)
-    script = f'{before}\nexec "$0" "$1/scripted/agent.py" "$2" total'
+    command = ["{python}", "-c", f"{AGENT}{before}\nwork()", "{here}", "{mcp_config}", "{run}"]
     Path("x.toml").write_text(
-        f"runs = {runs}\n[agent]\n"
-        f"command = {json.dumps(['sh', '-c', script, '{python}', '{here}', '{mcp_config}', '{run}'])}\n"
+        f"runs = {runs}\n[agent]\ncommand = {json.dumps(command)}\n"
         'servers.stock.command = "{python} {here}/scripted/server.py csv"\n'
         + "".join(f"[arms.{arm}]\n" for arm in arms)
         + f'[tasks.t]\nprompt = "total"\nscorer = {json.dumps(scorer)}\n'
@@ -36,11 +54,11 @@ def experiment(before="", task="", runs=1, arms=("a",), scorer="true"):
 
 
 def listed(results=RESULTS):
-    return list(csv.DictReader((results / "runs.csv").read_text().splitlines()))
+    return list(csv.DictReader((results / "runs.csv").read_text("utf-8").splitlines()))
 
 
 def record(cell):
-    return tomllib.loads((RESULTS / cell / "cell.toml").read_text())
+    return tomllib.loads((RESULTS / cell / "cell.toml").read_text("utf-8"))
 
 
 def is_gone(pid):
@@ -78,7 +96,7 @@ def test_the_scripted_example_finds_a_saving_and_a_cheaper_regression(mcpwatch, 
 
 def test_the_example_for_a_real_agent_is_valid(invoke, tmp_path, monkeypatch):
     for program in ("claude", "npx"):
-        (tmp_path / program).touch(0o755)
+        (tmp_path / (program + (".cmd" if IS_WINDOWS else ""))).touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert (
         "36 cells" in invoke("run", EXAMPLES / "real-agent/experiment.toml", "--dry-run", "-o", "out").output
@@ -93,19 +111,25 @@ def test_nothing_runs_without_a_yes(invoke):
 
 
 def test_arms_take_turns_and_each_cell_starts_fresh(invoke):
-    dirty = 'test -e mine -o -e ~/mine && exit 9; touch mine ~/mine; echo "$PWD" "$HOME" >>"$1/places"'
+    dirty = (
+        "for place in Path.cwd(), Path.home(): (place / 'mine').touch(exist_ok=False); note('places', place)"
+    )
     output = invoke("run", experiment(dirty, runs=2, arms="ab"), input="y\n").output
     assert [line.split()[3] for line in output.splitlines() if "✓ pass  " in line and "run" in line][
         :4
     ] == list("abba")
-    places = Path("places").read_text().split()
+    places = Path("places").read_text().splitlines()
     assert len(set(places)) == 8 and not any(Path(place).exists() for place in places)
 
 
 @pytest.mark.parametrize(
     ("scorer", "verdict"),
     [
-        ("test -s {answer} && test -f stock.csv", "pass"),
+        (
+            '{python} -c "import sys; open(sys.argv[1]).read()[0]" {answer} && {python} -c "open(\'stock.csv\')"',
+            "pass",
+        ),
+        ("echo two lines\nexit 3", "fail"),
         ("exit 1", "fail"),
         ("no-such-scorer", ""),
         (["none"], ""),
@@ -120,20 +144,20 @@ def test_the_scorers_status_is_the_verdict_unless_it_could_not_run(
     assert [row["verdict"] for row in listed()] == [verdict]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", ["kill"] if IS_WINDOWS else ["kill", "Ctrl+C"])
 def test_a_run_that_is_stopped_midway_leaves_no_process_and_resumes(invoke, data, stop):
     # The third cell records a whole session, and then hangs with an orphan in a session of its own.
-    orphan = "import os,sys,time; os.setsid(); print(os.getpid(), flush=True); time.sleep(600)"
+    orphan = f"import subprocess, sys; print(subprocess.Popen({SLEEPER}, start_new_session=True).pid)"
     hang = (
-        'echo >>"$1/started"; if [ $(wc -l <"$1/started") = 3 ]; then "$0" "$1/scripted/agent.py" "$2" total;'
-        f'("$0" -c "{orphan}" >"$1/pid" &); sleep 600; fi'
+        "note('started')\nif len((here / 'started').read_text()) == 3:\n"
+        f" work(); subprocess.run([sys.executable, '-c', {orphan!r}], stdout=open(here / 'pid', 'w')); time.sleep(600)"
     )
     file = experiment(hang, runs=2, arms="ab")
     with subprocess.Popen([MCPWATCH, "run", file, "--yes"], stdout=subprocess.DEVNULL) as running:
         pid = int(eventually(lambda: Path("pid").exists() and Path("pid").read_text()))
         assert "Another mcpwatch" in invoke("run", file, "--yes", status=2).output
-        running.send_signal(stop)
-    assert running.returncode == (130 if stop == signal.SIGINT else -9)
+        running.kill() if stop == "kill" else running.send_signal(signal.SIGINT)
+    assert running.returncode == (130 if stop == "Ctrl+C" else 1 if IS_WINDOWS else -9)
     eventually(lambda: is_gone(pid))
     assert len(listed()) == 2
     invoke("run", file, "--yes")
@@ -145,19 +169,23 @@ def test_a_run_that_is_stopped_midway_leaves_no_process_and_resumes(invoke, data
 
 
 def test_a_timeout_ends_the_whole_tree_and_fails_the_task(invoke):
-    file = experiment('sleep 600 & echo $! >"$1/pid"; wait', task="timeout = 0.5")
-    assert "timed out after 0.5 s" in invoke("run", file, "--yes").output
+    seconds = 15 if IS_WINDOWS else 3  # enough for the agent to start its child
+    file = experiment(
+        f"note('pid', subprocess.Popen({SLEEPER}).pid); time.sleep(600)",
+        task=f"timeout = {seconds}",
+    )
+    assert f"timed out after {seconds} s" in invoke("run", file, "--yes").output
     assert is_gone(int(Path("pid").read_text()))
     assert [row["verdict"] for row in listed()] == ["fail"]
 
 
 @pytest.mark.parametrize(
     "crash",
-    ["exit 1", '"$0" "$1/scripted/agent.py" "$2" total; kill -9 $$'],
+    ["sys.exit(1)", "work(); os.kill(os.getpid(), 9)"],
     ids=["at once", "after its calls"],
 )
 def test_an_agent_that_crashes_has_failed_however_the_results_are_compared(invoke, crash):
-    file = experiment(f"if [ $(($3 % 2)) = 0 ]; then {crash}; fi", runs=4, arms="ab")
+    file = experiment(f"if run % 2 == 0: {crash}", runs=4, arms="ab")
     printed = invoke("run", file, "--yes", "--json", "--jobs", 2).stdout
     assert "8 cells are complete" in invoke("run", file, "--fail-on-worse").output
     RESULTS.rename("moved")
@@ -174,21 +202,21 @@ def test_an_agent_that_crashes_has_failed_however_the_results_are_compared(invok
 
 
 def test_an_arm_whose_agent_always_crashes_is_a_regression(invoke):
-    file = Path(experiment('test -z "$CRASH" || exit 1', runs=6, arms="ab"))
+    file = Path(experiment("assert 'CRASH' not in os.environ", runs=6, arms="ab"))
     file.write_text(file.read_text().replace("[arms.b]", "[arms.b]\nenv.CRASH = 1"))
     done = invoke("run", file, "--yes", "--json", "--fail-on-worse", "--jobs", 2, status=1)
     assert json.loads(done.stdout)["arms"][1]["verdict"] == "regression"
 
 
 def test_a_vendors_client_that_never_reaches_its_model_has_not_failed(invoke):
-    agent = 'preset = "codex"\ncommand = ["sh", "-c", "echo signed out >&2; exit 1"]'
+    agent = "preset = 'codex'\ncommand = " + json.dumps(python("sys.exit('signed out')"))
     Path("x.toml").write_text(f"runs = 1\n[agent]\n{agent}\n[arms.a]\n[tasks.t]\nprompt = 'go'")
     assert "signed out" in invoke("run", "x.toml", "--yes", status=2).output
     assert [row["verdict"] for row in listed()] == ["partial"]
 
 
 def test_an_attempt_that_broke_off_is_still_counted_after_a_second_try(invoke):
-    file = experiment('test -e "$1/tried" || { touch "$1/tried"; exit 125; }', runs=4, arms="ab")
+    file = experiment("if not (here / 'tried').exists(): note('tried'); sys.exit(125)", runs=4, arms="ab")
     invoke("run", file, "--yes", "--jobs", 1, status=2)
     first, second = json.loads(invoke("run", file, "--yes", "--json").stdout)["arms"]
     assert (first["runs"], first["runs_left_out"], second["runs_left_out"]) == (4, 1, 0)
@@ -202,7 +230,7 @@ def test_an_attempt_that_broke_off_is_still_counted_after_a_second_try(invoke):
 
 def test_keep_never_puts_a_cells_settings_in_place_of_the_users(invoke, home):
     (home / ".claude.json").write_text('{"mine": 1}')
-    agent = 'preset = "claude-code"\ncommand = "true"\nkeep = [".claude.json"]'
+    agent = 'preset = "claude-code"\ncommand = "{python}"\nkeep = [".claude.json"]'
     Path("x.toml").write_text(f"runs = 1\n[agent]\n{agent}\n[arms.a]\n[tasks.t]\nprompt = 'go'")
     output = invoke("run", "x.toml", "--yes", status=2).output
     assert (home / ".claude.json").read_text() == '{"mine": 1}'
@@ -210,7 +238,7 @@ def test_keep_never_puts_a_cells_settings_in_place_of_the_users(invoke, home):
 
 
 def test_an_agent_that_keeps_failing_stops_the_experiment(invoke):
-    output = invoke("run", experiment("echo not signed in >&2; exit 1", runs=9), "--yes", status=2).output
+    output = invoke("run", experiment("sys.exit('not signed in')", runs=9), "--yes", status=2).output
     assert output.count("status 1: not signed in") == 3
     assert [row["verdict"] for row in listed()] == ["partial"] * 3
 
@@ -228,7 +256,13 @@ def test_a_cap_holds_across_jobs_and_sittings(invoke):
 
 
 def test_a_changed_arm_or_task_runs_again_and_the_rest_is_kept(invoke):
-    file = Path(experiment('echo >>"$1/ran"', arms="ab", scorer="grep -q [1-9] {answer}"))
+    file = Path(
+        experiment(
+            "note('ran')",
+            arms="ab",
+            scorer=python("assert set(open(sys.argv[1]).read()) & set('123456789')", "{answer}"),
+        )
+    )
     shutil.copy("scripted/server.py", "mine.py")
     file.write_text(
         file.read_text().replace(
@@ -256,6 +290,7 @@ def test_a_changed_arm_or_task_runs_again_and_the_rest_is_kept(invoke):
     assert (cells_run(), cells_run()) == (2, 0)
 
 
+@needs_git
 def test_a_commit_is_checked_out_without_what_came_after(invoke):
     def git(*words):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -270,7 +305,8 @@ def test_a_commit_is_checked_out_without_what_came_after(invoke):
         Path("repo", name).touch()
         git("add", ".")
         git("commit", "-m", name)
-    scorer = f"test -f first && test ! -e second && ! git cat-file -e {git('rev-parse', 'HEAD')}"
+    lacks_commit = f"os.system('git cat-file -e {git('rev-parse', 'HEAD')}')"
+    scorer = python(f"assert os.path.exists('first') and not os.path.exists('second') and {lacks_commit}")
     invoke("run", experiment(task='fixture = "repo"\ncommit = "HEAD~1"', scorer=scorer), "--yes")
     assert (listed()[0]["verdict"], record("a/t/run-1")["versions"]["fixture"]) == (
         "pass",

@@ -13,7 +13,8 @@ import pytest
 
 from mcpwatch.experiment.stand_ins import stand_in
 from mcpwatch.tokens.bpe import bpe
-from tests.experiment.test_run import EXAMPLES, RESULTS, experiment, listed, record
+from tests.experiment.test_run import EXAMPLES, RESULTS, experiment, listed, python, record
+from tests.support.systems import IS_WINDOWS
 
 GIT = "git -c user.name=test -c user.email=test@example.com -c protocol.file.allow=always"
 COMMIT = f"echo agent >new; git add -A; {GIT} commit -qm agent"
@@ -24,12 +25,18 @@ def shell(script):
     subprocess.run(["sh", "-ec", re.sub(r"(?<!\.)git ", f"{GIT} ", script)], check=True, capture_output=True)
 
 
+def in_shell(script):
+    return f"subprocess.run(['sh', '-c', {script!r}])"
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.fixture
 def repository():
+    if IS_WINDOWS or not shutil.which("git"):
+        pytest.skip("needs git and a POSIX shell")
     shutil.copytree(EXAMPLES / "scripted/warehouse", "mine/repo")
     shell("cd mine/repo; git init; git add .; git commit -m first")
 
@@ -53,7 +60,7 @@ def test_an_agents_git_commands_stay_in_its_workspace(invoke, repository, setup)
     agent = (
         f"{COMMIT}; git push origin HEAD:refs/heads/agent; git worktree repair; git worktree remove -f other"
     )
-    invoke("run", experiment(agent, task='fixture = "mine/fixture"', scorer=COMMITTED), "--yes")
+    invoke("run", experiment(in_shell(agent), task='fixture = "mine/fixture"', scorer=COMMITTED), "--yes")
     assert listed()[0]["verdict"] == "pass"
     assert contents("mine") == before
 
@@ -65,7 +72,11 @@ def test_so_do_those_in_a_submodule_inside_a_worktree(invoke, repository):
     )
     before = contents("mine")
     scorer = f"git status -s | grep -q 'M sub' && cd sub && {COMMITTED}"
-    invoke("run", experiment(f"(cd sub; {COMMIT})", task='fixture = "mine/fixture"', scorer=scorer), "--yes")
+    invoke(
+        "run",
+        experiment(in_shell(f"cd sub; {COMMIT}"), task='fixture = "mine/fixture"', scorer=scorer),
+        "--yes",
+    )
     assert listed()[0]["verdict"] == "pass"
     assert contents("mine") == before
 
@@ -82,7 +93,7 @@ def test_gits_variables_and_a_repository_above_lead_nowhere(mcpwatch, repository
         monkeypatch.setenv(f"GIT_{name}", str(repo / ".git" / path))
     if not task:
         monkeypatch.setenv("TMPDIR", str(repo))
-    mcpwatch("run", experiment(COMMIT, task=task, scorer=f"{GIT} tag scored; true"), "--yes")
+    mcpwatch("run", experiment(in_shell(COMMIT), task=task, scorer=f"{GIT} tag scored; true"), "--yes")
     assert contents("mine/repo/.git") == before
 
 
@@ -96,7 +107,9 @@ def test_writes_through_links_reach_only_copies(invoke, repository, commit):
     before = contents("mine")
     agent = "for f in near far env shared/a shared/b shared/back/own dangling; do echo new >>$f; done"
     scorer = 'test "$(cat own env shared/a | xargs)" = "old new new new old new old new"'
-    invoke("run", experiment(agent, task=f'fixture = "mine/repo"\n{commit}', scorer=scorer), "--yes")
+    invoke(
+        "run", experiment(in_shell(agent), task=f'fixture = "mine/repo"\n{commit}', scorer=scorer), "--yes"
+    )
     assert listed()[0]["verdict"] == "pass"
     assert contents("mine") == before
 
@@ -140,7 +153,7 @@ with subprocess.Popen([server["command"], *server["args"]], **pipes) as tee:
     params = {"name": "postgres_query", "arguments": {"text": text}}
     print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}), file=tee.stdin, flush=True)
     tee.stdout.readline()
-print(text)
+sys.stdout.buffer.write(text.encode())
 """
 SERVER = """
 import json, sys
@@ -158,10 +171,12 @@ def test_a_credential_is_removed_and_no_figure_or_name_changes(invoke, monkeypat
     Path("postgres.py").write_text(SERVER)
     said = f"postgres is up\nPOSTGRES_PASSWORD={secret}\npostgres://postgres:{secret}@db\n"
     Path("said").write_text(said + (f"use {secret}.\n" * 20 if len(secret) > 8 else ""), encoding="utf-8")
+    same = "answer, said = (open(path, 'rb').read().split() for path in sys.argv[1:]); assert answer == said"
+    scorer = python(same, "{answer}", "{here}/said")
     Path("x.toml").write_text(
         'runs = 1\n[agent]\ncommand = "{python} {here}/agent.py {mcp_config} {here}/said"\n'
         '[arms.postgres]\nservers.postgres.command = "{python} {here}/postgres.py"\n'
-        '[tasks.t]\nprompt = "go"\nscorer = "head -n -1 {answer} | cmp - {here}/said"\n'
+        f'[tasks.t]\nprompt = "go"\nscorer = {json.dumps(scorer)}\n'
     )
 
     def figures(folder):

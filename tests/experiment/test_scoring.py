@@ -9,10 +9,11 @@ import pytest
 from mcpwatch.experiment.plan import Expected
 from mcpwatch.experiment.plan_file import read_experiment
 from mcpwatch.experiment.scoring import says, scores_in
-from tests.experiment.test_run import EXAMPLES, RESULTS, experiment, is_gone, listed, record
+from tests.experiment.test_run import EXAMPLES, RESULTS, SLEEPER, experiment, is_gone, listed, python, record
 from tests.support.records import eventually
+from tests.support.systems import IS_WINDOWS
 
-COUNT_RUNS = 'echo >>"$1/ran"'
+COUNT_RUNS = "note('ran')"
 
 
 def times_run():
@@ -69,7 +70,7 @@ def test_a_task_states_its_answer_and_its_calls_with_no_script(invoke):
 
 def tasks_in(name, text):
     Path(name).write_text(text, encoding="utf-8")
-    Path("x.toml").write_text(f'tasks = "{name}"\n[agent]\ncommand = "true"\n[arms.a]\n')
+    Path("x.toml").write_text(f'tasks = "{name}"\n[agent]\ncommand = "{{python}}"\n[arms.a]\n')
     return "x.toml"
 
 
@@ -101,7 +102,9 @@ def test_a_fault_in_a_tasks_file_is_named_by_its_line(invoke, name, text, words)
 
 def test_kept_cells_are_scored_again_with_their_workspace_and_calls(invoke, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "dummy-0123456789")
-    work = f"{COUNT_RUNS}; mkdir d; echo made $SHOP_TOKEN >d/new; rm old; ln -s d/new link"
+    work = f"{COUNT_RUNS}; os.mkdir('d'); Path('d/new').write_text('made ' + os.environ['SHOP_TOKEN'])"
+    work += "; os.remove('old')"
+    work += "; os.link('d/new', 'link')" if IS_WINDOWS else "; os.symlink('d/new', 'link')"
     file = experiment(work, runs=2, scorer=["{python}", "{here}/score.py", "{calls}"])
     Path("scripted/warehouse/old").touch()
     Path("score.py").write_text("raise SystemExit(1)")
@@ -109,7 +112,7 @@ def test_kept_cells_are_scored_again_with_their_workspace_and_calls(invoke, monk
     assert [row["verdict"] for row in listed()] == ["fail", "fail"]
     Path("score.py").write_text(
         "import json, os, sys\n"
-        "assert open('link').read() == 'made [redacted]\\n' and os.path.exists('stock.csv')\n"
+        "assert open('link').read() == 'made [redacted]' and os.path.exists('stock.csv')\n"
         "assert not os.path.exists('old')\n"
         "first = json.load(open(sys.argv[1]))[0]\n"
         "assert first['tool'] == 'list_stock' and first['result'].startswith('sku')\n"
@@ -127,7 +130,7 @@ def test_kept_cells_are_scored_again_with_their_workspace_and_calls(invoke, monk
 
 
 def test_a_scorers_numbers_are_in_the_comparison_in_every_format(invoke):
-    scorer = ["sh", "-c", 'echo "{\\"recall\\": 0.$0}"', "{run}"]
+    scorer = python("""print('{"recall": 0.%s}' % sys.argv[1])""", "{run}")
     printed = invoke("run", experiment(runs=2, arms="ab", scorer=scorer), "--yes").output
     assert re.search(r"Score: recall +0.15 +0.15", printed)
     invoke("compare", RESULTS, "-o", "kept.toml")
@@ -137,10 +140,21 @@ def test_a_scorers_numbers_are_in_the_comparison_in_every_format(invoke):
 
 
 def test_rescore_scores_unchanged_cells_and_runs_no_agent(invoke):
-    invoke("run", experiment(COUNT_RUNS, scorer="test -e {here}/fine"), "--rescore", "--yes", status=2)
+    invoke(
+        "run",
+        experiment(COUNT_RUNS, scorer=python("open(sys.argv[1])", "{here}/fine")),
+        "--rescore",
+        "--yes",
+        status=2,
+    )
     invoke("run", "x.toml", "--yes")
     Path("fine").touch()
-    invoke("run", experiment(COUNT_RUNS, runs=2, scorer="test -e {here}/fine"), "--rescore", "--yes")
+    invoke(
+        "run",
+        experiment(COUNT_RUNS, runs=2, scorer=python("open(sys.argv[1])", "{here}/fine")),
+        "--rescore",
+        "--yes",
+    )
     assert ([row["verdict"] for row in listed()], times_run()) == (["pass"], 1)
 
 
@@ -151,19 +165,20 @@ def with_arm(text, **options):
 
 
 def test_what_the_set_up_starts_lasts_until_after_the_tear_down(invoke):
-    alive = "kill -0 $(cat {here}/pid) && echo %s >>{here}/log"
-    arm = f"setup = 'sleep 600 & echo $! >{{here}}/pid; touch ready'\nteardown = '{alive % 'down'}'"
-    invoke(
-        "run",
-        with_arm(arm, before='test -e ready && echo agent >>"$1/log"', scorer=alive % "scorer"),
-        "--yes",
-    )
+    start = f"import subprocess; print(subprocess.Popen({SLEEPER}).pid, file=open(sys.argv[1], 'w'))"
+    start += "; open('ready', 'w')"
+    alive = "import psutil; os.chdir(sys.argv[1]); psutil.Process(int(open('pid').read()))"
+    alive += "; print(%r, file=open('log', 'a'))"
+    setup, teardown = python(start, "{here}/pid"), python(alive % "down", "{here}")
+    arm = f"setup = {json.dumps(setup)}\nteardown = {json.dumps(teardown)}"
+    scorer = python(alive % "scorer", "{here}")
+    invoke("run", with_arm(arm, before="open('ready'); note('log', 'agent')", scorer=scorer), "--yes")
     assert Path("log").read_text().split() == ["agent", "scorer", "down"]
     eventually(lambda: is_gone(int(Path("pid").read_text())))
 
 
 def test_a_set_up_that_fails_makes_the_cell_partial_and_is_still_torn_down(invoke):
-    file = with_arm("setup = 'echo no db; exit 3'\nteardown = 'touch {here}/down'", before=COUNT_RUNS)
+    file = with_arm("setup = 'echo no db&& exit 3'\nteardown = 'echo x >{here}/down'", before=COUNT_RUNS)
     assert "the set-up exited with status 3: no db" in invoke("run", file, "--yes", status=2).output
     assert Path("down").exists() and not Path("ran").exists()
     assert [row["verdict"] for row in listed()] == ["partial"]
@@ -208,6 +223,6 @@ def test_each_cell_starts_its_own_http_server_and_waits_for_it(invoke):
 
 def test_a_port_that_something_else_listens_on_is_not_measured(invoke, endpoint):
     url, requests = endpoint(lambda asked: "")
-    file = with_arm(f'servers.stock = {{ command = "sleep 9", url = "{url}" }}')
+    file = with_arm(f'servers.stock = {{ command = "{{python}} -V", url = "{url}" }}')
     assert "is in use" in invoke("run", file, "--yes", status=2).output
     assert not requests

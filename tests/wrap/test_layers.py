@@ -1,10 +1,10 @@
 """Codex and opencode merge entries of one name, so a tee in one layer can break another."""
 
 import re
-import shlex
 
 import pytest
 
+from mcpwatch.commands import split_command
 from tests.support.configs import LOCAL, URL, wrapped_names, write, write_codex
 
 REMOTE = {"url": URL}
@@ -71,6 +71,6 @@ def test_doctor_finds_a_layer_added_later_and_its_fix_works(mcpwatch, user_confi
     write_codex(tmp_path / ".codex/config.toml", {"a": later})
     assert "a: it is wrapped, but Codex merges it" in mcpwatch("wrap", "--yes").stdout
     shown = mcpwatch("doctor", status=1).stdout
-    mcpwatch(*shlex.split(re.search(r"Fix: Run `mcpwatch (.*)`", shown)[1]), "--yes")
+    mcpwatch(*split_command(re.search(r"Fix: Run `mcpwatch (.*)`", shown)[1]), "--yes")
     assert wrapped_names(path) == ["b"]
     mcpwatch("doctor")

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import time
 
 import pytest
 
+from mcpwatch.commands import split_command
 from tests.support.command import MCPWATCH
 from tests.support.configs import LOCAL, write
 
@@ -39,7 +39,7 @@ def test_the_fix_for_a_stale_path_works(mcpwatch, tmp_path, data, script):
     write(tmp_path / ".mcp.json", {"mcpServers": {"a": entry}})
     shown = mcpwatch("doctor", status=1).stdout
     assert "no longer exists" in shown
-    mcpwatch(*shlex.split(re.search(r"Fix: Run `mcpwatch (.*)`", shown)[1]), "--yes")
+    mcpwatch(*split_command(re.search(r"Fix: Run `mcpwatch (.*)`", shown)[1]), "--yes")
     assert "No problems." in mcpwatch("doctor").stdout
 
 
