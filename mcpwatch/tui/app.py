@@ -106,7 +106,7 @@ class McpWatchApp(BaseApp):
             yield SystemCommand(f"{binding.description} ({key})", binding.tooltip, run)
 
     def action_command_palette(self) -> None:
-        if not Palette.is_open(self):
+        if not Palette.is_open(self.app):
             self.push_screen(Palette(id="--command-palette"))
 
     def search_themes(self) -> None:
