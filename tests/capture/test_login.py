@@ -67,15 +67,12 @@ def last_authorization(remote):
 def test_a_registered_client_signs_in_refreshes_and_steps_up(method, remote, mcpwatch, exchange, monkeypatch):
     url = f"{remote}/private"
     httpx2.post(f"{remote}/demand?method={method}&registration=closed")
-    advice = mcpwatch("login", url, status=2).stderr
-    assert "--client-id" in advice and "ServerSettings" not in advice
     monkeypatch.setenv("SECRET", "hunter2")
     options = ["--client-id", "client", "--scope", "read list"]
     if method != "none":
         options += ["--client-secret-env", "SECRET"]
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        assert f"port {port} is in use" in mcpwatch("login", url, *options, "--port", port, status=2).stderr
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
     mcpwatch("login", url, *options, "--port", port)
     redirect = f"http://localhost:{port}/callback"
     assert {"redirect_uri": redirect, "scope": "read list"}.items() <= last_authorization(remote).items()
@@ -91,6 +88,17 @@ def test_a_registered_client_signs_in_refreshes_and_steps_up(method, remote, mcp
         remote
     ).items()
     assert "result" in exchange(["--url", url], ECHO)[1]
+
+
+def test_login_says_when_it_needs_a_client_id_or_another_port(remote, mcpwatch):
+    url = f"{remote}/private"
+    httpx2.post(f"{remote}/demand?method=none&registration=closed")
+    advice = mcpwatch("login", url, status=2).stderr
+    assert "--client-id" in advice and "ServerSettings" not in advice
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        refusal = mcpwatch("login", url, "--client-id", "client", "--port", port, status=2).stderr
+    assert f"port {port} is in use" in refusal
 
 
 def test_login_steps_up_at_once_if_its_first_token_is_too_weak(remote, mcpwatch):

@@ -67,7 +67,8 @@ def test_qwen_code_is_named_as_unsupported(tmp_path, row):
 
 
 def test_wrap_knows_every_client_by_the_same_name():
-    assert {client.name for client in CLIENTS} <= configs.CLIENTS.keys()
+    without_a_config = {client.name for client in CLIENTS} - configs.CLIENTS.keys()
+    assert without_a_config == {"mcpwatch-agent"}  # the built-in agent gets its servers from an experiment
 
 
 @pytest.mark.parametrize(
