@@ -70,7 +70,7 @@ def _budget(flag: str, name: str, words: str) -> Callable[[Command], Command]:
     type=Share(),
     default="10%",
     show_default=True,
-    help="Points of first-attempt success to allow.",
+    help="How many points first-attempt success may fall.",
 )
 @click.option(
     "--min-intents",
@@ -78,18 +78,29 @@ def _budget(flag: str, name: str, words: str) -> Callable[[Command], Command]:
     metavar="N",
     default=20,
     show_default=True,
-    help="Compare first-attempt success only when both sides have this many intents.",
+    help="Compare first-attempt success only when both sides have this many first attempts.",
 )
-@_budget("--max-menu-tokens", "menu_tokens", "Budget for the offered menu, with instructions.")
+@_budget(
+    "--max-menu-tokens", "menu_tokens", "Budget for the menu as the servers list it, with their instructions."
+)
 @_budget("--max-call-tokens", "call_tokens", "Budget for any one call's arguments and result.")
-@_budget("--max-billed-tokens", "billed_tokens", "Budget for the provider's usage in a run.")
+@_budget("--max-billed-tokens", "billed_tokens", "Budget for the tokens billed in a run.")
 @click.option("--max-cost", "cost", type=Dollars(), help="Budget for the cost of a run, in US dollars.")
 @click.option(
-    "--min-first-attempt", "first_attempt_success", type=Share(), help="Floor for first-attempt success."
+    "--min-first-attempt",
+    "first_attempt_success",
+    type=Share(),
+    help="The lowest first-attempt success to allow.",
 )
-@_budget("--max-retries", "corrective_retries", "Budget for corrective retries in a run.")
 @_budget(
-    "--max-infrastructure-retries", "infrastructure_retries", "Budget for infrastructure retries in a run."
+    "--max-retries",
+    "corrective_retries",
+    "Budget for a run's retries that correct a call, as with other arguments.",
+)
+@_budget(
+    "--max-infrastructure-retries",
+    "infrastructure_retries",
+    "Budget for a run's retries after an outage: a timeout, a rate limit or a dead server.",
 )
 @json_option
 @tokenizer_option
@@ -154,5 +165,9 @@ def _print(heading: str, checks: "list[Check]", outcome: str) -> None:
         lines.append(Text.assemble(status, f"  {each.name}: {one_line(each.detail)}"))
         lines += [Text(f"    {one_line(tool)}  {one_line(words)}") for tool, words in each.tools.items()]
     if all(each.status != outcome for each in checks):
-        lines.append(Text.assemble(("cannot judge", STYLES[outcome]), "  no rule applies to both sides"))
+        lines.append(
+            Text.assemble(
+                ("cannot judge", STYLES[outcome]), "  no check applies to both the session and the snapshot"
+            )
+        )
     console().print(*lines, sep="\n", soft_wrap=True)

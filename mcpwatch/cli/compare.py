@@ -36,7 +36,9 @@ outputs_option = click.option(
     help="Also save the comparison as .html, .md, .json or .toml. May be repeated.",
 )
 fail_on_worse_option = click.option(
-    "--fail-on-worse", is_flag=True, help="Exit 1 if any arm is clearly worse on any of the three answers."
+    "--fail-on-worse",
+    is_flag=True,
+    help="Exit 1 if any arm is clearly worse in cost, runs passed or first-attempt success.",
 )
 
 
@@ -61,15 +63,15 @@ def compare(
     tokenizer: str | None,
     folder: Path,
 ) -> None:
-    """Compare arms with the first, and say which did better and why.
+    """Compare arms (setups) with the first, and say which did better and why.
 
     A PATH is a recording, an agent transcript, a folder of them, or a session id. Repeat an ARM to give
     it more runs. A plain PATH takes its arms from its labels, or else is one arm. A runs CSV has the
     columns path,arm,task,run,verdict. With no arguments, every labelled session is compared.
 
-    Cost, completion and first-attempt success are each better, worse or unclear. An answer is clear when
-    its 95% interval does not hold zero, which takes at least 4 runs in each arm. The intervals come from
-    10,000 seeded shuffles of the arm labels within each task, so they speak of these tasks alone.
+    Cost, runs passed and first-attempt success are each better, worse or unclear. An answer is clear when
+    its 95% interval excludes zero, which takes at least 4 runs in each arm. The intervals come from
+    10,000 seeded shuffles of the arm labels within each task, so they apply to these tasks alone.
 
     \b
       mcpwatch compare before=runs/old after=runs/new

@@ -12,7 +12,7 @@ from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.folders import data_folder
 
 SCRIPTED = (
-    "This demo is scripted: the servers and the tee are real, but no model is deciding.\n"
+    "This demo is scripted: the servers and the recording are real, but no model makes the calls.\n"
     "Its usage is counted from the text of each request, and priced at example rates.\n"
     'Both arms do one task. In "compact" the tools have shorter descriptions, so the script has to guess.'
 )

@@ -20,4 +20,6 @@ def confirm(question: str, err: bool = False) -> bool:
         return click.confirm(question, err=err)
     except click.Abort as error:
         click.echo(err=err)
-        raise UserError("No answer, so nothing was changed. Pass --yes to go ahead unasked.") from error
+        raise UserError(
+            "No answer, so nothing was changed. Pass --yes to go ahead without being asked."
+        ) from error

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mcpwatch.sessions.store import SessionStore
 
 FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", SUFFIX: "recording"}
-READ_FIRST = "Payloads are in it: read it before you share."
+READ_FIRST = "It holds arguments and results: read it before you share it."
 
 say = partial(click.echo, err=True)
 
@@ -58,7 +58,7 @@ def regular_expression(text: str) -> re.Pattern[str]:
     metavar="REGEX",
     help="Also hide text that matches this.",
 )
-@click.option("--no-redact", is_flag=True, help="Keep secrets in.")
+@click.option("--no-redact", is_flag=True, help="Do not mask secrets.")
 @click.option("--otlp", "url", metavar="URL", help="Send a span per call to this OTLP/HTTP collector.")
 @click.option("--follow", is_flag=True, help="With --otlp, go on sending calls as they finish.")
 @tokenizer_option

@@ -111,7 +111,9 @@ def _print_around(history: "History", when: float, selection: "Selection", outpu
         click.echo(b"".join(around_csv(found)), nl=False)
     else:
         rows = (
-            around_table(found, _width()) if found.pairs else ["No MCP server was offered in either period."]
+            around_table(found, _width())
+            if found.pairs
+            else ["No MCP server was available in either period."]
         )
         changes = [*change_lines(found.changes, MAX_TOOLS_LISTED), ""] if found.changes else []
         _print_lines([around_heading(found), "", *rows, "", *changes, *textwrap.wrap(CAUTION, _width())])

@@ -46,7 +46,9 @@ def moment(text: str, whole_day: bool = False) -> float:
 def selection_options(command: Command) -> Command:
     options = [
         click.option(
-            "--by", type=click.Choice(GROUPINGS, case_sensitive=False), help="What a row is. Default: server."
+            "--by",
+            type=click.Choice(GROUPINGS, case_sensitive=False),
+            help="What to total by. Default: server.",
         ),
         click.option(
             "--since", type=moment, metavar="AGE|DATE", help="From then on: 30d, 2026-11-05, today."

@@ -21,27 +21,27 @@ SECTIONS = {
         "sessions": "List recordings and agent transcripts.",
     },
     "Attach": {
-        "wrap": "Route a client's MCP servers through the tee.",
+        "wrap": "Set up a client to record its MCP servers.",
         "unwrap": "Undo wrap.",
         "tee": "Relay one server and record its traffic.",
         "login": "Sign in to a remote server with OAuth.",
-        "probe": "Price a server's menu with no agent.",
+        "probe": "Count the tokens of a server's tool menu, with no agent.",
     },
     "Measure": {
         "history": "Total the bill over weeks, by server, tool, project or day.",
         "report": "Print a session's figures.",
         "findings": "Say what to change, and what it would save.",
         "snapshot": "Save figures as TOML.",
-        "export": "Write calls as CSV, JSON Lines, spans, or a recording fit to share.",
+        "export": "Write calls as CSV, JSON Lines, spans, or a masked recording.",
     },
     "Compare": {
-        "compare": "Compare arms, with a verdict.",
+        "compare": "Compare setups (arms), and say which did better.",
         "check": "Fail when a session is over budget or worse than a snapshot.",
         "mark": "Label a session with its arm, task, run and verdict.",
         "run": "Run an experiment: every task in every arm.",
         "rerun": "Send a session's calls to another server.",
     },
-    "Look after": {
+    "Maintain": {
         "doctor": "Check the installation and the wrapped configs.",
         "prune": "Delete old recordings.",
         "completion": "Print the shell completion script.",

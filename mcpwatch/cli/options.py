@@ -35,7 +35,7 @@ what_if_option = click.option(
     multiple=True,
     type=click.Choice(list(SETUPS), case_sensitive=False),
     metavar="NAME",
-    help=f"Add the first arm repriced under this setup; repeatable. One of {', '.join(SETUPS)}.",
+    help=f"Add a simulated arm: the first one with this change. May be repeated. One of {', '.join(SETUPS)}.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")

@@ -44,7 +44,7 @@ def probe(
     folder: Path,
     **server: Any,
 ) -> None:
-    """Price a server's menu with no agent. No tool is called.
+    """Count the tokens of a server's tool menu, with no agent. No tool is called.
 
     \b
     mcpwatch probe -- COMMAND...    a stdio server

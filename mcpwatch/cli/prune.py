@@ -34,13 +34,13 @@ CACHE_FILES = ("cache/*.sessions", "cache/claude-*.counts", "cache/prices-*.json
     is_flag=True,
     help="Also delete the sessions of that age from the history. It cannot be undone.",
 )
-@click.option("--dry-run", is_flag=True, help="List what would go, and delete nothing.")
+@click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
 @yes_option
 @folder_option
 def prune(age: float, history: bool, dry_run: bool, yes: bool, folder: Path) -> None:
     """Delete old recordings, with their labels, and old cache entries.
 
-    A session goes whole or not at all, so one that is live or was active lately keeps all its recordings.
+    A session is deleted whole or not at all, so one that is live or was active lately keeps all its recordings.
     Its figures stay in the history. Backups, logins and clients' transcripts are never deleted.
     """
     cutoff = time.time() - age

@@ -34,7 +34,12 @@ INTERRUPTED_STATUS = 130
     help="The results folder. Default: NAME-results, beside the file.",
 )
 @click.option(
-    "--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Cells to run at once. Default: 1."
+    "--jobs",
+    "-j",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="How many cells to run at once. Default: 1.",
 )
 @click.option(
     "--max-cost",
@@ -68,7 +73,8 @@ def run(
 ) -> None:
     """Run an experiment: every task in every arm, several times. Then compare the arms.
 
-    Each cell gets a fresh workspace and fresh agent settings. Run the same command again to resume:
+    A cell is one run of one task in one arm.
+    Each gets a fresh workspace and fresh agent settings. Run the same command again to resume:
     cells whose arm has changed run again, and those whose scoring has changed are scored again.
     """
     from mcpwatch.experiment.caps import caps_of

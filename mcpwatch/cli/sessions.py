@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mcpwatch.model import Session
     from mcpwatch.sessions.store import SessionStore
 
-OTHER_COLUMNS = 66  # characters
+OTHER_COLUMNS = 72  # characters
 NARROW = 100  # a narrower terminal goes without the tokens, to leave room for the prompt
 
 
@@ -54,7 +54,14 @@ def sessions(
     terminal = console()
     is_narrow = terminal.width < NARROW
     listing = table(
-        "Session", "started", "what", "cost", "calls", *(() if is_narrow else ["tokens"]), "first", left=3
+        "Session",
+        "started",
+        "about",
+        "cost",
+        "calls",
+        *(() if is_narrow else ["tokens"]),
+        "1st attempt",
+        left=3,
     )
     for column in listing.columns:
         column.no_wrap = True
@@ -80,7 +87,9 @@ def sessions(
             else "No sessions yet. Run `mcpwatch wrap` to record your client's servers, or `mcpwatch demo`."
         )
         return
-    listing.caption = "MCP tool calls" if is_narrow else f"MCP tool calls; tokens: {store.tokenizer}"
+    listing.caption = "Calls are MCP tool calls" + (
+        "." if is_narrow else f", and tokens are their size in {store.tokenizer}."
+    )
     listing.caption_justify = "left"
     terminal.print(listing)
 

@@ -19,14 +19,19 @@ from mcpwatch.redact.commands import REDACTED, redact_url
 @click.option("--arm", help="The setup under test.")
 @click.option("--task", help="The task that the agent was given.")
 @click.option("--run", help="Which repeat of that task this is.")
-@click.option("--counterfactual", metavar="HOW", hidden=True, help="How it is made, if no agent is deciding.")
+@click.option(
+    "--counterfactual",
+    metavar="HOW",
+    hidden=True,
+    help="Label it as simulated (no agent makes the calls), and say how.",
+)
 @click.option("--url", metavar="URL", help="A remote server, in place of COMMAND.")
 @click.option("--url-env", metavar="VARIABLE", help="Read the URL from this variable, if it holds a secret.")
 @click.option("--listen", metavar="[HOST:]PORT", help="Be an HTTP proxy here. HOST defaults to 127.0.0.1.")
 @click.option(
     "--transport",
     type=click.Choice(["http", "sse"], case_sensitive=False),
-    help="With sse, go straight to the old HTTP+SSE. Default: find out.",
+    help="With sse, go straight to the old HTTP+SSE. Default: detect it.",
 )
 @click.option(
     "--header-env", metavar="HEADER=VARIABLE", multiple=True, help="Send this variable's value as a header."
@@ -49,7 +54,7 @@ def tee(
 
     \b
     mcpwatch tee -- COMMAND...            a stdio server
-    mcpwatch tee --url URL                a remote server, offered over stdio
+    mcpwatch tee --url URL                a remote server, served over stdio
     mcpwatch tee --url URL --listen PORT  a remote server, at the same path on PORT
     """
     destination = Destination(str(folder), name, **labels)

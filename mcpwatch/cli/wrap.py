@@ -15,7 +15,7 @@ from mcpwatch.wrap.servers import Remote
 @selection_options
 @click.option("--arm", help='Label the recordings with this arm. Wrap again to change it; "" removes it.')
 def wrap(arm: str | None, **selection: Any) -> None:
-    """Route a client's MCP servers through the tee.
+    """Set up a client to record its MCP servers, by starting each through `mcpwatch tee`.
 
     Finds your configs and this project's, lists what it will change, and asks before writing. Running it
     again picks up new servers and repairs a stale path. `mcpwatch unwrap` undoes it.

@@ -6,7 +6,8 @@ from typing import Literal
 from mcpwatch.compare.runs import Arm
 from mcpwatch.metrics.summary import SessionSummary
 
-MenuBasis = Literal["in context", "offered"]
+MenuBasis = Literal["in context", "offered"]  # as JSON has them
+MENU_WORDS: dict[MenuBasis, str] = {"in context": "in context", "offered": "as listed"}
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,7 @@ def _with_partial_runs_noted(judgement: Judgement, baseline: Arm, arm: Arm) -> J
     name = arm.name if after > before else baseline.name
     caution = (
         f"Leaving out {counted(max(before, after), 'partial run')} of {name}, against {min(before, after)} "
-        f"in the other arm, may flatter {name}."
+        f"in the other arm, may make {name} look better."
     )
     return replace(judgement, cautions=(*judgement.cautions, caution))
 

@@ -73,9 +73,7 @@ def check_budgets(runs: list[SessionSummary], budgets: Budgets) -> Iterator[Chec
         sizes = _blame(tools, lambda tool: tool.definition_tokens, "{:,} tokens")
         if instructions := _instructions(runs):
             sizes[INSTRUCTIONS] = f"{instructions:,} tokens"
-        yield _doubted(
-            _ceiling("menu", size, limit, "tokens offered", sizes), _menu_doubt(runs, menu_offered)
-        )
+        yield _doubted(_ceiling("menu", size, limit, "tokens listed", sizes), _menu_doubt(runs, menu_offered))
     if (limit := budgets.call_tokens) is not None:
         size = largest(tool.largest_call_tokens for tool in tools.values())
         sizes = _blame(tools, lambda tool: tool.largest_call_tokens, "{:,} tokens", above=limit)
@@ -89,25 +87,27 @@ def check_budgets(runs: list[SessionSummary], budgets: Budgets) -> Iterator[Chec
     if (floor := budgets.first_attempt_success) is not None:
         yield _success_floor(runs, floor, tools, {}, "the budget is")
     retries: list[
-        tuple[str, int | None, Callable[[SessionSummary], int | None], Callable[[ToolTotals], int]]
+        tuple[str, str, int | None, Callable[[SessionSummary], int | None], Callable[[ToolTotals], int]]
     ] = [
         (
-            "corrective",
+            "corrective retries",
+            "to correct a call",
             budgets.corrective_retries,
             lambda r: r.retries.corrective,
             lambda t: t.corrective_retries,
         ),
         (
-            "infrastructure",
+            "infrastructure retries",
+            "after an outage",
             budgets.infrastructure_retries,
             lambda r: r.retries.infrastructure,
             lambda t: t.infrastructure_retries,
         ),
     ]
-    for kind, limit, of_run, of_tool in retries:
+    for name, why, limit, of_run, of_tool in retries:
         if limit is not None:
             check = _ceiling(
-                f"{kind} retries", largest(map(of_run, runs)), limit, "in a run", _blame(tools, of_tool)
+                name, largest(map(of_run, runs)), limit, f"{why} in one run", _blame(tools, of_tool)
             )
             yield _doubted(check, _call_doubt(runs))
 
@@ -122,14 +122,15 @@ def check_against(
     (_, intents), (first_time, saved_intents) = first_attempts(runs), first_attempts(saved)
     if min(intents, saved_intents) < tolerances.intents:
         detail = (
-            f"it needs {tolerances.intents} intents; the session has {intents}, the snapshot {saved_intents}"
+            f"it needs {tolerances.intents} first attempts; "
+            f"the session has {intents}, the snapshot {saved_intents}"
         )
         was_cut_short = saved_intents >= tolerances.intents and intents and _call_doubt(runs)
         yield Check("first-attempt success", Status.CANNOT_JUDGE if was_cut_short else Status.SKIPPED, detail)
     else:
         before = first_time / saved_intents
         floor = max(0.0, before - tolerances.success_drop)
-        yield _success_floor(runs, floor, now, then, f"the snapshot has {before:.1%}, so the floor is")
+        yield _success_floor(runs, floor, now, then, f"the snapshot has {before:.1%}, so the minimum is")
 
 
 def _menu_growth(
@@ -139,7 +140,7 @@ def _menu_growth(
     then: dict[str, ToolTotals],
     growth: float,
 ) -> Check:
-    reading, basis = menu_offered, "offered"
+    reading, basis = menu_offered, "listed"
     if _largest_menu(saved, menu_offered) is None:
         reading, basis = menu_in_context, "in context"
     before, after = _largest_menu(saved, reading), _largest_menu(runs, reading)
@@ -215,7 +216,11 @@ def _bill_ceiling(name: str, runs: list[SessionSummary], limit: float, in_money:
         )
     if any(run.provider_tokens is None and of_run(run) is None for run in runs):
         return Check(
-            name, Status.CANNOT_JUDGE, "there is no usage; it needs the agent's transcript", None, limit
+            name,
+            Status.CANNOT_JUDGE,
+            "the tokens billed are not known; that needs the agent's transcript",
+            None,
+            limit,
         )
     if None in map(of_run, runs):
         return Check(
@@ -234,7 +239,7 @@ def _success_floor(
     name = "first-attempt success"
     first_time, intents = first_attempts(runs)
     if not intents:
-        return Check(name, Status.CANNOT_JUDGE, "there is no intent to judge", None, floor)
+        return Check(name, Status.CANNOT_JUDGE, "there is no first attempt to judge", None, floor)
     share = first_time / intents
     detail = f"{share:.1%} ({first_time:,} of {intents:,}); {words} {floor:.1%}"
     if round(share - floor, 9) >= 0:

@@ -61,7 +61,9 @@ def on_same_calls(store: SessionStore, runs: list[SessionSummary]) -> list[Sessi
     if not shared:
         return runs
     left_out = sum(len(session.calls) - shared.total() for session in sessions)
-    how = f"{RERUN}; {counted(left_out, 'call')} that not every side made left out" if left_out else RERUN
+    how = (
+        f"{RERUN}; {counted(left_out, 'call')} not made in every arm, and not counted" if left_out else RERUN
+    )
     sides = [_with_only(seen, calls, shared.copy()) for (seen, _), calls in zip(views, answered, strict=True)]
     original = next((side for run, side in zip(runs, sides, strict=True) if not run.counterfactual), sides[0])
     cut = []

@@ -80,7 +80,7 @@ def _rerun_damage(pairing: Pairing) -> str:
     # The calls could not be matched one to one, as when an arm is a snapshot.
     before, after = pairing.means(lambda run: run.failed)
     if after > before and any((run.counterfactual or "").startswith(RERUN) for run in pairing.after):
-        return f"new errors ({after:,.3g} failed calls a run, against {before:,.3g})"
+        return f"new errors ({after:,.3g} failed calls per run, against {before:,.3g})"
     return ""
 
 
@@ -88,16 +88,16 @@ def doubt(answers: Answers, paired: Pairing) -> str:
     """Which part of the sentence may be chance, and what would settle it."""
     cost, completion, _ = answers
     if answers.is_saving_in_doubt and completion.more_runs:
-        subject, runs = "The fall in completion", completion.more_runs
+        subject, runs = "The fall in runs passed", completion.more_runs
     elif cost.more_runs and cost.change:
         subject, runs = "The difference in tokens", cost.more_runs
     elif completion.more_runs and completion.change and not cost.is_clear:
-        subject, runs = "The difference in completion", completion.more_runs
+        subject, runs = "The difference in runs passed", completion.more_runs
     else:
         return ""
     if len(paired.runs) == 2:
-        return f"With one run each that may be chance; about {runs:,} more would tell."
-    return f"{subject} may be chance; about {counted(runs, 'more run')} of each arm would tell."
+        return f"With one run each, that may be chance; about {runs:,} more of each arm would settle it."
+    return f"{subject} may be chance; about {counted(runs, 'more run')} of each arm would settle it."
 
 
 def failing_tasks(judged: Pairing, tasks: list[str]) -> str:
@@ -143,7 +143,7 @@ def _main_cause(difference: Difference) -> str:
         return ""
     largest = same_way[0]
     is_most = abs(largest.tokens) * 2 > sum(abs(part.tokens) for part in same_way)
-    return f", {'mostly' if is_most else 'above all'} from {_cause_words(largest)}"
+    return f", {'mostly' if is_most else 'in part'} from {_cause_words(largest)}"
 
 
 def _cause_words(part: Part) -> str:

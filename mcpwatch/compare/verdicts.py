@@ -59,7 +59,7 @@ class Judgement:
 def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
     """Both arms hold only the runs that count."""
     if empty := [each.name for each in (baseline, arm) if not each.runs]:
-        sentence = f"No run of {' or '.join(empty)} is complete."
+        sentence = f"No answer: no run of {' or '.join(empty)} is complete."
         return Judgement(Verdict.WITHHELD, sentence, ("Let its runs end, and compare again.",), Answers())
     paired = pair(baseline.runs, arm.runs)
     pooled = paired or Pairing({"": (baseline.runs, arm.runs)})
@@ -80,6 +80,8 @@ def judge(baseline: Arm, arm: Arm, accounting: Accounting) -> Judgement:
     if unlike_counts := list(_unlike_counts(baseline, arm, pooled, accounting, answers.cost)):
         answers = answers._replace(cost=answers.cost.untested())
         obstacles += unlike_counts
+    if obstacles:
+        obstacles[0] = f"No answer. {obstacles[0]}"
     judged = paired.judged
     verdict, caution = (
         _decide(answers, difference, judged, accounting) if not obstacles else (Verdict.WITHHELD, "")
@@ -146,7 +148,7 @@ def _counterfactual(baseline: Arm, arm: Arm, pairing: Pairing, accounting: Accou
     how = ", ".join(sorted({run.counterfactual for run in pairing.runs if run.counterfactual}))
     cautions = [
         *(["Its bill is an estimate."] if accounting.provider else _unknown_result_form(pairing, accounting)),
-        f"No agent was deciding ({how}), so nothing is known of completion or success.",
+        f"Simulated ({how}): no agent made these calls, so it is not known whether one would succeed.",
     ]
     return Judgement(
         Verdict.COUNTERFACTUAL,
@@ -167,7 +169,7 @@ def _unlike_work(baseline: Arm, arm: Arm, paired: Pairing) -> Iterator[str]:
     runs = baseline.runs + arm.runs
     is_intended = any(run.varied == "model" for run in runs)
     if len(models := sorted({run.model for run in runs if run.model})) > 1 and not is_intended:
-        yield f"The runs have mixed main models ({', '.join(models)}). Use one model in both arms."
+        yield f"The runs used different models ({', '.join(models)}). Use one model in both arms."
 
 
 def _unlike_counts(
@@ -185,15 +187,18 @@ def _unlike_counts(
     runs = [run for run in pairing.runs if run.measured and not run.failed_at_once]
     if 0 < (reported := sum(bool(run.provider_tokens) for run in runs)) < len(runs):
         yield (
-            f"Accounting is mixed: {reported} of {len(runs)} runs have provider usage. "
+            f"Only {reported} of {len(runs)} runs have the tokens billed. "
             "Give every run its transcript, or none."
         )
     elif len({run.tokenizer_family for run in runs}) > 1:
-        yield "Accounting is mixed: the runs were counted for different Claude families. Use another --tokenizer."
+        yield "The runs were counted with the tokenizers of different Claude models. Use another --tokenizer."
     elif accounting.menu is None or (
         accounting.menu == "offered" and not all(run.menu.complete for run in runs)
     ):
-        yield "The whole menu was not seen in every run, and calls alone prove no saving. Record the listings."
+        yield (
+            "The whole menu was not seen in every run, and the calls alone cannot show a saving. "
+            "Record each run from its start, so that tools/list is in it."
+        )
     elif cost.is_clear or cost.p is None:
         yield from _unknown_result_form(pairing, accounting)
 
@@ -220,11 +225,9 @@ def _unknown_result_form(pairing: Pairing, accounting: Accounting) -> Iterator[s
 def _missing_verdicts(baseline: Arm, arm: Arm, paired: Pairing) -> str:
     if unjudged := [each.name for each in (baseline, arm) if not any(run.judged for run in each.runs)]:
         return (
-            f"Completion is unknown for {' and '.join(unjudged)}: mark each run with `mcpwatch mark --pass` "
+            f"No run of {' or '.join(unjudged)} has a verdict. Give each one with `mcpwatch mark --pass` "
             "or `--fail`."
         )
     if missing := len(paired.tasks) - len(paired.judged.tasks):
-        return (
-            f"Completion is unknown for {missing} of {len(paired.tasks)} tasks, where an arm has no verdict."
-        )
+        return f"In {missing} of {len(paired.tasks)} tasks, an arm has no run with a verdict."
     return ""

@@ -61,7 +61,7 @@ def check_decoding(hops: list[Hop], decoder: list[str], timeout: float) -> Decod
     lines, ending = _run_decoder(hops, decoder, timeout)
     if len(lines) > len(hops):
         raise UserError(
-            f"The decoder wrote {len(lines):,} lines for {len(hops):,} hops. Write one line of JSON for each, "
+            f"The decoder wrote {len(lines):,} lines for {len(hops):,} calls. Write one line of JSON for each, "
             "and anything else to stderr."
         )
     mismatches, reformatted = [], 0
@@ -112,7 +112,7 @@ def _run_decoder(hops: list[Hop], decoder: list[str], timeout: float) -> tuple[l
     )
     lines = [line for line in done.stdout.split(b"\n") if line.strip()]
     if done.returncode and not lines:
-        raise UserError(f"The first hop gave {ending}")
+        raise UserError(f"The first call gave {ending}")
     return lines, ending
 
 
@@ -132,7 +132,7 @@ def _decoded(line: bytes, hop: Hop) -> Json:
     if isinstance(value, dict) and value.keys() & {"result", "error", "content"}:
         return {"result": value} if "content" in value else value
     raise UserError(
-        f"The decoder's line for hop {hop.number} is neither a JSON string with the decoded text nor an object "
+        f"The decoder's line for call {hop.number} is neither a JSON string with the decoded text nor an object "
         'with a "result".'
     )
 

@@ -21,19 +21,19 @@ def _headline(status: str, words: str) -> Text:
 def decode_lines(report: DecodeReport) -> Iterator[RenderableType]:
     if found := report.first_difference:
         yield _headline(
-            "fail", f"Decode: hop {found.hop:,} ({one_line(found.tool)}) differs from the plain result."
+            "fail", f"Decode: call {found.hop:,} ({one_line(found.tool)}) differs from the plain result."
         )
         yield Text(
             f"  at       {one_line(found.where)}\n  plain    {found.plain}\n  decoded  {found.decoded}"
         )
-        yield f"  {report.hops - report.equal:,} of {counted(report.hops, 'hop')} differ in all."
+        yield f"  {report.hops - report.equal:,} of {counted(report.hops, 'call')} differ."
     else:
         yield _headline(
-            "pass", f"Decode: every one of {counted(report.hops, 'hop')} equals the plain result."
+            "pass", f"Decode: every one of {counted(report.hops, 'call')} equals the plain result."
         )
         yield f"  The workload had {counted(report.errors, 'error')} and {counted(report.restarts, 'restart')}."
     chain = f", with up to {counted(report.depth_reached, 'answer')} in a row after a full one"
-    yield f"  Depth reached: {counted(report.hops_reached, 'hop')}{chain if report.depth_reached else ''}."
+    yield f"  Depth reached: {counted(report.hops_reached, 'call')}{chain if report.depth_reached else ''}."
     if report.reformatted:
         yield f"  {counted(report.reformatted, 'result is', 'results are')} the same JSON, written differently."
     yield ""
@@ -44,7 +44,7 @@ def quiz_lines(report: QuizReport) -> Iterator[RenderableType]:
         rows = table(one_line(each.model), "questions", "plain", "proxy", "gap, points", "95% interval")
         for score in (*each.depths, each.overall):
             rows.add_row(
-                f"k = {score.depth}" if score.depth else "overall",
+                f"depth {score.depth}" if score.depth else "overall",
                 number(score.questions),
                 percent(score.plain),
                 percent(score.proxy),
@@ -53,7 +53,7 @@ def quiz_lines(report: QuizReport) -> Iterator[RenderableType]:
             )
         yield rows
         yield Text(f"The quiz used {number(each.tokens)} tokens.\n" if each.tokens else "", "dim")
-    word = {"pass": "Quiz passed", "fail": "Quiz failed", "no-verdict": "Quiz gives no verdict"}[
+    word = {"pass": "Quiz passed", "fail": "Quiz failed", "no-verdict": "No answer from the quiz"}[
         report.status
     ]
     yield _headline(report.status, f"{word}. {one_line(report.reason)}")

@@ -133,7 +133,7 @@ def progress_table(runner: Runner) -> RenderableType:
     experiment = runner.experiment
     has_few_tasks = len(experiment.tasks) <= MAX_NAMES
     columns = list(experiment.tasks) if has_few_tasks else ["cells"]
-    grid = table("Arm", *columns, "passed", "tokens a run", "spent", left=1 + len(columns))
+    grid = table("Arm", *columns, "passed", "tokens per run", "spent", left=1 + len(columns))
     for arm in experiment.arms:
         runs = range(1, experiment.runs + 1)
         marks = [

@@ -85,7 +85,7 @@ def _why_too_few(hops: list[Hop], questions: list[Question]) -> str:
     deepest = sum(each.depth == questions[-1].depth for each in questions)
     if len(questions) < MIN_QUESTIONS or deepest < MIN_AT_DEEPEST:
         return (
-            f"There are too few questions: {len(questions)}, with {deepest} at the deepest k, where it takes "
+            f"There are too few questions: {len(questions)}, with {deepest} at the greatest depth, and it needs "
             f"{MIN_QUESTIONS} and {MIN_AT_DEEPEST}. Repeat the same calls more often, or raise --questions."
         )
     changes = any(
@@ -123,7 +123,7 @@ async def _examine(
             for _ in range(AT_ONCE):
                 tasks.start_soon(ask)
     except* (EndpointFailure, ContextOverflow) as errors:
-        raise UserError(f"The quiz of {model.name} stopped, with no verdict: {innermost(errors)}.") from None
+        raise UserError(f"The quiz of {model.name} stopped, with no answer: {innermost(errors)}.") from None
     marks = {
         question: (is_right(replies[plain], question.answer), is_right(replies[proxied], question.answer))
         for question, (plain, proxied) in zip(questions, prompts, strict=True)
@@ -187,17 +187,17 @@ def _verdict(models: list[ModelScores]) -> tuple[Literal["pass", "fail", "no-ver
     worst = max(gaps, key=lambda pair: pair[0].gap, default=None)
     if worst and round(worst[0].gap, 9) > MAX_GAP:
         score, model = worst
-        where = f"at k = {score.depth}" if score.depth else "overall"
+        where = f"at depth {score.depth}" if score.depth else "overall"
         return (
             "fail",
             f"{model} loses {score.gap * 100:.1f} points {where}, and the limit is {MAX_GAP * 100:g}.",
         )
     if unable := next((each for each in models if each not in able), None):
         return "no-verdict", (
-            f"{unable.model} gets only {percent(unable.overall.plain)} right from the plain results, where it takes "
+            f"{unable.model} gets only {percent(unable.overall.plain)} right from the plain results, and it needs "
             f"{percent(MIN_PLAIN_ACCURACY)}. Use a stronger model."
         )
     return (
         "pass",
-        f"No model loses more than {MAX_GAP * 100:g} points, overall or at k = {models[0].depths[-1].depth}.",
+        f"No model loses more than {MAX_GAP * 100:g} points, overall or at depth {models[0].depths[-1].depth}.",
     )

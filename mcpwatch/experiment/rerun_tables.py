@@ -14,15 +14,13 @@ from mcpwatch.text import counted, duration, number, one_line, signed
 
 def rerun_tables(metrics: RerunMetrics) -> Iterator[RenderableType]:
     title = f"{counted(metrics.calls, 'call')} to {one_line(metrics.server)}, sent again"
-    yield Text.assemble((title, "bold"), (f"  tokens: {metrics.tokenizer}", "dim"))
-    yield Text(
-        "Counterfactual: no agent was deciding, so this shows cost and says nothing of success.\n", "dim"
-    )
+    yield Text.assemble((title, "bold"), (f"  tokenizer: {metrics.tokenizer}", "dim"))
+    yield Text("Simulated (rerun): no agent made these calls, so this shows cost and not success.\n", "dim")
     if metrics.calls:
         yield from _sides(metrics)
         yield from _tools(metrics)
     if metrics.left_out:
-        left_out = table("Left out of both sides", "why", "calls", left=2)
+        left_out = table("Not counted on either side", "why", "calls", left=2)
         for each in metrics.left_out:
             left_out.add_row(one_line(each.tool), each.reason, number(each.calls))
         yield left_out
@@ -37,7 +35,7 @@ def _sides(metrics: RerunMetrics) -> Iterator[RenderableType]:
     before, after = metrics.before, metrics.after
     sides = table("", "original", one_line(metrics.arm), "change")
     for label, old, new in (
-        ("Menu tokens, offered", before.menu_tokens, after.menu_tokens),
+        ("Menu tokens listed", before.menu_tokens, after.menu_tokens),
         ("Argument tokens", before.argument_tokens, after.argument_tokens),
         ("Result tokens", before.result_tokens, after.result_tokens),
         ("Errors", before.errors, after.errors),

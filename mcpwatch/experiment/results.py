@@ -109,7 +109,7 @@ class Results:
         try:
             self._read_list()
         except UserError as error:
-            raise UserError(f"{error} Mend it, or delete it to have it written anew.") from error
+            raise UserError(f"{error} Correct it, or delete it to have it written again.") from error
 
     def list_runs(
         self,

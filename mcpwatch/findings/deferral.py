@@ -33,7 +33,7 @@ ON = ("true", "1", "yes", "on")
 SWITCH_ON = "add this to ~/.claude/settings.json:"
 SWITCH_ON_PASTE = f'{{"env": {{"{SWITCH}": "true"}}}}'
 PRICED = (
-    "The figure is for the definitions that a session did not need, less their names and, on the bill, "
+    "The saving counts the definitions that a session did not need, less their names and, on the bill, "
     "less a further request for each search."
 )
 

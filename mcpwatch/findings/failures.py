@@ -22,7 +22,7 @@ MANY_FAILURES = 5  # attempts; that many are a finding, however few the intents
 ERRORS_READ = 6  # of each tool's distinct errors, the most frequent
 EXAMPLE_LENGTH = 100
 
-ONLY_REDONE = "Only attempts that were made again count as a saving on the bill."
+ONLY_REDONE = "Only attempts that were retried count as a saving on the bill."
 
 # What differs between two errors of one kind: numbers, quoted values and paths.
 _PARTICULARS = re.compile(r"""\d+|"[^"\s]*"|'[^'\s]*'|\S*/\S*""")
@@ -46,7 +46,7 @@ def _retry_prone(key: ToolKey, uses: list[tuple[SessionRecord, ToolUse]], intent
     first_time = sum(use.first_time for _, use in uses)
     said = [f"{first_time:,} of {counted(intents, 'intent')} worked first time."]
     said.append(
-        f"{counted(len(errors), 'attempt')} failed." if errors else "None failed, but some were redone."
+        f"{counted(len(errors), 'attempt')} failed." if errors else "None failed, but some were retried."
     )
     line = f"If {key[1]} ({key[0]}) fails, read its error and do not send the same call again."
     advice = f"say in the description of {key[1]} when it applies and what it needs"
@@ -83,7 +83,7 @@ def unreliable_servers(evidence: Evidence) -> Iterator[Draft]:
             yield _failures(
                 "unreliable-server",
                 f"Calls to {server} keep failing through no fault of the agent",
-                f"{counted(len(failed), 'attempt')} met a timeout, an outage or the like.{_usual_error(failed)}",
+                f"{counted(len(failed), 'attempt')} met a timeout or other outage.{_usual_error(failed)}",
                 f"If a call to {server} times out or is unavailable, stop and tell me instead of trying again.",
                 f"In the server {server}, retry what may soon succeed before you answer, since each retry by "
                 "the agent costs a model request.",

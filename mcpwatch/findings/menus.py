@@ -32,7 +32,7 @@ def heavy_definitions(evidence: Evidence) -> Iterator[Draft]:
         yield Draft(
             "heavy-definition",
             f"The definition of {'.'.join(key)} takes {size:,} tokens",
-            f"It was in context in {counted(len(sizes), 'session')}{parts}. The figure is for all above "
+            f"It was in context in {counted(len(sizes), 'session')}{parts}. The saving counts all above "
             f"{TRIMMED_TOKENS} tokens." + (ASSUMED if last.is_menu_assumed else ""),
             [
                 hide_tools(list(sizes), key[0], [key[1]], "If you can do without it"),

@@ -18,7 +18,7 @@ BYTES_VALIDATED = 2_000_000
 FAULTS: dict[FaultKind, tuple[str, str, str]] = {  # title, what is counted, fix
     "stray-output": (
         "{server} writes other text to stdout",
-        "stray line",
+        "non-MCP line",
         "In the server {server}, send banners and logs to stderr. Stdout is for JSON-RPC alone.",
     ),
     "invalid-message": (

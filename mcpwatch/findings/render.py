@@ -32,17 +32,19 @@ def price(finding: Finding) -> str:
         words = f"about {amount(saving)} of the bill"
         if alone.weight > saving.weight * WORTH_SAYING:
             words += f" ({amount(alone)} if you fix only this)"
-        return words + (f"; and a size of {counted(size, 'token')} in sessions with no bill" if size else "")
+        return words + (
+            f"; and {counted(size, 'token')}, each counted once, in sessions with no bill" if size else ""
+        )
     if finding.tokens is None:
-        return "not priced"
+        return "an unknown number of tokens"
     if finding.tokens and not size:
         return f"nothing on the bill, though its size is {counted(finding.tokens, 'token')}"
     shared = f", and {finding.shared:,} that another finding counts" if finding.shared else ""
-    return f"a size of {counted(size, 'token')} ({finding.provenance}){shared}"
+    return f"{counted(size, 'token')}, each counted once ({finding.provenance}){shared}"
 
 
 def label(fix: Fix) -> str:
-    return "Fix" if fix.audience == "user" else "Author"
+    return "Fix" if fix.audience == "user" else "In server"
 
 
 def _sum(charges: Iterable[Charge | None]) -> Charge | None:
@@ -109,7 +111,7 @@ def _totals(findings: list[Finding], records: list[SessionRecord], tokenizer: st
     if size := sum(finding.size_without_bill for finding in findings):
         sessions = counted(sum(record.bill is None for record in records), "session")
         yield (
-            f"In {sessions} with no bill, they would remove a size of {counted(size, 'token')} ({tokenizer}, "
+            f"In {sessions} with no bill, they would remove {counted(size, 'token')} ({tokenizer}, "
             "each counted once). A bill needs the agent's transcript."
         )
 

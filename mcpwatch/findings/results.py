@@ -59,7 +59,7 @@ def _oversize(key: ToolKey, found: list[SessionCall], calls: int) -> Draft:
     return Draft(
         "oversize-results",
         f"{'.'.join(key)} returns too much",
-        f"Of {counted(calls, 'call')}, {'; '.join(said)}. The figure is for {', and '.join(priced)}.",
+        f"Of {counted(calls, 'call')}, {'; '.join(said)}. The saving counts {', and '.join(priced)}.",
         [
             instruction(list(claims), f"When you call {key[1]} ({key[0]}), {_how_to_narrow(key, found)}."),
             Fix(

@@ -115,7 +115,7 @@ def _sometimes_called(evidence: Evidence, server: str, sizes: Sizes) -> Draft:
         "occasional-tools",
         f"{counted(len(tools), 'tool')} of {server} needed in only some sessions",
         f"{some(tools)}: in context with no call in {counted(len(sizes), 'session')}, but called in others. "
-        "The figure is the most that could be saved, by hiding each wherever it was not needed.",
+        "The saving shown is the most that could be saved, by hiding each wherever it was not needed.",
         hide_tools(list(sizes), server, sorted(tools), "Only while you do work that needs none of them"),
     )
 

@@ -63,18 +63,18 @@ def columns_of(table: Table) -> list[Column]:
     if in_money:
         columns.append(Column("tokens", lambda row: short_number(tokens(row)), tokens, 110))
     columns += [
-        billed("menu", lambda row: row.menu, 70),
+        billed("menu cost" if in_money else "menu tokens", lambda row: row.menu, 70),
         billed("calls cost" if in_money else "call tokens", lambda row: row.call_bill, 100),
         billed("wasted", lambda row: row.waste, 60),
         Column("calls", lambda row: number(row.calls) if row.is_callable else "", lambda row: row.calls),
         Column(
-            "first try",
+            "1st attempt",
             lambda row: percent(row.first_attempt_success) if row.is_callable else "",
             lambda row: row.first_attempt_success,
         ),
     ]
     if table.by in ("server", "tool"):
-        columns.append(Column("sessions used", used, lambda row: row.sessions_used))
+        columns.append(Column("sessions used in", used, lambda row: row.sessions_used))
     elif table.by != "session":
         columns.append(Column("sessions", used, lambda row: row.sessions))
     return columns

@@ -47,7 +47,7 @@ def change_lines(changes: Sequence["Change"], most: int | None = None) -> Iterat
 AROUND_COLUMNS: Sequence[tuple[str, Callable[["Side"], str]]] = (
     ("calls", lambda side: number(side.row.calls)),
     ("tokens\nper call", lambda side: number(side.size_per_call)),
-    ("first try", lambda side: percent(side.row.first_attempt_success)),
+    ("1st attempt", lambda side: percent(side.row.first_attempt_success)),
     ("menu tokens\nper request", lambda side: number(side.menu_per_request)),
 )
 

@@ -20,7 +20,7 @@ _READING_TIME = 0.25  # seconds; no model reads a result and answers faster
 _OK = Outcome.OK
 _CAUSES = {
     Outcome.ERROR: "it failed",
-    Outcome.INFRASTRUCTURE: "it met an infrastructure failure",
+    Outcome.INFRASTRUCTURE: "it failed in an outage",
     Outcome.CANCELLED: "it was cancelled",
     Outcome.UNKNOWN: "it got no answer",
     Outcome.OVERSIZE: "its result was too large",

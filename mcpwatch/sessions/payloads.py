@@ -31,7 +31,7 @@ class NotRetained(UserError):
     """A payload's file is gone, or no longer holds it."""
 
     def __init__(self, path: str) -> None:
-        super().__init__(f"{path} is not retained: it was deleted or changed after it was read.")
+        super().__init__(f"{path} is gone: it was deleted or changed after it was read.")
 
 
 def retained(read: Callable[..., Value | None], *arguments: object) -> Value | None:

@@ -35,6 +35,7 @@ def correction_dialog(app: BaseApp, session: Session, call: Call) -> FormScreen:
     words = (
         f"Now: {call.outcome}, and {now}.\n\n"
         f"outcome: {OUTCOME_WORDS}\n"
+        "  (infrastructure is an outage: a timeout, a rate limit or a dead server)\n"
         "retry of: an earlier call's number, or none\n"
         "Leave a field empty to let mcpwatch decide."
     )

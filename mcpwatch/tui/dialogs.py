@@ -80,5 +80,5 @@ def window_dialog(app: BaseApp) -> FormScreen:
         save_setting("context_window", int(digits))
         app.store.config = replace(app.store.config, context_window=int(digits))
 
-    words = "The Menu pane shows the menu as a share of this."
+    words = "The size of the model's context window. The menu is shown as a share of it."
     return FormScreen("Context window", words, {"tokens": str(app.store.config.context_window or "")}, save)

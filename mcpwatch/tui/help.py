@@ -14,6 +14,7 @@ LIST_KEYS = {
 }
 ARM_SIGNS = {
     "▲ ▼": "More or less than the baseline, at this point of the replay",
+    "pt": "Percentage points",
     "≠": "Differs from the baseline in tool, arguments, outcome or result",
     "+900": "This call cost 900 more tokens than the baseline's",
     "▸": "Calls that are the same in every arm, folded into one row",

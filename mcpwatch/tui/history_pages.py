@@ -20,17 +20,22 @@ MAX_TOOL_CHANGES = 5
 CHART_HEIGHT = 6
 MEANINGS = {
     BUILTIN: "The client's own tools, such as reading files and running commands, with their results.",
-    OTHER: "The system prompt, built-in definitions, the conversation, and any menu that no file shows.",
+    OTHER: "The system prompt, built-in definitions, the conversation, and any menu that was not recorded.",
     MENU_ROWS[0]: "The list of tool names that the model is given to search, sent with every request.",
     MENU_ROWS[1]: "The server's instructions to the model, sent with every request.",
 }
 TERMS = {
-    "Cost and share": "The provider's usage, shared out by cause. The total is measured; the shares are estimated.",
-    "Menu": "What MCP definitions, tool names and instructions cost, over all the requests that carried them.",
-    "Wasted": "What failed and redone calls cost, with the requests that did nothing else. Those requests also "
+    "Cost and share": "What the provider billed, split by cause, and each row's share of it. "
+    "The total is measured; the split is estimated.",
+    "Menu cost and calls cost": "Every model request carries the tool menu (definitions, tool names and "
+    "instructions) and the earlier calls with their results. These are what each cost over all those requests.",
+    "Built-in tools and everything else": "What is not MCP's: the client's own tools, such as reading a file; "
+    "and the system prompt and the conversation.",
+    "At list prices": "The client reported no cost, so it is worked out from the model's published prices.",
+    "Wasted": "What failed and retried calls cost, with the requests that did nothing else. Those requests also "
     "carried other things, so a server's waste can be more than its cost.",
-    "First try": "The share of calls that worked the first time and were not redone.",
-    "Sessions used": "The sessions that called it, out of those in which its server was offered.",
+    "1st attempt": "Of the calls that were not retries, the share that neither failed nor were retried.",
+    "Sessions used in": "The sessions that called it, out of those in which its server was available.",
     "Running now": "● is running. ○ finished a turn in the last ten minutes, and may be waiting for you.",
     "▲ and —": "▲ marks a change of a server's version or menu. — means not measured, which is never 0.",
 }
@@ -104,12 +109,15 @@ def _sentences(row: Row, table: Table) -> list[str]:
         sentences.append("Its cost is not known, since no transcript shows the usage behind it.")
     elif row.is_callable and row.menu:
         sentences.append(
-            f"{words(row.total)} in all. MCP's menu took {words(row.menu)} and its calls {words(row.call_bill)}."
+            f"{words(row.total)} in total, with {words(row.menu)} for the MCP menu "
+            f"and {words(row.call_bill)} for MCP calls."
         )
     elif row.call_bill and row.calls:
-        sentences.append(f"{words(row.total)} in all. No file shows the menu, so its cost is not in this.")
+        sentences.append(
+            f"{words(row.total)} in total. The menu was not recorded, so its cost is not included."
+        )
     else:
-        sentences.append(f"{words(row.total)} in all.")
+        sentences.append(f"{words(row.total)} in total.")
     if row.calls:
         worked = f"{row.first_attempts_ok:,} of {counted(row.first_attempts, 'first attempt')} worked"
         sentences.append(
@@ -117,9 +125,9 @@ def _sentences(row: Row, table: Table) -> list[str]:
             f"{worked} ({percent(row.first_attempt_success)})."
         )
     elif row.is_callable and table.by in ("server", "tool"):
-        sentences.append(f"Offered in {counted(row.sessions, 'session')}, and never called.")
+        sentences.append(f"Available in {counted(row.sessions, 'session')}, and never called.")
     if row.waste and row.waste.tokens:
-        sentences.append(f"Failed and redone calls wasted {words(row.waste)}.")
+        sentences.append(f"Failed and retried calls wasted {words(row.waste)}.")
     return sentences
 
 

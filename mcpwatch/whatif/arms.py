@@ -34,9 +34,7 @@ def with_what_ifs(store: SessionStore, arms: list[Arm], names: Sequence[str]) ->
     sessions = []
     for run in baseline.runs:
         if (session := session_of(store, run)) is None:
-            raise UserError(
-                f"--what-if needs the files of {baseline.name}, and those of {run.id} are not retained."
-            )
+            raise UserError(f"--what-if needs the files of {baseline.name}, and those of {run.id} are gone.")
         sessions.append(session)
     used = {(call.server, call.listed_tool) for session in sessions for call in session.calls}
     added = []

@@ -47,7 +47,7 @@ async def test_enter_goes_from_server_to_call_and_escape_comes_back(week, size):
 async def test_group_period_filter_sort_and_snapshot(week, tmp_path):
     async with in_history() as screen:
         await screen.shows("2 sessions")
-        await screen.press("d", "end", "enter")
+        await screen.press("P", "end", "enter")
         await screen.shows("all time · 3 sessions")
         await screen.press("g", "down", "down", "enter")
         await screen.shows("By project", "▌attic")
@@ -77,7 +77,7 @@ async def test_an_agent_that_starts_is_shown_and_can_be_opened(week, home):
         await screen.shows("No agent is running", "2 sessions")
         ClaudeCodeChat("now-1", "/code/till", time.time() - 20).call("db", "count", {}, "7").save(home)
         await screen.shows(
-            rf"● till +Count the orders\. +\${billed(1) / 1000:.2f} +first try 100%", "3 sessions"
+            rf"● till +Count the orders\. +\${billed(1) / 1000:.2f} +1st attempt 100%", "3 sessions"
         )
         await screen.click("till")
         await screen.press("enter")

@@ -30,15 +30,15 @@ def test_the_line_is_about_the_session_that_stdin_names_or_else_the_latest(home,
     os.utime(older, (MARCH_3, MARCH_3))
     ClaudeCodeChat("new", start=MARCH_3 + 600).finish().save(home)
     line = mcpwatch("status", input=json.dumps({"transcript_path": str(older)})).stdout
-    assert re.fullmatch(rf"\${billed(6) / 1000:.2f} · MCP ~\d+% · first try 50%\n", line)
+    assert re.fullmatch(rf"\${billed(6) / 1000:.2f} · MCP ~\d+% · first attempt 50%\n", line)
     assert mcpwatch("status", "shop-1").stdout == line
-    assert mcpwatch("status").stdout == f"${billed(1) / 1000:.2f} · MCP ~0% · first try —\n"
+    assert mcpwatch("status").stdout == f"${billed(1) / 1000:.2f} · MCP ~0% · first attempt —\n"
 
 
 def test_it_does_not_wait_for_a_stdin_that_stays_open(home):
     shop_chat().save(home)
     with subprocess.Popen([MCPWATCH, "status"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        assert process.wait(20) == 0 and b"first try 50%" in process.stdout.read()
+        assert process.wait(20) == 0 and b"first attempt 50%" in process.stdout.read()
 
 
 def test_bad_stdin_is_named_and_a_transcript_may_not_exist_yet(mcpwatch, status):

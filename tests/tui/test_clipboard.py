@@ -35,7 +35,7 @@ async def test_the_app_says_what_became_of_a_copy(script, over_ssh, message, dat
         await screen.shows("#0 db.query")
         said = []
         monkeypatch.setattr(screen.app, "notify_info", said.append)
-        await screen.press("c")
+        await screen.press("y")
         await screen.until(lambda: said, "no message")
         assert (said, screen.app.clipboard) == ([message], ROW)
     copied = tmp_path / "copied"

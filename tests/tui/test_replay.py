@@ -66,7 +66,7 @@ async def test_a_snapshot_opens_as_a_comparison_whose_rows_open_their_runs(study
     async with replaying("saved.toml") as screen:
         await screen.shows("Completion")
         await screen.press("5")
-        await screen.shows("not retained")
+        await screen.shows("files (are )?gone")
 
 
 async def test_the_comparison_opens_on_its_sentence(data):

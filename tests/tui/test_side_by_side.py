@@ -82,7 +82,7 @@ async def test_it_plays_from_the_start_and_the_cards_follow_the_playhead(billed)
 
 async def test_aligned_by_time_it_shows_a_clock(billed):
     async with replaying(*billed) as screen:
-        await screen.press(">", "a")
+        await screen.press(">", "A")
         await screen.shows(r"by time  0:07.0 of 0:07.0", r'0:03.0 command="jq', r'0:05.0 command="wc')
         await screen.press("left", "left")
         await screen.shows("0:0[45].0 of 0:07.0")
@@ -102,7 +102,9 @@ async def test_a_bill_that_holds_unlisted_requests_claims_no_change_in_requests(
 async def test_arms_without_a_bill_show_sizes_and_their_differences(shop, lean, data):
     async with replaying(f"base={shop.save(data)}", f"lean={lean.save(data)}", size=(200, 50)) as screen:
         await screen.press(">")
-        await screen.shows(r"size in tokens\s+[\d,]+ ▼\d+%", r"menu offered\s+\d+ ▼\d+%", "Size so far")
+        await screen.shows(
+            r"size in tokens\s+[\d,]+ ▼\d+%", r"menu (tokens )?as listed\s+\d+ ▼\d+%", "Size so far"
+        )
         await screen.shows(r'✗ db\.query error  table="user".*≠\s+no call', r"↳ db\.query.*│ ✓ db\.query")
         assert "billed" not in screen.text.lower()
         await screen.press("d")
@@ -131,7 +133,7 @@ async def test_equal_calls_fold_and_unfold():
         await screen.click("5 equal calls", times=2)
         await screen.shows("id=3", "step 6 of 6")
         assert "id=0" in cursor_line(screen)
-        await screen.press("f")
+        await screen.press("z")
         await screen.shows("5 equal calls")
 
 
@@ -236,7 +238,7 @@ async def test_an_arm_can_still_be_live(shop, data):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_the_installed_command_replays_a_what_if_beside_its_original(shop, data):
     with Terminal(MCPWATCH, "replay", shop.save(data), "--what-if", "used-tools") as terminal:
-        terminal.wait_for("(?s)side by side.*(simulated|counterfactual)")
+        terminal.wait_for("(?s)side by side.*simulated")
         assert terminal.quit() == 0
 
 
@@ -248,9 +250,9 @@ async def test_a_rerun_shows_sizes_and_no_figures_of_success(data, mcpwatch):
         await screen.press(">")
         await screen.shows(
             r"terse used \d+% fewer MCP",
-            "No agent was deciding",
+            "no agent made these calls",
             r"size in tokens\s+[\d,]+ ▼",
-            "counterfactual",
+            "simulated",
         )
         await screen.shows(r"100% .*first.*—")
         assert "billed" not in screen.text.lower()

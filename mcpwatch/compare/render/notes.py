@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from mcpwatch.compare.accounting import MENU_WORDS
 from mcpwatch.compare.comparison import ArmResult, Comparison
 from mcpwatch.metrics.summary import SessionSummary
 from mcpwatch.text import counted, one_line
@@ -39,14 +40,18 @@ def basis_of(comparison: Comparison) -> str:
     accounting, tokenizer = comparison.accounting, one_line(comparison.tokenizer)
     if accounting.provider:
         return (
-            f"Tokens are provider usage, subagents included. Menus and results are counted with {tokenizer}."
+            "Tokens are those that the provider billed, subagents included. "
+            f"The sizes of menus and results are counted with {tokenizer}."
         )
     if accounting.menu:
         return (
-            f"MCP tokens are the menu {accounting.menu} with the servers' instructions, once, plus arguments "
-            f"and results, in {tokenizer}."
+            f"MCP tokens are the menu {MENU_WORDS[accounting.menu]}, the servers' instructions, "
+            f"and the calls' arguments and results, each counted once with {tokenizer}."
         )
-    return f"MCP call tokens are arguments and results, in {tokenizer}. No menu size is known for every run."
+    return (
+        f"MCP call tokens are the calls' arguments and results, counted with {tokenizer}. "
+        "The menu is not included, since its size is not known for every run."
+    )
 
 
 def warnings_of(comparison: Comparison) -> list[str]:
@@ -61,7 +66,7 @@ def warnings_of(comparison: Comparison) -> list[str]:
     }
     if len(mixes) > 1:
         notes.append(
-            "The arms ran different mixes of tasks, which tilts their totals. The answers allow for that: "
+            "The arms ran different mixes of tasks, which skews their totals. The answers allow for that: "
             "they weigh each task alike in both arms."
         )
     return [one_line(note) for note in notes]
@@ -84,9 +89,9 @@ def _gaps(arm: ArmResult) -> Iterator[str]:
     """What is missing from an arm's figures."""
     runs, totals = arm.runs, arm.totals
     for cause, count in Counter(cause for _, cause in arm.left_out).items():
-        yield f"{counted(count, 'run')} left out ({cause})."
+        yield f"{counted(count, 'run')} not counted ({cause})."
     if 0 < totals.judged < totals.runs:
-        yield f"{counted(totals.runs - totals.judged, 'run')} with no verdict left out of figures per completed task."
+        yield f"{counted(totals.runs - totals.judged, 'run')} with no verdict not counted per completed task."
     # Tasks may use different servers, but the runs of one task should not.
     expected: dict[str | None, set[str]] = {}
     for run in runs:
@@ -112,11 +117,14 @@ def limits_of(comparison: Comparison) -> list[str]:
             "or a person."
         )
     if not comparison.accounting.provider:
-        notes.append("MCP tokens are not a bill: they leave out the prompt, the answers and re-read context.")
+        notes.append(
+            "MCP tokens are not a bill: they leave out the prompt, the model's replies, "
+            "and the context that each request sends again."
+        )
     elif any(arm.judgement.difference and arm.judgement.difference.parts for arm in comparison.arms):
-        notes.append("The difference in all is measured; its split by cause is estimated.")
+        notes.append("The total difference is measured; its split by cause is estimated.")
     if any(run.spent and not run.cost for run in runs):
-        notes.append("Where the client reported no cost, money is at list prices.")
+        notes.append("Where the client reported no cost, it is worked out from list prices.")
     estimated = {"in_context": "Menu sizes in context", "results": "Some result sizes"}
     notes += [
         f"{what} are estimated from what the client is known to do."
@@ -124,9 +132,7 @@ def limits_of(comparison: Comparison) -> list[str]:
         if any(run.provenance.get(key) == "estimated" for run in runs)
     ]
     if lost := sum(not run.retained for run in runs):
-        notes.append(
-            f"The files of {counted(lost, 'run')} are not retained, so those figures cannot be checked."
-        )
+        notes.append(f"The files of {counted(lost, 'run')} are gone, so those figures cannot be checked.")
     if lost < len(runs):
         notes.append(
             "Recordings and transcripts are private: others cannot reproduce these figures without them."

@@ -79,7 +79,7 @@ def view_of(comparison: Comparison) -> View:
         tasks=_tasks(comparison),
         tools=_tools(comparison),
         runs=_runs("Runs", every_run, comparison),
-        failures=_runs("Failed or left out", failures, comparison),
+        failures=_runs("Runs that failed or were not counted", failures, comparison),
         setup=setup_of(comparison),
         basis=basis_of(comparison),
         limits=limits_of(comparison),
@@ -118,10 +118,12 @@ def _answers(arm: ArmResult, comparison: Comparison) -> Table:
         per = "completed task" if arm.totals.judged and comparison.baseline.totals.judged else "run"
         rows.append(row(f"{_capital(comparison.accounting.unit)} per {per}", answers.cost, signed))
         if difference and difference.cost_change is not None and difference.per == per:
-            rows.append(Row(["  in money", "", signed(difference.cost_change), "", ""]))
-        rows.append(row("Completion", answers.completion, _points, " pts"))
-        rows.append(row("First-attempt success", answers.first_attempt, _points, " pts"))
-    return _without_empty_columns(Table("", ["", "answer", "change", "95% interval", "more runs"], rows, 2))
+            rows.append(Row(["  in dollars", "", signed(difference.cost_change), "", ""]))
+        rows.append(row("Runs passed", answers.completion, _points, " points"))
+        rows.append(row("First-attempt success", answers.first_attempt, _points, " points"))
+    return _without_empty_columns(
+        Table("", ["", "answer", "change", "95% interval", "more runs needed"], rows, 2)
+    )
 
 
 def _why(arm: ArmResult) -> Table:
@@ -136,9 +138,9 @@ def _why(arm: ArmResult) -> Table:
         Row([one_line(name), _signed_number(tokens), _signed_money(cost)]) for name, tokens, cost in parts
     ]
     rows.append(
-        Row(["In all", _signed_number(difference.tokens), _signed_money(difference.cost)], headline=True)
+        Row(["Total", _signed_number(difference.tokens), _signed_money(difference.cost)], headline=True)
     )
-    return _without_empty_columns(Table("", [f"Why, per {difference.per}", difference.unit, "money"], rows))
+    return _without_empty_columns(Table("", [f"Cause, per {difference.per}", difference.unit, "cost"], rows))
 
 
 def _definitions(arm: ArmResult, comparison: Comparison) -> Table:
@@ -162,7 +164,7 @@ def _definitions(arm: ArmResult, comparison: Comparison) -> Table:
     if old != new and all(run.menu.complete for run in comparison.baseline.runs + arm.runs):
         words = "longer" if new > old else "shorter"
         rows.append(Row(["Server instructions", words, number(old), number(new), _signed_number(new - old)]))
-    return Table("", ["Definition", "what changed", "tokens before", "after", "change"], rows, 2)
+    return Table("", ["Tool definition", "what changed", "tokens before", "after", "change"], rows, 2)
 
 
 def _score(arm: ArmResult, name: str) -> str:
@@ -197,9 +199,9 @@ def _arm_rows(comparison: Comparison) -> Iterator[Row]:
             yield Row(["  change", "", *map(signed, changes)])
 
     judged = any(each.judged for each in totals)
-    yield from rows("Completion", lambda t: t.completion_rate, percent, headline=True)
+    yield from rows("Runs passed", lambda t: t.completion_rate, percent, headline=True)
     if judged:
-        yield Row(["  passed", *(_passes(each, " of ") for each in totals)])
+        yield Row(["  count", *(_passes(each, " of ") for each in totals)])
         yield from rows(
             f"{unit} per completed task", lambda t: t.tokens_per_completed_task, compared=True, headline=True
         )
@@ -213,13 +215,13 @@ def _arm_rows(comparison: Comparison) -> Iterator[Row]:
     if accounting.provider and has_counterfactual:
         yield from rows(f"{accounting.mcp_unit} per run", lambda t: t.mcp_tokens_per_run, compared=True)
     yield from rows("First-attempt success", lambda t: t.first_attempt_success, percent, headline=True)
-    yield from rows("  intents", lambda t: t.intents)
-    yield from rows("Corrective retries per run", lambda t: t.corrective_retries_per_run, _decimal)
-    yield from rows("Infrastructure retries per run", lambda t: t.infrastructure_retries_per_run, _decimal)
+    yield from rows("  first attempts", lambda t: t.intents)
+    yield from rows("Retries per run, to correct a call", lambda t: t.corrective_retries_per_run, _decimal)
+    yield from rows("Retries per run, after an outage", lambda t: t.infrastructure_retries_per_run, _decimal)
     yield from rows("Menu tokens in context", lambda t: t.menu_in_context, compared=True)
-    yield from rows("Menu tokens offered", lambda t: t.menu_offered, compared=True)
+    yield from rows("Menu and instruction tokens listed", lambda t: t.menu_offered, compared=True)
     yield from rows("  tools", lambda t: t.menu_tools)
-    yield from rows("Searches to break even", lambda t: t.break_even_searches, _decimal, show_zeros=True)
+    yield from rows("Tool searches to break even", lambda t: t.break_even_searches, _decimal, show_zeros=True)
     yield from rows("Model requests per run", lambda t: t.requests_per_run, _decimal)
     yield from rows("MCP calls per run", lambda t: t.calls_per_run, _decimal)
     yield from rows("MCP argument tokens per run", lambda t: t.argument_tokens_per_run)
@@ -233,7 +235,7 @@ def _arm_rows(comparison: Comparison) -> Iterator[Row]:
     yield from rows("Time per run", lambda t: t.seconds_per_run, duration)
     yield Row(["Runs", *(number(each.runs) for each in totals)])
     if any(arm.left_out for arm in arms):
-        yield Row(["  left out", *(number(len(arm.left_out)) for arm in arms)])
+        yield Row(["  not counted", *(number(len(arm.left_out)) for arm in arms)])
 
 
 def _tasks(comparison: Comparison) -> Table:
@@ -285,12 +287,12 @@ def _tools(comparison: Comparison) -> Table:
             number(ratio(tool.tokens, len(arm.runs))),
         ]
 
-    columns = [f"{one_line(arm.name)}\n{part}" for arm in arms for part in ("calls", "first", "tokens")]
+    columns = [f"{one_line(arm.name)}\n{part}" for arm in arms for part in ("calls", "1st attempt", "tokens")]
     rows = [
         Row([one_line(name), *(cell for arm in arms for cell in cells(arm, name))], name)
         for name in sorted(spent, key=lambda name: (-spent[name], name))
     ]
-    title = "By tool: calls in all, first-attempt success, and size in tokens per run"
+    title = "By tool: total calls, first-attempt success, and size in tokens per run"
     return _without_empty_columns(Table(title, ["Tool", *columns], rows))
 
 
@@ -302,13 +304,13 @@ def _runs(title: str, runs: list[ListedRun], comparison: Comparison) -> Table:
             arm.name,
             run.task or UNKNOWN,
             run.run or UNKNOWN,
-            f"left out: {cause}" if cause else run.verdict if run.judged and run.verdict else UNKNOWN,
-            ", ".join(Path(each).name for each in run.sources) if run.retained else f"{run.id}: not retained",
+            f"not counted: {cause}" if cause else run.verdict if run.judged and run.verdict else UNKNOWN,
+            ", ".join(Path(each).name for each in run.sources) if run.retained else f"{run.id}: files gone",
             number(None if cause else comparison.accounting.tokens(run)),
             money(run.spent),
         ]
         rows.append(Row([*map(one_line, cells)], run.task or ""))
-    columns = ["Arm", "task", "run", "result", "source", comparison.accounting.unit, "cost"]
+    columns = ["Arm", "task", "run", "verdict", "source", comparison.accounting.unit, "cost"]
     return _without_empty_columns(Table(title, columns, rows, 5))
 
 

@@ -72,7 +72,7 @@ class CompareScreen(BackScreen):
         for name, (mark, style) in self._marks.items():
             title += [(f"  {mark} ", style), (name, "")]
         self._header.show(
-            lambda width, _: [spread(title, (f"{self._comparison.tokenizer} ", "muted"), width)]
+            lambda width, _: [spread(title, (f"tokenizer {self._comparison.tokenizer} ", "muted"), width)]
         )
         blocks: list[Block] = [Prose(view.sentence, "bold")]
         for result in view.results:
@@ -151,7 +151,7 @@ class CompareScreen(BackScreen):
         if session := session_of(app.store, run):
             app.push_screen(ReplayScreen(app.store.follow(session)))
         else:
-            app.notify_info(f"{run.id} is not retained: only its figures were kept.")
+            app.notify_info(f"{run.id} cannot be replayed: its files are gone.")
 
     def action_snapshot(self) -> None:
         save_comparison(app_of(self), self._comparison)

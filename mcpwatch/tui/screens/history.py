@@ -68,10 +68,10 @@ class HistoryScreen(BackScreen):
         Binding(
             "g", "group", "Group", tooltip="Total by server, tool, project, day, model, client or session"
         ),
-        Binding("d", "period", "Period", tooltip="Choose the period"),
+        Binding("P", "period", "Period", tooltip="Choose the period"),
         Binding("slash", "filter", "Filter", tooltip="Show only the rows with some words"),
-        Binding("h", "app.monitor", "Monitor", tooltip="Go to the live monitor; h there comes back"),
-        Binding("c", "changes", "Changes", tooltip="Compare before and after a change of version or menu"),
+        Binding("h", "app.monitor", "Monitor", tooltip="Switch to the live monitor"),
+        Binding("c", "changes", "Compare", tooltip="Compare before and after a change of version or menu"),
         Binding("o", "sort", "Sort", tooltip="Sort by the next column"),
         Binding("O", "reverse", "Reverse", show=False, tooltip="Reverse the sort"),
         Binding("s", "snapshot", "Snapshot", tooltip="Save the table as TOML"),
@@ -184,7 +184,7 @@ class HistoryScreen(BackScreen):
         elif view.table.rows:
             rows.empty = "No row has these words."
         elif view.has_sessions:
-            rows.empty = "No sessions in this period. Press d for a longer one."
+            rows.empty = "No sessions in this period. Press P for a longer one."
         else:
             rows.empty = "No sessions yet. Agents' transcripts and recordings appear here."
         self._describe()

@@ -49,23 +49,38 @@ class SideBySideScreen(PlaybackScreen):
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("w", "why", "Why", tooltip="Break the difference down by cause"),
-        Binding("b", "biggest(1)", "Biggest", tooltip="Go to the difference that cost most, then the next"),
-        Binding("B", "biggest(-1)", "Back to bigger", show=False, tooltip="Go back to a costlier difference"),
-        Binding("d", "difference(1)", "Difference", tooltip="Jump to the next difference"),
         Binding(
-            "D", "difference(-1)", "Back to difference", show=False, tooltip="Jump to the previous difference"
+            "b",
+            "biggest(1)",
+            "Biggest difference",
+            tooltip="Go to the difference that cost most, then the next",
+        ),
+        Binding(
+            "B",
+            "biggest(-1)",
+            "Bigger difference",
+            show=False,
+            tooltip="Go back to the previous, bigger difference",
+        ),
+        Binding("d", "difference(1)", "Next difference", tooltip="Jump to the next difference"),
+        Binding(
+            "D",
+            "difference(-1)",
+            "Previous difference",
+            show=False,
+            tooltip="Jump to the previous difference",
         ),
         Binding("c", "compare", "Compare", tooltip="Compare all the runs of these arms"),
-        Binding("a", "align", "Align", tooltip="Align by calls, or by time"),
+        Binding("A", "align", "Align", tooltip="Align by calls, or by time"),
         Binding("m", "menus", "Menus", tooltip="Show how the menus differ"),
-        Binding("f", "fold", "Fold", tooltip="Unfold the equal calls, or fold them"),
-        Binding("s", "snapshot", "Save", tooltip="Save the whole comparison as TOML"),
-        Binding("t", "task", "Task", show=False, tooltip="Pick the task, from each one's results"),
-        Binding("r", "run(1)", "Run", show=False, tooltip="Show the next run"),
-        Binding("R", "run(-1)", "Previous run", show=False, tooltip="Show the previous run"),
+        Binding("z", "fold", "Fold", tooltip="Show the calls that are identical in every arm, or fold them"),
+        Binding("s", "snapshot", "Snapshot", tooltip="Save the whole comparison as TOML"),
+        Binding("t", "task", "Task", show=False, tooltip="Pick a task from a list of their results"),
+        Binding("u", "run(1)", "Next run", show=False, tooltip="Show the next run"),
+        Binding("U", "run(-1)", "Previous run", show=False, tooltip="Show the previous run"),
         Binding("full_stop", "slide(1)", "More arms", show=False, tooltip="Scroll the arms to the right"),
         Binding("comma", "slide(-1)", "Earlier arms", show=False, tooltip="Scroll the arms to the left"),
-        Binding("n", "failure(1)", "Failure", show=False, tooltip="Jump to the next failure or retry"),
+        Binding("n", "failure(1)", "Next failure", show=False, tooltip="Jump to the next failure or retry"),
     ]
 
     @dataclass
@@ -216,11 +231,11 @@ class SideBySideScreen(PlaybackScreen):
         if self._comparison is None:
             return []
         if any(side.session.state is State.LIVE for side in self._aligned.sides):
-            note = "That is so far: a run is still live."
+            note = "This may change: a run is still live."
         elif any(not side.run.complete for side in self._aligned.sides):
-            note = "A run is partial, which may flatter it."
+            note = "A run is incomplete, which may make it look better."
         elif any(side.run.counterfactual for side in self._aligned.sides):
-            note = "No agent was deciding, so success is unknown."
+            note = "Simulated: no agent made these calls."
         else:
             note = "With one run each, that may be chance." if len(self._aligned.sides) > 1 else ""
         return headline_lines(self._comparison.sentence, note, width)
@@ -229,7 +244,7 @@ class SideBySideScreen(PlaybackScreen):
         rows, timeline, position = self._list, self._timeline, self.playhead.position
         rows.set_moment(timeline, self._columns, [each.timestamp for each in self._metrics])
         if not self._aligned.sides:
-            rows.empty = "No recording is retained."
+            rows.empty = "The files of these runs are gone."
         elif timeline.entries:
             rows.empty = "" if self.playhead.is_playing else "No calls yet. → steps, and space plays."
         else:
@@ -240,7 +255,9 @@ class SideBySideScreen(PlaybackScreen):
             self._rank = None
         rows.show(shown, shown - 1 if has_moved else None)
         title = (
-            "Calls, and the tokens billed for each" if self._aligned.is_billed else "Calls, and their sizes"
+            "Calls, and the tokens billed for each"
+            if self._aligned.is_billed
+            else "Calls, and their sizes in tokens"
         )
         rank = ""
         if self._rank is not None:
@@ -324,7 +341,7 @@ class SideBySideScreen(PlaybackScreen):
     def action_fold(self) -> None:
         folds = {entry.row for entry in self._by_calls.entries if entry.length > 1}
         if not (folds or self._unfolded):
-            app_of(self).notify_info("There is no run of equal calls to fold.")
+            app_of(self).notify_info("There are no identical calls in a row to fold.")
             return
         self._unfolded = self._unfolded | folds if folds else set()
         self._refold()

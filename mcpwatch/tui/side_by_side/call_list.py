@@ -138,7 +138,12 @@ class CallList(Rows):
         tokens, names = self._fold_totals(entry, side)
         title: Line = [
             ("▸ ", "primary"),
-            (counted(entry.length, "equal call") if self._room >= 22 else f"{entry.length:,} equal", "muted"),
+            (
+                counted(entry.length, "identical call")
+                if self._room >= 22
+                else f"{entry.length:,} identical",
+                "muted",
+            ),
         ]
         figures: Line = [(_tokens(tokens, self._room), "muted")]
         if self._room >= WIDE and self._timeline.aligned.cost(entry.row, side) is not None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from mcpwatch.compare.accounting import Accounting, MenuBasis, menu_in_context, menu_offered
+from mcpwatch.compare.accounting import MENU_WORDS, Accounting, MenuBasis, menu_in_context, menu_offered
 from mcpwatch.metrics.session import Metrics
 from mcpwatch.metrics.summary import MenuSummary
 from mcpwatch.model import State
@@ -74,9 +74,9 @@ def card_note(side: Side, run_number: int | None) -> str:
     if side.session.state is State.LIVE:
         notes.append("● live")
     elif run.counterfactual:
-        notes.append("counterfactual")
+        notes.append("simulated")
     elif not run.complete:
-        notes.append("partial")
+        notes.append("incomplete")
     if run.verdict:
         notes.append(VERDICTS[run.verdict])
     return " · ".join(notes)
@@ -112,17 +112,22 @@ class Cards:
 
     def _figures_of(self, side: Side, now: Metrics, billed_until: float) -> list[Figure]:
         stats, shown, decided = now.stats, now.menu.shown, not side.session.is_counterfactual
-        retries: tuple[str, ...] = ("corrective retries", "retries")
+        retries: tuple[str, ...] = ("retries to correct a call", "retries to correct", "retries")
         if stats.infrastructure:
-            retries = (f"retries (+{stats.infrastructure:,} infra)", *retries)
-        first: tuple[str, ...] = ("first-attempt success", "first try")
+            retries = (f"retries to correct a call (+{stats.infrastructure:,} after an outage)", *retries)
+        first: tuple[str, ...] = ("first attempts worked", "first attempt", "1st attempt")
         if decided and stats.intents:
             of = f"{stats.first_time:,} of {stats.intents:,}"
-            first = (f"first-attempt success, {of}", f"first try, {of}", "first try")
+            first = (f"{of} first attempts worked", *first)
         return [
             *(self._bill(side, billed_until) if self.is_billed else self._sizes(side, now)),
             Figure(
-                (f"menu {self._basis}", "menu"),
+                (
+                    f"menu tokens {MENU_WORDS[self._basis]}",
+                    f"menu {MENU_WORDS[self._basis]}",
+                    "menu tokens",
+                    "menu",
+                ),
                 self._menu(side, now),
                 is_estimate=self._basis == "in context" and shown is not None and shown.estimated,
             ),
@@ -134,9 +139,9 @@ class Cards:
         billed, is_estimate = side.billed_at(until), side.session.is_counterfactual
         uses_list_prices = side.bill is not None and side.bill.cost_source == "list"
         return [
-            Figure(("billed tokens", "billed"), billed.tokens if billed else None, is_estimate=is_estimate),
+            Figure(("tokens billed", "billed"), billed.tokens if billed else None, is_estimate=is_estimate),
             Figure(
-                ("cost at list prices", "list price", "cost") if uses_list_prices else ("cost",),
+                ("cost at list prices", "cost") if uses_list_prices else ("cost",),
                 billed.cost if billed else None,
                 money,
                 is_estimate=is_estimate,

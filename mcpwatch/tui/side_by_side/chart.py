@@ -35,7 +35,7 @@ class BillChart(Canvas):
     def update(self, timeline: Timeline, position: float, menus: Sequence[int] | None) -> None:
         """With `menus`, sizes are drawn, and each side's line starts from its menu."""
         if menus is None:
-            self.set_titles("Billed tokens so far", "")
+            self.set_titles("Tokens billed so far", "")
         else:
             self.set_titles(
                 f"Size so far: {'menu and ' if any(menus) else ''}calls, each token counted once", ""

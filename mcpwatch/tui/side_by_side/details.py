@@ -50,7 +50,10 @@ def describe_row(
         )
         if metrics.session.is_counterfactual and metrics.session.labels.counterfactual != RERUN:
             blocks.append(
-                Prose(f"{name} is repriced: its tokens changed, and the text below is the original.", "muted")
+                Prose(
+                    f"{name} is simulated: only its counts changed, so the text below is the original.",
+                    "muted",
+                )
             )
     whole: dict[str, tuple[str, str, Code]] = {}  # by tool
     for tool, name, arguments, result_text in texts:
@@ -69,7 +72,7 @@ def describe_row(
 def _billed(bill: Bill, share: BillShare) -> str:
     cost = f" ({money(share.cost)})" if bill.cost_source else ""
     wasted = f"; {share.wasted_tokens:,} wasted" if share.wasted_tokens else ""
-    return f"billed {share.tokens:,}{cost}, carried by {counted(share.requests, 'request')}{wasted}"
+    return f"{share.tokens:,} tokens billed{cost}, carried by {counted(share.requests, 'request')}{wasted}"
 
 
 def describe_menus(arms: NamedMetrics, mask: Mask) -> list[Block]:
@@ -78,7 +81,7 @@ def describe_menus(arms: NamedMetrics, mask: Mask) -> list[Block]:
     for name, metrics in others:
         blocks += heading(
             f"- {base_name}  + {name}",
-            f"{number(base.menu.tokens)} → {number(metrics.menu.tokens)} tokens offered",
+            f"{number(base.menu.tokens)} → {number(metrics.menu.tokens)} tokens listed",
         )
         if base.menu.tokens is None or metrics.menu.tokens is None:
             blocks.append(Prose("A menu that was never listed cannot be compared.", "muted"))

@@ -24,7 +24,7 @@ class Header(Canvas):
         runs = self._runs
         facts = [
             ("t" if len(runs.tasks) > 1 else "", f"task: {runs.task}" if runs.task else ""),
-            ("r", f"run {runs.run_index + 1} of {runs.run_count}" if runs.run_count > 1 else ""),
+            ("u", f"run {runs.run_index + 1} of {runs.run_count}" if runs.run_count > 1 else ""),
             (".", f"{arms_shown} of {len(runs.open)} arms" if arms_shown < len(runs.open) else ""),
         ]
         line: Line = [(" mcpwatch ", "bold primary"), (" ↺ side by side", "bold accent")]
@@ -35,7 +35,7 @@ class Header(Canvas):
                 line += [(f"  {key} " if key else "  ", "bold primary"), (words, "")]
                 self._keys.append((range(start, width_of(line)), "full_stop" if key == "." else key))
         line += [(f"  {note}", "warning") for note in runs.absent]
-        tokenizer = f"{runs.arms[0].runs[0].tokenizer} "
+        tokenizer = f"tokenizer {runs.arms[0].runs[0].tokenizer} "
         return [
             spread(line, (tokenizer, "muted"), width) if width_of(line) + len(tokenizer) < width else line
         ]

@@ -76,7 +76,7 @@ def _breakdown(difference: Difference) -> list[Block]:
             ]
             for part in difference.parts
         ),
-        line("In all", difference.tokens, difference.cost, "bold"),
+        line("Total", difference.tokens, difference.cost, "bold"),
     ]
 
 

@@ -58,7 +58,7 @@ class ChosenRuns:
             if run and (session := session_of(store, run)):
                 self.open.append(OpenRun(place, arm.name, run, store.follow(session)))
             else:
-                self.absent.append(f"{arm.name}: {'not retained' if run else 'no run'}")
+                self.absent.append(f"{arm.name}: {'files gone' if run else 'no run'}")
 
     def sides(self) -> list[Side]:
         return [

@@ -29,7 +29,7 @@ class FindingsView(View):
     TITLE = "Findings"
     COLUMNS = (
         Column("saves", 7, right=True),
-        Column("billed", 6, right=True),
+        Column("tokens billed", 13, right=True),
         Column("size", 6, right=True),
         Column("kind", 18, min_table_width=100),
         Column("finding"),
@@ -59,8 +59,8 @@ class FindingsView(View):
             self._findings = self._found or ()
             self.rows.empty = "Looking…" if self._found is None else NOTHING
         self.rows.show(len(self._findings))
-        earlier = f" and {len(self._earlier)} before it here" if self._earlier else ""
-        self.set_subtitle(f"from this session{earlier}")
+        earlier = f" and {counted(len(self._earlier), 'earlier one')}" if self._earlier else ""
+        self.set_subtitle(f"what each fix would have saved in this session{earlier}")
 
     def _find(self, store: SessionStore, session: Session) -> list[Finding]:
         if self._earlier is None:

@@ -127,9 +127,9 @@ class TotalsRows(Rows):
 
 
 def _style(title: str, text: str, row: Row, view: Overview) -> str:
-    if title == "first try" and row.first_attempt_success is not None:
+    if title == "1st attempt" and row.first_attempt_success is not None:
         return "warning" if row.first_attempt_success < POOR_SUCCESS else "success"
-    if title == "sessions used" and not row.calls:
+    if title == "sessions used in" and not row.calls:
         return "warning"
     if not row.is_mcp or not text.strip("$0.—"):
         return "muted"
@@ -142,7 +142,7 @@ class RunningRows(Rows):
     SHOWS_IDLE_CURSOR = False
 
     def __init__(self) -> None:
-        columns = [Column("", 1), Column(""), Column("", 7, True), Column("", 15, True, 50)]
+        columns = [Column("", 1), Column(""), Column("", 7, True), Column("", 17, True, 50)]
         super().__init__(columns, self._row_cells)
         self.border_title, self.empty = "Running now", "No agent is running."
         self.agents: list[Running] = []
@@ -159,5 +159,5 @@ class RunningRows(Rows):
             ("●", "success") if agent.is_working else ("○", "muted"),
             [(f"{project}  " if project else "", "accent"), _title(agent.session)],
             (figures.amount(total, in_money=total is not None and total.cost is not None), "bold"),
-            [("first try ", "muted"), (f"{percent(agent.row.first_attempt_success):>4}", "")],
+            [("1st attempt ", "muted"), (f"{percent(agent.row.first_attempt_success):>4}", "")],
         )

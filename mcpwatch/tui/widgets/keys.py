@@ -6,7 +6,7 @@ from mcpwatch.tui.drawing import Line, width_of
 from mcpwatch.tui.widgets.canvas import Canvas
 
 # Where the line is too short, other keys are dropped first, and then these from the last to the first.
-MOST_NEEDED = ("question_mark", "q", "escape", "a", "h", "space", "p", "c", "slash", "r")
+MOST_NEEDED = ("question_mark", "q", "escape", "a", "h", "space", "p", "c", "slash", "r", "w")
 
 
 def _need(key: str) -> int:
