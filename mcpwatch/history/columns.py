@@ -74,7 +74,7 @@ def columns_of(table: Table) -> list[Column]:
         ),
     ]
     if table.by in ("server", "tool"):
-        columns.append(Column("sessions used in", used, lambda row: row.sessions_used))
+        columns.append(Column("sessions used", used, lambda row: row.sessions_used))
     elif table.by != "session":
         columns.append(Column("sessions", used, lambda row: row.sessions))
     return columns

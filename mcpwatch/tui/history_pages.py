@@ -35,7 +35,7 @@ TERMS = {
     "Wasted": "What failed and retried calls cost, with the requests that did nothing else. Those requests also "
     "carried other things, so a server's waste can be more than its cost.",
     "1st attempt": "Of the calls that were not retries, the share that neither failed nor were retried.",
-    "Sessions used in": "The sessions that called it, out of those in which its server was available.",
+    "Sessions used": "The sessions that called it, out of those in which its server was available.",
     "Running now": "● is running. ○ finished a turn in the last ten minutes, and may be waiting for you.",
     "▲ and —": "▲ marks a change of a server's version or menu. — means not measured, which is never 0.",
 }

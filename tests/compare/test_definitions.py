@@ -57,7 +57,7 @@ def test_two_probes_or_their_snapshots_compare_by_their_definitions(arms, comman
     assert re.search(r"db.get +userId renamed to user_id", text) and re.search(
         r"db.wordy +longer .* \+40", text
     )
-    assert "Completion" not in text and "db.same" not in text
+    assert "Runs passed" not in text and "db.same" not in text
 
 
 @pytest.mark.parametrize(

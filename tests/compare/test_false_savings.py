@@ -91,7 +91,7 @@ def test_a_run_with_another_prompt_or_project_is_not_pooled(compared, command, u
     chat("new/2", *unrelated)
     result = compared("old", "new", "-o", "out.toml")
     assert result["arms"][1]["change"] == alone["change"] < 0
-    assert result["warnings"] == ["new: 1 run left out (task not in every arm)."]
+    assert result["warnings"] == ["new: 1 run not counted (task not in every arm)."]
     assert "Count the orders" not in json.dumps(result) + Path("out.toml").read_text()
     assert compared("out.toml") == result
     other = compared("old", "new/2.jsonl")["arms"][1]

@@ -74,13 +74,13 @@ def test_all_formats_agree(two_arms, command):
         assert toml[key] == without_nulls(data[key])
     base, lean = data["arms"]
     expected = [
-        ["Completion", "75%", "75%"],
+        ["Runs passed", "75%", "75%"],
         [
             "MCP tokens per completed task",
             *(f"{arm['tokens_per_completed_task']:,.0f}" for arm in (base, lean)),
         ],
         ["change", f"{lean['change']:+.1%}"],
-        ["In all", f"{lean['tokens_per_completed_task'] - base['tokens_per_completed_task']:+,.0f}"],
+        ["Total", f"{lean['tokens_per_completed_task'] - base['tokens_per_completed_task']:+,.0f}"],
         [
             "refund",
             *(
@@ -219,7 +219,7 @@ def test_a_snapshot_moves_with_its_runs_and_outlives_them(command, arms):
     shutil.rmtree("there/runs")
     assert session_of(SessionStore(), run) is None and arms("there/one.toml") == before
     command("compare", "there/one.toml", *SAVE_ALL)
-    assert all("not retained" in read(name) for name in FILES)
+    assert all("files gone" in read(name) for name in FILES)
 
 
 def test_figures_from_the_middle_of_a_replay_are_a_partial_run():

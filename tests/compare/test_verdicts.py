@@ -60,7 +60,9 @@ def test_one_run_per_arm_gives_raw_numbers_and_no_saving(arms, command):
         None,
         None,
     )
-    assert lean["reason"].endswith("With one run each that may be chance; about 3 more would tell.")
+    assert lean["reason"].endswith(
+        "With one run each, that may be chance; about 3 more of each arm would settle it."
+    )
     assert [lean["answers"]["cost"][key] for key in ("answer", "low", "high")] == ["unclear", None, None]
     assert "saving" not in command("compare", "runs").stdout
 
@@ -178,7 +180,7 @@ def test_an_arm_with_nothing_measured_shows_dashes_and_gets_no_verdict(arms, com
     for title in (
         "MCP tokens per completed task",
         "First-attempt success",
-        "Menu tokens offered",
+        "Menu and instruction tokens listed",
         "MCP calls per run",
     ):
         assert row(text, title)[1] == "—"
@@ -190,7 +192,7 @@ def test_mixed_accounting_is_withheld(compared):
     result = compared(runs_csv({"base": transcripts([90_000] * 4), "lean": wire}))
     base, lean = result["arms"]
     assert result["accounting"]["source"] == "mcp" and base["tokens_per_completed_task"] < 1000
-    assert lean["verdict"] == "withheld" and "4 of 8 runs have provider usage" in lean["reason"]
+    assert lean["verdict"] == "withheld" and "4 of 8 runs have the tokens billed" in lean["reason"]
 
 
 def test_provider_usage_includes_subagents(compared):
@@ -230,7 +232,8 @@ def test_sizes_are_mixed_only_where_a_bill_would_reverse_them(arms, menu, result
 def test_mixed_models_are_withheld_and_other_differences_warned_of(compared):
     lean = transcripts(CHEAP, model="claude-sonnet-5", version="2.1.359", missing=["github"])
     result = compared(runs_csv({"base": transcripts(DEAR), "lean": lean}))
-    assert result["arms"][1]["verdict"] == "withheld" and "mixed main models" in result["arms"][1]["reason"]
+    assert result["arms"][1]["verdict"] == "withheld"
+    assert "No answer. The runs used different models" in result["arms"][1]["reason"]
     warnings = " ".join(result["warnings"])
     assert "differ in model" in warnings and "base: 2.1.358; lean: 2.1.359" in warnings
     assert "lean: the server github was missing in 4 of 4 runs" in warnings
@@ -239,7 +242,7 @@ def test_mixed_models_are_withheld_and_other_differences_warned_of(compared):
 @pytest.mark.parametrize(
     ("base", "lean", "reason"),
     [
-        ({"verdicts": "----"}, {"verdicts": "----"}, "Completion is unknown for base and lean"),
+        ({"verdicts": "----"}, {"verdicts": "----"}, "No run of base or lean has a verdict"),
         ({}, {"verdicts": "ppp-"}, "about 1 more run of each arm"),
         ({}, {"menu": False}, "calls alone prove no saving"),
         ({"task": "a"}, {"task": "b"}, "no task in common"),
@@ -270,8 +273,8 @@ def test_partial_runs_and_unshared_tasks_are_left_out_and_counted(compared):
     assert [(arm["runs"], arm["runs_left_out"]) for arm in (base, lean)] == [(4, 1), (4, 2)]
     assert base["tokens_per_run"] - lean["tokens_per_run"] == 500
     assert result["warnings"] == [
-        "base: 1 run left out (task not in every arm).",
-        "lean: 2 runs left out (partial).",
+        "base: 1 run not counted (task not in every arm).",
+        "lean: 2 runs not counted (partial).",
     ]
 
 

@@ -87,11 +87,11 @@ def decoder(expression):
     [
         ("print(json.dumps(json.dumps(json.loads(text))))", 0, "2 results are the same JSON"),
         ("print(json.dumps(text.replace('\"row\": 1', '\"row\": true')))", 1, "content[0].text.$[1].row"),
-        ("print(json.dumps(json.dumps(json.loads(text)[::-1])))", 1, "hop 1 (lookup) differs"),
-        ("print(json.dumps(hop['result'] | {'isError': hop['hop'] == 2}))", 1, "hop 2 (lookup) differs"),
+        ("print(json.dumps(json.dumps(json.loads(text)[::-1])))", 1, "call 1 (lookup) differs"),
+        ("print(json.dumps(hop['result'] | {'isError': hop['hop'] == 2}))", 1, "call 2 (lookup) differs"),
         ("print(json.dumps(hop['result'] | {'structuredContent': {}}))", 1, "structuredContent"),
         ("print(line, end=''); sys.exit('lost my base')", 1, "ended with status 1: lost my base"),
-        ("print('hello'); print(line, end='')", 2, "wrote 4 lines for 2 hops"),
+        ("print('hello'); print(line, end='')", 2, "wrote 4 lines for 2 calls"),
         ("print(text[0])", 2, "neither a JSON string"),
         ("import no_such_module", 2, "No module named"),
     ],
@@ -177,7 +177,7 @@ def test_the_worst_model_decides_and_the_deepest_k_counts_by_itself(invoke, endp
 
     url, _ = endpoint(script)
     found = json.loads(quiz(invoke, url, HONEST, "--model", "tires", "--json", status=1).stdout)["quiz"]
-    assert found["reason"].startswith("tires loses") and "at k = 5" in found["reason"]
+    assert found["reason"].startswith("tires loses") and "at depth 5" in found["reason"]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_the_worst_model_decides_and_the_deepest_k_counts_by_itself(invoke, endp
     [
         (faithful, 1, "too few questions"),
         (lambda asked: "7", 30, "right from the plain results"),
-        (lambda asked: Refusal(401), 30, "stopped, with no verdict"),
+        (lambda asked: Refusal(401), 30, "stopped, with no answer"),
     ],
 )
 def test_the_quiz_gives_no_verdict_without_grounds(invoke, endpoint, script, times, words):

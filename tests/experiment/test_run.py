@@ -220,12 +220,14 @@ def test_an_attempt_that_broke_off_is_still_counted_after_a_second_try(invoke):
     invoke("run", file, "--yes", "--jobs", 1, status=2)
     first, second = json.loads(invoke("run", file, "--yes", "--json").stdout)["arms"]
     assert (first["runs"], first["runs_left_out"], second["runs_left_out"]) == (4, 1, 0)
-    assert "1 partial run of a, against 0 in the other arm, may flatter a" in second["reason"]
+    assert "1 partial run of a, against 0 in the other arm, may make a look better" in second["reason"]
     invoke("compare", RESULTS / "runs.csv", "--what-if", "diffs", "-o", "kept.toml")
     for again in ("kept.toml", RESULTS):
-        assert "may flatter" in invoke("compare", again, "--json").stdout
+        assert "look better" in invoke("compare", again, "--json").stdout
     by_folder = json.loads(invoke("compare", f"a={RESULTS}/a", f"b={RESULTS}/b", "--json").stdout)["arms"]
-    assert [arm["runs_left_out"] for arm in by_folder] == [1, 0] and "may flatter a" in by_folder[1]["reason"]
+    assert [arm["runs_left_out"] for arm in by_folder] == [1, 0] and "may make a look better" in by_folder[1][
+        "reason"
+    ]
 
 
 def test_keep_never_puts_a_cells_settings_in_place_of_the_users(invoke, home):

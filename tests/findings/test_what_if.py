@@ -130,7 +130,7 @@ def test_a_snapshot_whose_files_are_gone_cannot_be_repriced(data):
     run("compare", f"base={path}", "--what-if", "deferred", "-o", "saved.toml")
     assert compared("saved.toml")["deferred"]["break_even_searches"] > 0
     path.unlink()
-    assert "not retained" in run("compare", "saved.toml", "--what-if", "diffs", status=2).stderr
+    assert "are gone" in run("compare", "saved.toml", "--what-if", "diffs", status=2).stderr
 
 
 def test_trimmed_definitions():

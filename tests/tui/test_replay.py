@@ -54,9 +54,9 @@ async def test_playing_skips_idle_gaps_unless_told_not_to(data):
 async def test_a_snapshot_opens_as_a_comparison_whose_rows_open_their_runs(study, tmp_path):
     run("snapshot", study, "-o", "saved.toml")
     async with replaying("saved.toml") as screen:
-        await screen.shows(r"Completion\s+unclear")
+        await screen.shows(r"Runs passed\s+unclear")
         await screen.press("2")
-        await screen.shows(r"Completion\s+100%\s+100%")
+        await screen.shows(r"Runs passed\s+100%\s+100%")
         await screen.press("3")
         await screen.click("triage ", times=2)
         await screen.shows("side by side", "triage_new_1")
@@ -64,7 +64,7 @@ async def test_a_snapshot_opens_as_a_comparison_whose_rows_open_their_runs(study
         await screen.shows("↺ replay")
     [path.unlink() for path in study.glob("recordings/*")]
     async with replaying("saved.toml") as screen:
-        await screen.shows("Completion")
+        await screen.shows("Runs passed")
         await screen.press("5")
         await screen.shows("files (are )?gone")
 

@@ -52,10 +52,10 @@ def cursor_line(screen):
 
 async def test_the_arm_with_the_smaller_bill_reads_as_cheaper_though_its_results_are_larger(billed):
     async with replaying(*billed) as screen:
-        await screen.shows(r"new used 68% fewer tokens and \$0.050 less than old, (mostly|above all) from")
+        await screen.shows(r"new used 68% fewer tokens and \$0.050 less than old, (mostly|in part) from")
         await screen.press(">")
         await screen.shows(
-            r"billed tokens\s+10,980 .*billed tokens\s+3,486 ▼68%",
+            r"tokens billed\s+10,980 .*tokens billed\s+3,486 ▼68%",
             r"\$0.200 .*\$0.150 ▼25%",
             r"requests\s+4 .*requests\s+2 ▼2",
             r"0 of 1\s+0% .*1 of 1\s+100% ▲100pt",
@@ -64,7 +64,7 @@ async def test_the_arm_with_the_smaller_bill_reads_as_cheaper_though_its_results
         )
         await screen.click("new used")
         await screen.shows(
-            r"Number of requests\s+-[\d,]+", r"db\.search\s+\+[\d,]+", r"In all\s+-7,494\s+-\$0.050"
+            r"Number of requests\s+-[\d,]+", r"db\.search\s+\+[\d,]+", r"Total\s+-7,494\s+-\$0.050"
         )
 
 
@@ -72,12 +72,12 @@ async def test_it_plays_from_the_start_and_the_cards_follow_the_playhead(billed)
     async with replaying(*billed) as screen:
         await screen.shows("▶", "step 1 of 3")
         await screen.press("space", "<")
-        await screen.shows(r"billed tokens\s+0 .*billed tokens\s+0 =")
+        await screen.shows(r"tokens billed\s+0 .*tokens billed\s+0 =")
         await screen.press("right")
-        await screen.shows(r"billed tokens\s+3,486 .*billed tokens\s+3,486 =")
+        await screen.shows(r"tokens billed\s+3,486 .*tokens billed\s+3,486 =")
         assert "Bash" not in screen.text
         await screen.press("right")
-        await screen.shows(r"billed tokens\s+6,732 .*billed tokens\s+3,486 ▼48%", r'Bash.*\n?.*command="jq')
+        await screen.shows(r"tokens billed\s+6,732 .*tokens billed\s+3,486 ▼48%", r'Bash.*\n?.*command="jq')
 
 
 async def test_aligned_by_time_it_shows_a_clock(billed):
@@ -128,13 +128,13 @@ async def test_only_an_arm_that_differs_from_the_baseline_is_marked():
 async def test_equal_calls_fold_and_unfold():
     async with replaying(*arms(base=[10] * 6, new=[10] * 5 + [99]), size=(200, 50)) as screen:
         await screen.press(">")
-        await screen.shows("5 equal calls  query ×5", "step 2 of 2")
+        await screen.shows("5 identical calls  query ×5", "step 2 of 2")
         assert "id=3" not in screen.text
-        await screen.click("5 equal calls", times=2)
+        await screen.click("5 identical calls", times=2)
         await screen.shows("id=3", "step 6 of 6")
         assert "id=0" in cursor_line(screen)
         await screen.press("z")
-        await screen.shows("5 equal calls")
+        await screen.shows("5 identical calls")
 
 
 async def test_one_key_goes_through_the_differences_from_the_costliest():

@@ -287,12 +287,12 @@ def _tools(comparison: Comparison) -> Table:
             number(ratio(tool.tokens, len(arm.runs))),
         ]
 
-    columns = [f"{one_line(arm.name)}\n{part}" for arm in arms for part in ("calls", "1st attempt", "tokens")]
+    columns = [f"{one_line(arm.name)}\n{part}" for arm in arms for part in ("calls", "worked", "tokens")]
     rows = [
         Row([one_line(name), *(cell for arm in arms for cell in cells(arm, name))], name)
         for name in sorted(spent, key=lambda name: (-spent[name], name))
     ]
-    title = "By tool: total calls, first-attempt success, and size in tokens per run"
+    title = "By tool: all calls, first attempts that worked, and size in tokens per run"
     return _without_empty_columns(Table(title, ["Tool", *columns], rows))
 
 

@@ -30,9 +30,9 @@ COLUMNS = (
     Column("client and servers", min_table_width=100),
     Column("session", 22, min_table_width=140),
     Column("cost", 7, right=True),
-    Column("calls", 5, right=True),
+    Column("calls", 6, right=True),
     Column("tokens", 7, right=True, min_table_width=90),
-    Column("1st attempt", 11, right=True),
+    Column("1st attempt", 12, right=True),
 )
 
 

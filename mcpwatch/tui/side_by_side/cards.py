@@ -139,7 +139,7 @@ class Cards:
         billed, is_estimate = side.billed_at(until), side.session.is_counterfactual
         uses_list_prices = side.bill is not None and side.bill.cost_source == "list"
         return [
-            Figure(("tokens billed", "billed"), billed.tokens if billed else None, is_estimate=is_estimate),
+            Figure(("tokens billed", "tokens"), billed.tokens if billed else None, is_estimate=is_estimate),
             Figure(
                 ("cost at list prices", "cost") if uses_list_prices else ("cost",),
                 billed.cost if billed else None,

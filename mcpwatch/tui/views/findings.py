@@ -29,7 +29,7 @@ class FindingsView(View):
     TITLE = "Findings"
     COLUMNS = (
         Column("saves", 7, right=True),
-        Column("tokens billed", 13, right=True),
+        Column("in tokens", 10, right=True),
         Column("size", 6, right=True),
         Column("kind", 18, min_table_width=100),
         Column("finding"),
@@ -89,7 +89,7 @@ class FindingsView(View):
     def document(self, row: int) -> Document:
         finding = self._findings[row]
         calls = self._calls_of(finding)
-        opens = f"enter lists its {counted(len(calls), 'call')} in this session" if calls else ""
+        opens = f"enter lists the {counted(len(calls), 'call')}" if calls else ""
         blocks: list[Block] = []  # the fix comes first, so that a small pane shows it
         if finding.tokens is not None:
             blocks.append(Prose(f"Saves {price(finding)}.", "muted"))

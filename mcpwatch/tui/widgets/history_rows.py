@@ -129,7 +129,7 @@ class TotalsRows(Rows):
 def _style(title: str, text: str, row: Row, view: Overview) -> str:
     if title == "1st attempt" and row.first_attempt_success is not None:
         return "warning" if row.first_attempt_success < POOR_SUCCESS else "success"
-    if title == "sessions used in" and not row.calls:
+    if title == "sessions used" and not row.calls:
         return "warning"
     if not row.is_mcp or not text.strip("$0.—"):
         return "muted"
