@@ -44,7 +44,7 @@ def _retry_prone(key: ToolKey, uses: list[tuple[SessionRecord, ToolUse]], intent
     corrections = [(record, call) for record, use in uses for call in use.corrections]
     corrected = Counter(name for _, call in corrections if call.retry for name in call.retry.changed)
     first_time = sum(use.first_time for _, use in uses)
-    said = [f"{first_time:,} of {counted(intents, 'intent')} worked first time."]
+    said = [f"{first_time:,} of {counted(intents, 'first attempt')} worked."]
     said.append(
         f"{counted(len(errors), 'attempt')} failed." if errors else "None failed, but some were retried."
     )

@@ -48,7 +48,7 @@ def test_marks_label_recordings_and_transcripts(arms, command, data, home):
     path = recording(data / "recordings")
     before = path.read_bytes()
     command("mark", "--arm", "wire", "--task", "count", "--fail")
-    assert "wire · count · run 2 · pass" in command("mark", path.stem, "--run", "2", "--pass").stdout
+    assert "arm wire · task count · run 2 · pass" in command("mark", path.stem, "--run", "2", "--pass").stdout
     chat = ClaudeCodeChat("chat-0001", cwd="/elsewhere").call("db", "query", {}, "rows").finish().save(home)
     command("mark", chat, "--arm", "told", "--task", "count", "--fail")
     assert sorted(shape(arms())) == [("told", 1, 0), ("wire", 1, 1)]

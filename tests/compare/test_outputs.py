@@ -219,7 +219,7 @@ def test_a_snapshot_moves_with_its_runs_and_outlives_them(command, arms):
     shutil.rmtree("there/runs")
     assert session_of(SessionStore(), run) is None and arms("there/one.toml") == before
     command("compare", "there/one.toml", *SAVE_ALL)
-    assert all("files gone" in read(name) for name in FILES)
+    assert all("are gone" in read(name) for name in FILES)
 
 
 def test_figures_from_the_middle_of_a_replay_are_a_partial_run():

@@ -73,7 +73,7 @@ def test_a_cheaper_arm_is_no_saving_while_its_completion_may_have_fallen(arms):
     lean = arms("runs")[1]
     assert (lean["verdict"], lean["saving"]) == ("withheld", None)
     assert answers(lean) == ["better", "unclear", "unclear"]
-    assert "7 of 8 runs against 8 of 8" in lean["reason"] and "completion may be chance" in lean["reason"]
+    assert "7 of 8 runs against 8 of 8" in lean["reason"] and "runs passed may be chance" in lean["reason"]
 
 
 def test_fail_on_worse_exits_1_only_for_a_clear_change_for_the_worse(command):
@@ -244,7 +244,7 @@ def test_mixed_models_are_withheld_and_other_differences_warned_of(compared):
     [
         ({"verdicts": "----"}, {"verdicts": "----"}, "No run of base or lean has a verdict"),
         ({}, {"verdicts": "ppp-"}, "about 1 more run of each arm"),
-        ({}, {"menu": False}, "calls alone prove no saving"),
+        ({}, {"menu": False}, "calls alone cannot show a saving"),
         ({"task": "a"}, {"task": "b"}, "no task in common"),
     ],
 )

@@ -155,7 +155,7 @@ def test_retry_prone_names_the_argument_and_the_usual_error(found, data):
     traffic.call("ping", {}).call("query", {"table": "labels", "limit": 1}).save(data)
     for _ in ("cold", "from the cache"):
         (finding,) = found()
-        assert "1 of 4 intents" in finding["evidence"]
+        assert "1 of 4 first attempts worked" in finding["evidence"]
         assert "most often corrected is table (3 of 3 retries)" in finding["evidence"]
         assert r"“no such table 'order' \x1b[31m[/x] password=[masked]”" in finding["evidence"]
         assert [call["n"] for call in finding["calls"]] == [0, 1, 2, 3, 4, 5]

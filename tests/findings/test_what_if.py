@@ -90,7 +90,7 @@ def test_a_negative_saving_is_shown(mcpwatch, data):
     path = Traffic(MENU[:1]).call("t0", {}).save(data)
     shown = mcpwatch("compare", f"base={path}", "--what-if", "deferred").stdout
     assert "more MCP tokens than base, mostly from its larger menu" in shown
-    assert "Searches to break even" in shown
+    assert "Tool searches to break even" in shown
 
 
 def test_used_tools_are_those_of_the_whole_arm(data):

@@ -4,10 +4,14 @@ import importlib
 import pkgutil
 from collections import defaultdict
 
+import pytest
+
 import mcpwatch.tui
 from mcpwatch.tui.modals.dialog import Dialog
 from tests.support.screens import watching
 from tests.support.traffic import Traffic
+
+pytestmark = pytest.mark.anyio
 
 
 def test_a_key_has_one_meaning_on_every_screen():

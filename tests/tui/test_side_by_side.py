@@ -58,7 +58,7 @@ async def test_the_arm_with_the_smaller_bill_reads_as_cheaper_though_its_results
             r"tokens billed\s+10,980 .*tokens billed\s+3,486 ▼68%",
             r"\$0.200 .*\$0.150 ▼25%",
             r"requests\s+4 .*requests\s+2 ▼2",
-            r"0 of 1\s+0% .*1 of 1\s+100% ▲100pt",
+            r"attempts worked\s+0% .*attempts worked\s+100% ▲100pt",
             r"──● old\s+11.0k",
             r"━━▲ new\s+3.5k",
         )

@@ -202,9 +202,11 @@ class SideBySideScreen(PlaybackScreen):
         self._chart.update(timeline, position, menus)
         if self._is_by_time:
             clock = f"{stopwatch(position)} of {stopwatch(timeline.stops[-1])}"
-            self.playback_bar.update(f"by time  {clock}  {self.idle_note}", f"by time  {clock}", clock)
+            self.playback_bar.update(
+                f"aligned by time  {clock}  {self.idle_note}", f"by time  {clock}", clock
+            )
         else:
-            self.playback_bar.update("by calls")
+            self.playback_bar.update("aligned by calls", "by calls")
 
     def _lay_out(self, sentence_lines: int) -> None:
         """The calls come first. The chart takes the room that they leave, if that is enough."""

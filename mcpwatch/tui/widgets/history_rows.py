@@ -18,7 +18,7 @@ NAME_WIDTHS = {"session": 44, "day": 14}  # otherwise the longest name, up to MA
 MAX_NAME_WIDTH = 21
 MAX_PROJECT_WIDTH = 16
 # Where the names need the room, these columns go, in this order. The one with no title is the bar.
-OPTIONAL = ("tokens", "calls cost", "call tokens", "", "share", "menu", "wasted")
+OPTIONAL = ("tokens", "calls cost", "call tokens", "", "share", "menu cost", "menu tokens", "wasted")
 
 
 def _title(session: StoredSession) -> Span:
