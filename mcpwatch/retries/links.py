@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 from mcpwatch.model import Call, Outcome, Retry
 from mcpwatch.retries.changes import compare
@@ -29,7 +29,7 @@ _CAUSES = {
 
 @cache
 def shipped_weights() -> Weights:
-    return tomllib.loads(files(__package__).joinpath("weights.toml").read_text(encoding="utf-8"))
+    return tomllib.loads(Path(__file__).with_name("weights.toml").read_text(encoding="utf-8"))
 
 
 def find_link(

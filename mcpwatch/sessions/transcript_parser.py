@@ -10,7 +10,6 @@ from mcpwatch.clients.transcript import Transcript
 from mcpwatch.metrics.measure import Measurer, digest_of, optional_name, plain_name
 from mcpwatch.model import Basis, Call, Outcome, Request, Totals
 from mcpwatch.protocol.file_parser import FileParser
-from mcpwatch.redact.text import mask
 from mcpwatch.retries.wording import cues_in
 
 TITLE_LENGTH = 120
@@ -103,6 +102,8 @@ class TranscriptParser(FileParser):
             self._typed.get(prompt.agent, 0) + len(prompt.text) // CHARACTERS_PER_TOKEN + 1
         )
         if self.title is None and not prompt.agent:
+            from mcpwatch.redact.text import mask  # its patterns take 7 ms to compile
+
             words = " ".join(prompt.text.split())
             self.prompt_digest = f"{digest_of(words.encode(errors='replace')):014x}"
             # Masked well past the cut, so that the cut cannot hide what marks a secret.

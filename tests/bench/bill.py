@@ -6,7 +6,6 @@ python -m tests.bench.bill [WORD]    only "work", "report" or "live"
 
 import fcntl
 import json
-import statistics
 import sys
 import time
 from timeit import repeat
@@ -16,7 +15,7 @@ from mcpwatch.sessions.store import SessionStore
 from tests.bench.commands import first_and_cached
 from tests.bench.harness import clean_home, least_of, show, show_measured
 from tests.bench.inputs import Conversation
-from tests.bench.screens import VIEWS, cpu_seconds, settle
+from tests.bench.screens import cpu_seconds, median_and_worst, reached, settle, show_keys
 from tests.support.command import MCPWATCH
 from tests.support.terminal import Terminal
 
@@ -67,23 +66,17 @@ def live(requests):
         with paths[0].open("a") as transcript, paths[1].open("a") as recording:
             running = Running(chat, transcript, recording)
             with Terminal(MCPWATCH) as terminal:
-                times = {"calls": terminal.wait_for("✓ ok"), "priced": terminal.wait_for(r"\$\d")}
-                show(f"{requests:,} requests, live", times, "s")
+                show_keys(f"{requests:,} requests, live", {"first calls": reached(terminal, "✓ ok")})
                 settle(terminal)
-                delays, before = [], cpu_seconds(terminal)
+                delays = []
                 for number in range(REPLIES):
-                    terminal.idle(0.4 + number / 700)
+                    terminal.idle(0.7 + number / 700)
                     running.call(f"tool_{number}_", terminal)
-                    delays.append(terminal.wait_for(f"tool_{number}_[^\\n]*✓ ok"))
-                terminal.idle(0.4)
-                figures = {"median": statistics.median(delays), "worst": max(delays)}
-                figures["CPU a call"] = (cpu_seconds(terminal) - before) / REPLIES
-                show("    reply to screen", figures, "ms", 1e3)
-                times = {}
-                for key in VIEWS:
-                    terminal.idle(0.5)
-                    times[key] = terminal.press(key).wait_for(r"\S")
-                show("    views", times, "ms", 1e3)
+                    before = cpu_seconds(terminal)
+                    delays.append(
+                        (terminal.wait_for(f"tool_{number}_.*✓ ok"), cpu_seconds(terminal) - before)
+                    )
+                show_keys("    reply to screen", median_and_worst(delays))
 
 
 if __name__ == "__main__":
