@@ -95,7 +95,7 @@ def _budget(flag: str, name: str, words: str) -> Callable[[Command], Command]:
 @_budget(
     "--max-retries",
     "corrective_retries",
-    "Budget for a run's retries that correct a call, as with other arguments.",
+    "Budget for a run's retries to correct a call (corrective retries): any but those after an outage.",
 )
 @_budget(
     "--max-infrastructure-retries",

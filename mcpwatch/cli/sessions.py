@@ -70,7 +70,7 @@ def sessions(
     for metrics in found:
         session = metrics.session
         state = session.state.value if session.state != "complete" else ""
-        what = (state, labels_of(session), project_of(session), session.title, session.client)
+        what = (state, labels_of(session, is_brief=True), project_of(session), session.title, session.client)
         listing.add_row(
             one_line(session.id if session.has_recording else session.id[:18]),
             date_and_time(session.started)[5:] if session.timed else UNKNOWN,

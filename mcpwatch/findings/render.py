@@ -44,7 +44,7 @@ def price(finding: Finding) -> str:
 
 
 def label(fix: Fix) -> str:
-    return "Fix" if fix.audience == "user" else "In server"
+    return "Fix" if fix.audience == "user" else "Server"
 
 
 def _sum(charges: Iterable[Charge | None]) -> Charge | None:

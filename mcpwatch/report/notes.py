@@ -30,11 +30,13 @@ def project_of(session: Session) -> str:
     return one_line(session.project or "")
 
 
-def labels_of(session: Session) -> str:
+def labels_of(session: Session, is_brief: bool = False) -> str:
+    """A list of sessions has no room to say which label is which."""
     labels = session.labels
+    arm, task = ("", "") if is_brief else ("arm ", "task ")
     words = (
-        labels.arm and f"arm {labels.arm}",
-        labels.task and f"task {labels.task}",
+        labels.arm and arm + labels.arm,
+        labels.task and task + labels.task,
         labels.run and f"run {labels.run}",
         labels.verdict,
     )

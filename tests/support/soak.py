@@ -124,8 +124,9 @@ class Soak:
         spent, intents = session["tokens"]["arguments"] + session["tokens"]["results"], session["intents"]
         self.redrawn(
             [
-                f"{spent:,} in {len(session['calls']):,} calls",
-                f"{session['retries']['corrective']:,} corrective",
+                f"{spent:,} tokens",
+                f"in {len(session['calls']):,} calls",
+                f"{session['retries']['corrective']:,} to correct",
                 f"{session['tokens']['waste']:,} tokens wasted",
                 f"{round(session['first_attempt_success'] * intents):,} of {intents:,}",
             ]

@@ -196,7 +196,7 @@ async def test_a_finding_opens_its_calls(data):
     traffic.save(data)
     async with watching() as screen:
         await screen.click("5 Findings")
-        await screen.shows("retry-prone", "Fix", "enter lists its")
+        await screen.shows("retry-prone", "Fix", "enter lists the")
         await screen.press("enter")
         await screen.until(lambda: listed(screen)[:1] == [1], "not its calls")
 

@@ -155,7 +155,7 @@ class PickerScreen(Dialog[SessionRef]):
         state = {State.LIVE: ("● live ", "success"), State.INCOMPLETE: ("! ", "warning")}.get(
             session.state, ("", "")
         )
-        names = " · ".join(filter(None, (labels_of(session), project_of(session))))
+        names = " · ".join(filter(None, (labels_of(session, is_brief=True), project_of(session))))
         bill = choice.metrics.bill
         return (
             mark,
