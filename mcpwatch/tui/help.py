@@ -39,8 +39,9 @@ TERMS = {
     "Listed": "The size of the menu as the servers list it in tools/list, in tokens.",
     "In context": "The size of the menu as the client shows it to the model. A client that defers tools "
     "shows only their names until the model searches for one.",
+    "Context window": "The most tokens that the model takes in one request. Set its size with ctrl+p.",
     "Claude counts": "The menu's size in Claude's own tokens. Other sizes use the tokenizer that you chose.",
-    "Size": "The tokens of a call's arguments and result, counted once.",
+    "Size": "The tokens of a call's arguments (input) and result, counted once.",
     "Billed, cost and carried": "Each model request carries the whole context, so the menu and every earlier "
     "result are billed again each time. Billed is the sum over those requests, in tokens, and cost is the "
     "same in dollars. The total is the provider's own; how it is shared out is an estimate.",
@@ -64,6 +65,9 @@ TERMS = {
     "Findings": "Changes to your setup that would save tokens or prevent failures, with the evidence.",
     "Arm, task, run and verdict": "An arm is one setup under comparison, such as a version of a server. "
     "The first arm is the baseline. A run is one session of an arm doing a task, and its verdict is pass or fail.",
+    "Answer": "What a comparison says of an arm: better, worse or unclear. It is clear when the 95% interval of the "
+    "change excludes zero, which takes at least 4 runs of each arm. Points are percentage points.",
+    "Per completed task": "The tokens or cost of all runs, divided by the runs that passed.",
     "Simulated": "No agent made these calls: they were sent again (rerun), or counted again with a change "
     "applied (repriced). So there are no retries, first attempts or verdicts.",
     "Snapshot": "The figures on screen saved as a TOML file, to compare with or check against later.",

@@ -233,7 +233,7 @@ def arms():
                     show_keys(f"two arms of {requests:,} requests", {"open": reached(terminal, "step ")})
                     seek(terminal)
                     presses = {"step": LEFT, "up": UP, "difference": "d", "failure": "n", "biggest": "b"}
-                    presses |= {"fold": "f", "align": "a", "why": "w"}
+                    presses |= {"fold": "z", "align": "A", "why": "w"}
                     show_keys("    keys", {name: key(terminal, keys) for name, keys in presses.items()})
 
 

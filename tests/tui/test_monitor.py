@@ -159,12 +159,12 @@ async def test_a_transcript_fills_in_the_context_when_it_appears(data, home):
     wire.call(
         "query", {}, "what the server sent to the client", meta={"claudecode/toolUseId": chat.use_ids[0]}
     ).save(data)
-    async with watching() as screen:
-        await screen.shows(r"~\d+ tokens in context", "% of the 200k context window")
+    async with watching(size=(200, 40)) as screen:
+        await screen.shows(r"~\d+ tokens in context", r"Claude counts ~?\d+, <?[\d.]+% of the")
         chat.finish(cost=0.25).save(home)
         await screen.lacks(r"~\d+ tokens in context")
         await screen.shows(
-            "Result as the model got it  4 tokens", "Result as the server sent it  7 tokens", "in 1 call "
+            "Result as the model got it  4 tokens", "Result as the server sent it  7 tokens", "in 1 call,"
         )
         await screen.press("6")
         await screen.shows(

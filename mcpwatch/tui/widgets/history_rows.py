@@ -73,9 +73,8 @@ class TotalsRows(Rows):
             longest = max((width_of(view.sessions[row.key].project) for row in rows), default=0)
             columns[:0] = [Column("started", 11), Column("project", max(7, min(MAX_PROJECT_WIDTH, longest)))]
         for each in self.figures:
-            sort_mark = int(self.sorted_by is not None and self.sorted_by[0] == each.title)
-            # The total is the largest, so its text is about the longest.
-            width = max(len(each.title) + sort_mark, width_of(each.text(view.table.total)), 6)
+            # The total is the largest, so its text is about the longest. A title has room for the sort mark.
+            width = max(len(each.title) + 1, width_of(each.text(view.table.total)), 6)
             columns.append(Column(each.title, width, right=True))
         prefix = f"{view.selection.exactly.get('server')}."
         longest = max((width_of(row.key.removeprefix(prefix)) + 2 for row in rows), default=0)

@@ -116,9 +116,10 @@ def menu_lines(metrics: Metrics, window: int | None, width: int, _height: int) -
     if menu.claude is None:
         return [*lines, share]
     count = f"Claude counts {'~' if menu.claude.estimated else ''}{short_number(size)}"
-    both = f"{count}, {window_share(size, window)} of the context window"
+    both = f"{count}, {window_share(size, window)} of the window"
     if len(both) <= width:
-        return [*lines, (both, "accent")]
+        longer = both.replace("the window", "the context window")
+        return [*lines, first_that_fits(width, (longer, "accent"), (both, "accent"))]
     return [*lines, share, first_that_fits(width, (f"{count} tokens", "accent"), (count, "accent"), "")]
 
 
@@ -127,7 +128,9 @@ def token_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
     recent = metrics.calls[-width:]
     finished = [call for call in recent if call.outcome is not Outcome.PENDING]
     total = f"in {counted(calls.calls, 'call')}"
-    labels = [f"tokens {total}", "tokens"] if width >= UNIT_FITS else ["tokens"]
+    labels = (
+        [f"tokens {total}, counted once", f"tokens {total}", "tokens"] if width >= UNIT_FITS else ["tokens"]
+    )
     headline = _figure(width, calls.tokens, *labels, counting=calls.uncounted > 0)
     lines: list[Cell] = [headline]
     if total not in headline[-1][0]:
