@@ -160,7 +160,7 @@ async def test_a_transcript_fills_in_the_context_when_it_appears(data, home):
         "query", {}, "what the server sent to the client", meta={"claudecode/toolUseId": chat.use_ids[0]}
     ).save(data)
     async with watching(size=(200, 40)) as screen:
-        await screen.shows(r"~\d+ tokens in context", r"Claude counts ~?\d+, <?[\d.]+% of the")
+        await screen.shows(r"~\d+ tokens in context", r"Claude counts ~?1\.\dk, 0\.\d% of the")
         chat.finish(cost=0.25).save(home)
         await screen.lacks(r"~\d+ tokens in context")
         await screen.shows(
