@@ -27,7 +27,7 @@ COLUMNS = (
     Column(" ", 1),
     Column("last active", 11),
     Column("project and first prompt", share=3),
-    Column("client and servers", min_table_width=100),
+    Column("client and servers", min_table_width=125),
     Column("session", 22, min_table_width=140),
     Column("cost", 7, right=True),
     Column("calls", 6, right=True),
