@@ -37,6 +37,8 @@ PRICE_KEYS = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
 
 @dataclass(frozen=True)
 class Config:
+    """The settings in config.toml, checked and with their defaults."""
+
     theme: str = "dark"
     tokenizer: str = TOKENIZERS[0]
     context_window: int | None = None

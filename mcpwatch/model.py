@@ -147,7 +147,7 @@ class Result(Struct, gc=False, array_like=True):
     offset: int = -1  # of its line in that source; -1 when there is none
     item: int = 0  # its index in a batch
     cause: str = ""  # why the call ended, in mcpwatch's words, when no result says
-    spare_size: int = 0  # bytes of the form (text or structured) that was not counted
+    other_form_size: int = 0  # bytes of the form (text or structured) that was not counted
     structured: bool = False  # it has structuredContent
     cut: bool = False
     image_tokens: int = 0  # the part of `tokens` that stands for images
@@ -162,7 +162,7 @@ class Retry(Struct, frozen=True, gc=False, array_like=True):
     infrastructure: bool  # otherwise corrective
     reason: str  # holds argument names at most, never values
     changed: tuple[str, ...] = ()  # the arguments that were added, dropped or altered
-    likely: bool = False  # the earlier call succeeded, so the link is less sure
+    likely: bool = False  # only likely, not sure, because the earlier call succeeded
 
 
 class Gateway(Struct, frozen=True, gc=False, array_like=True):
@@ -192,7 +192,7 @@ class Call(Struct, gc=False, array_like=True):
     turn: str | None = None  # calls of one turn were all written before any of their results was seen
     agent: str = ""  # the subagent that made it; empty for the main thread
     conversation: str | None = None
-    on_wire: bool | None = None  # None when no recording could have seen it
+    on_wire: bool | None = None  # False if a recording was running but did not see it; None if none was
     server_result: Result | None = None  # as the server sent it
     model_result: Result | None = None  # as the model got it, where that is known or differs
     latency: float | None = None  # seconds spent waiting for the server
@@ -204,7 +204,7 @@ class Call(Struct, gc=False, array_like=True):
     retried_at: float | None = None  # when its own retry was sent
     cues: int = 0  # the kinds of thing that the agent said before it, as bit flags
     gateway: Gateway | None = None  # what it went through; `tool` and `arguments` are the inner call's
-    gateway_in_menu: bool | None = None  # whether its server lists one; only noted for a possible look-up
+    gateway_in_menu: bool | None = None  # whether its server lists a gateway; None if not checked
     is_lookup: bool = False  # it asked a gateway about its tools; its cost belongs to the menu
     corrected_outcome: Outcome | None = None  # by the user
     is_link_corrected: bool = False
@@ -273,7 +273,7 @@ class Call(Struct, gc=False, array_like=True):
         return (self.retried_at is not None or self.outcome in FAILED) and self.is_attempt
 
     @property
-    def is_counted(self) -> bool:
+    def has_token_counts(self) -> bool:
         results = (self.server_result, self.model_result)
         is_waiting = any(each and each.tokens is None and each.offset >= 0 for each in results)
         return self.argument_tokens is not None and not is_waiting
@@ -317,6 +317,8 @@ FaultKind = Literal[
 
 
 class State(StrEnum):
+    """Whether a session is still going, and how it ended."""
+
     LIVE = "live"
     COMPLETE = "complete"  # it ended normally
     INCOMPLETE = "incomplete"  # the tee was killed or could not write, or the agent was cut off
@@ -497,7 +499,7 @@ class Session(Struct):
     id: str
     tokenizer: str
     files: list[Source] = []  # what `source` indexes; shared by the sessions of one agent process
-    used: list[int] = []  # the files that this session draws on
+    used_files: list[int] = []  # indexes of those that this session draws on
     tokenizer_family: str | None = None
     menu_overhead: int = 0
     labels: Labels = field(default_factory=Labels)
@@ -530,7 +532,7 @@ class Session(Struct):
 
     @property
     def sources(self) -> list[str]:
-        return [self.files[index].path for index in self.used]
+        return [self.files[index].path for index in self.used_files]
 
     @property
     def project(self) -> str | None:
@@ -538,16 +540,16 @@ class Session(Struct):
         return PurePath(self.cwd.replace("\\", "/")).name if self.cwd else None
 
     @property
-    def is_retained(self) -> bool:
+    def files_exist(self) -> bool:
         return all(map(os.path.exists, self.sources))
 
     @property
     def has_transcript(self) -> bool:
-        return any(self.files[index].client for index in self.used)
+        return any(self.files[index].client for index in self.used_files)
 
     @property
     def has_recording(self) -> bool:
-        return any(not self.files[index].client for index in self.used)
+        return any(not self.files[index].client for index in self.used_files)
 
     @property
     def is_counterfactual(self) -> bool:

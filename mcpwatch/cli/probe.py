@@ -74,7 +74,7 @@ def probe(
         finally:
             print_report(sessions, as_json)
     if failures:
-        raise UserError("\n".join(failures + ["No snapshot was saved."] * bool(output)))
+        raise UserError("\n".join([*failures, "No snapshot was saved."] if output else failures))
 
 
 def _probe_config(probing: "Probe", config: Path, only: str | None) -> list[str]:

@@ -51,10 +51,10 @@ def show_content(
     if prefer_structured or (fall_back and not any(texts)):
         shown = _show_blocks([block for block in blocks if not _is_text(block)], describe, separator)
         shown.text = "\n".join(filter(None, (shown.text, compact(structured))))
-        shown.spare_size = sum(map(byte_size, texts))
+        shown.other_form_size = sum(map(byte_size, texts))
     else:
         shown = _show_blocks(blocks, describe, separator)
-        shown.spare_size = byte_size(compact(structured))
+        shown.other_form_size = byte_size(compact(structured))
     return shown
 
 

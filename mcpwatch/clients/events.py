@@ -22,7 +22,7 @@ class ModelContent:
     images: list[str] = field(default_factory=list)  # base64
     withheld: bool = False  # the client sent a notice or a preview instead
     cut: bool = False  # the client dropped part of the text
-    spare_size: int = 0  # bytes of the form, text or structured, that was left out
+    other_form_size: int = 0  # bytes of the form, text or structured, that was left out
     unwrapped: str | None = None  # the tool's own text, where the client wrapped it or a script rewrote it
     model: str | None = None  # whose rule counts the images
 

@@ -150,7 +150,7 @@ def _sample(key: ToolKey, calls: list[SessionCall], share: float) -> list[tuple[
             (_, values), sample = jobs.setdefault(repr(schema), ((schema, []), []))
             values.append(as_object(reply, "result").get("structuredContent"))
             sample.append((record, call))
-            budget -= call.server_result.size + call.server_result.spare_size
+            budget -= call.server_result.size + call.server_result.other_form_size
         if budget < 0:
             break
     return list(jobs.values())

@@ -116,7 +116,9 @@ def _deleted_before(db: sqlite3.Connection) -> float:
 
 
 def _sources(session: Session) -> list[tuple[bytes, str]]:
-    return [stored_key((session.files[index].path, session.files[index].part)) for index in session.used]
+    return [
+        stored_key((session.files[index].path, session.files[index].part)) for index in session.used_files
+    ]
 
 
 def _digests_of(db: sqlite3.Connection, key: int) -> list[int]:
@@ -129,7 +131,7 @@ def _counted_elsewhere(db: sqlite3.Connection, identity: int, rollup: Rollup) ->
     same = "SELECT key, is_kept, (SELECT count(*) FROM sources WHERE session = key) FROM sessions WHERE identity = ?"
     for key, is_kept, sources in db.execute(same, (identity,)).fetchall():
         digests = _digests_of(db, key)
-        if is_kept and sources <= len(rollup.session.used) and set(digests) <= set(rollup.digests):
+        if is_kept and sources <= len(rollup.session.used_files) and set(digests) <= set(rollup.digests):
             # Its files were moved or restored, so it can follow them again.
             db.execute("DELETE FROM sessions WHERE key = ?", (key,))
             db.executemany("DELETE FROM kept_digests WHERE digest = ?", [(each,) for each in digests])

@@ -97,7 +97,7 @@ class Measurer:
         )
         data = text.encode(errors="replace")
         result.size = len(data)
-        result.spare_size = shown.spare_size
+        result.other_form_size = shown.other_form_size
         result.cut = shown.cut
         pictured = 0
         if images:

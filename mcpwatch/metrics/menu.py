@@ -12,6 +12,8 @@ PARTS = ("names", "descriptions", "schemas")
 
 
 class ClaudeSize(NamedTuple):
+    """The size of the menu in Claude's own tokens."""
+
     offered: int | None
     in_context: int | None
     estimated: bool  # from the published ratio, because ctok is not installed
@@ -111,6 +113,8 @@ def _claude_size(session: Session, menu: MenuMetrics) -> ClaudeSize:
 
 
 class MenuChange(NamedTuple):
+    """How a server's listing differs from the one before it."""
+
     time: float
     server: str
     added: list[str]

@@ -29,6 +29,8 @@ OTHER_KINDS: tuple[CallKind, ...] = ("resource", "prompt", "builtin", "search")
 
 
 class MenuSummary(Struct):
+    """The size of the menu, as listed and in context."""
+
     tools: Whole | None = None
     tokens: Whole | None = None
     in_context: Whole | None = None
@@ -41,6 +43,8 @@ class MenuSummary(Struct):
 
 
 class RetryCounts(Struct):
+    """Retries, by kind."""
+
     corrective: Whole | None = None
     infrastructure: Whole | None = None
 
@@ -77,6 +81,8 @@ class OtherCalls(Struct):
 
 
 class FaultCount(Struct):
+    """How often a server broke the protocol in one way."""
+
     kind: str
     server: str
     count: Whole
@@ -130,6 +136,8 @@ class ServerSummary(Struct):
 
 
 class ToolSummary(Struct):
+    """One tool's calls, sizes and share of the bill."""
+
     server: str
     tool: str
     definition_tokens: Whole | None = None
@@ -445,10 +453,10 @@ def _results_if_structured(metrics: Metrics) -> int | None:
     """None where it is known which form of a result the client reads, or no result has both."""
     if metrics.session.has_transcript or client_of(metrics.session.client) is not UNKNOWN:
         return None
-    both = [result for call in metrics.calls if (result := call.result) and result.spare_size]
+    both = [result for call in metrics.calls if (result := call.result) and result.other_form_size]
     if not both:
         return None
-    growth = sum(result.spare_size // BYTES_PER_TOKEN - (result.tokens or 0) for result in both)
+    growth = sum(result.other_form_size // BYTES_PER_TOKEN - (result.tokens or 0) for result in both)
     return max(0, metrics.stats.result_tokens + growth)
 
 

@@ -16,6 +16,8 @@ SAME_TOKENIZER = 0.05  # a ratio this close to 1
 
 
 class Ratios(NamedTuple):
+    """The provider's tokens for each of ours."""
+
     text: float  # for arguments and results
     menu: float
 

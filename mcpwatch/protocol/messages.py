@@ -34,6 +34,8 @@ class RequestParams(Struct):
 
 
 class Request(Struct):
+    """A message that expects a response."""
+
     id: Id
     method: str
     params: Any = None
@@ -43,6 +45,8 @@ class Request(Struct):
 
 
 class Notification(Struct):
+    """A message that expects no response."""
+
     method: str
     params: Any = None
 
@@ -67,17 +71,23 @@ class Response(Struct):
 
 
 class Cancellation(Struct, rename="camel"):
+    """The parameters of `notifications/cancelled`."""
+
     request_id: Id = None
     reason: Any = None
 
 
 class Progress(Struct, rename="camel"):
+    """The parameters of `notifications/progress`."""
+
     progress: float
     progress_token: Id = None
     total: float | None = None
 
 
 class Task(Struct, rename="camel"):
+    """A call that the server finishes later, and the client polls."""
+
     task_id: Id = None
     status: str | None = None
     result: Any = None
@@ -85,11 +95,15 @@ class Task(Struct, rename="camel"):
 
 
 class InputRequired(Struct, rename="camel"):
+    """A result that asks the client for more before the call can finish."""
+
     input_requests: Json | None = None
     request_state: Any = None
 
 
 class ToolsPage(Struct, rename="camel"):
+    """One page of a `tools/list` result."""
+
     tools: list[Any]
     next_cursor: Id = None
 

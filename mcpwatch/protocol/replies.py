@@ -15,6 +15,8 @@ from mcpwatch.recording.format import OWN_ERROR_PREFIX, TRANSPORT_FAILURE
 
 
 class _PromptMessage(Struct):
+    """One message of a `prompts/get` result."""
+
     content: Any
 
 

@@ -35,15 +35,21 @@ class Header(Struct, frozen=True):
 
 
 class _Version(Struct):
+    """Just enough of a header to tell its format's version."""
+
     format: int
 
 
 class Recording(NamedTuple):
+    """A recording's path and header."""
+
     path: Path
     header: Header
 
 
 class Record(NamedTuple):
+    """One line of a recording after its header."""
+
     time: float
     kind: bytes
     stream: bytes

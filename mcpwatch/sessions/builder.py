@@ -43,7 +43,7 @@ class CallList:
         start, fresh = self._current, [replace(call) for call in self.calls[self._current :]]
         self._current = len(self.calls)
         for index, call in enumerate(fresh, start):
-            if not call.is_counted:  # the tokenizer will still write to it and to its results
+            if not call.has_token_counts:  # the tokenizer will still write to it and to its results
                 call.server_result = call.server_result and replace(call.server_result)
                 call.model_result = call.model_result and replace(call.model_result)
                 self.changed(index)
@@ -149,7 +149,7 @@ class SessionBuilder:
             for fault in connection.faults.values()
         ]
         parsers = [*recordings, *transcripts]
-        session.used = [parser.source for parser in parsers]
+        session.used_files = [parser.source for parser in parsers]
         session.unreadable_lines = sum(parser.unreadable_lines + parser.is_torn for parser in parsers)
         labels = {key: value for recording in recordings for key, value in recording.labels.items()}
         session.labels = Labels(scores=None, **{key: optional_name(labels.get(key)) for key in TEXT_LABELS})

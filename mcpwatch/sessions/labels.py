@@ -29,6 +29,8 @@ class Mark(Struct, omit_defaults=True):
 
 
 class _Version(Struct):
+    """Just enough of a label file to tell its format's version."""
+
     format: int
 
 
@@ -113,7 +115,7 @@ def save_labels(
 
 def save_correction(session: Session, folder: Path, call: Call, correction: Correction) -> None:
     """It goes with the file that holds the call, and replaces any earlier correction of that call."""
-    for source in session.used:
+    for source in session.used_files:
         path = _paths_for(session, source, folder)[-1]
         file = _read(path)
         kept = [each for each in file.corrections if not is_about(each.call, call)]
@@ -126,4 +128,4 @@ def save_correction(session: Session, folder: Path, call: Call, correction: Corr
 def _preferred_sources(session: Session) -> list[int]:
     """The first call's recording leads, then transcripts, which no other session shares."""
     first = next((call.source for call in session.calls if call.on_wire), None)
-    return sorted(session.used, key=lambda source: (source != first, not session.files[source].client))
+    return sorted(session.used_files, key=lambda source: (source != first, not session.files[source].client))

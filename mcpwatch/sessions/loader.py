@@ -24,6 +24,8 @@ SNAPSHOT_SECONDS = 0.2  # between snapshots while much is left to read
 
 
 class LoadSettings(Protocol):
+    """What a loader needs of a `SessionStore`."""
+
     folder: Path
     prices: PriceList
     known_menus: KnownMenus

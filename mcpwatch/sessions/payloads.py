@@ -193,7 +193,7 @@ class Payloads:
 
     def definitions(self) -> dict[tuple[str, str], Json]:
         """The tools that the transcripts show in full, by the client's names for them."""
-        sources = [source for source in self.session.used if self.session.files[source].client]
+        sources = [source for source in self.session.used_files if self.session.files[source].client]
         return {
             key: definition
             for source in sources

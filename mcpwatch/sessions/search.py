@@ -43,9 +43,9 @@ class TextSearch:
         self._session = self._payloads.session = session
         # In a database or a compressed file, a position is no byte offset.
         unindexed = {
-            each for each in session.used if not session.files[each].path.endswith((SUFFIX, ".jsonl"))
+            each for each in session.used_files if not session.files[each].path.endswith((SUFFIX, ".jsonl"))
         }
-        for source in session.used:
+        for source in session.used_files:
             with contextlib.suppress(OSError):
                 if source not in unindexed:
                     self._scan(source)

@@ -109,7 +109,7 @@ class SessionStore:
 
     def follow(self, session: Session) -> SessionLoader:
         """A loader that starts out with this session, and keeps it current if it is live."""
-        if session.state is State.LIVE and session.is_retained and not session.is_counterfactual:
+        if session.state is State.LIVE and session.files_exist and not session.is_counterfactual:
             return self.loader(self.ref_of(session), session)
         return SessionLoader(self, lambda: None, sessions=[session])
 
@@ -270,7 +270,8 @@ def _mains(scans: dict[RecordingScan | ConversationScan, None]) -> list[Transcri
 
 def _keys(session: Session) -> list[TranscriptKey]:
     return [
-        TranscriptKey(Path(session.files[index].path), session.files[index].part) for index in session.used
+        TranscriptKey(Path(session.files[index].path), session.files[index].part)
+        for index in session.used_files
     ]
 
 

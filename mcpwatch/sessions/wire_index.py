@@ -36,7 +36,9 @@ class WireIndex:
         """Index what is new. Another thread may read the first `len(times)` positions meanwhile."""
         files = session.files
         recordings = [
-            self._new_lines(source, files[source].path) for source in session.used if not files[source].client
+            self._new_lines(source, files[source].path)
+            for source in session.used_files
+            if not files[source].client
         ]
         for time, source, offset, is_side in heapq.merge(*recordings):
             self._sources.append(source)

@@ -59,6 +59,8 @@ def pieces(text: str) -> Iterator[str]:
 
 
 class Bpe:
+    """A tokenizer for one of OpenAI's byte-pair vocabularies."""
+
     menu_overhead = 0
     family = None
 

@@ -34,6 +34,8 @@ def family_of(model: str | None) -> str:
 
 
 class Claude:
+    """A tokenizer for one family of Claude's models. It runs ctok in another process."""
+
     name = "claude"
     menu_overhead = MENU_OVERHEAD
 

@@ -15,6 +15,8 @@ MAX_BATCHES = 12  # bounds the text held in memory
 
 
 class Tokenizer(Protocol):
+    """Counts batches of texts in the background."""
+
     name: str
     menu_overhead: int
 

@@ -192,7 +192,7 @@ def _results(payloads: Payloads, call: Call, result: Result, mask: Mask, limit: 
         blocks += heading("Result as the server sent it", _tokens(call.server_result.tokens)) + payload(
             result_code(sent), mask, limit
         )
-    elif spare := (call.server_result or result).spare_size:
+    elif spare := (call.server_result or result).other_form_size:
         blocks += [
             [],
             Prose(

@@ -28,12 +28,12 @@ def text_result(text, **fields):
 
 
 @pytest.mark.parametrize(
-    ("client", "said", "spare_size"),
+    ("client", "said", "other_form_size"),
     [(CLAUDE, '{"a":1}', 5), (CODEX, '{"a":1}', 5), (GEMINI, "café", 7), (UNKNOWN, "café", 7)],
 )
-def test_one_of_text_and_structured_content(client, said, spare_size):
+def test_one_of_text_and_structured_content(client, said, other_form_size):
     shown = client.show_result(text_result("café", structuredContent={"a": 1}))
-    assert (shown.tool_text, shown.spare_size) == (said, spare_size)
+    assert (shown.tool_text, shown.other_form_size) == (said, other_form_size)
 
 
 def test_structured_content_alone():

@@ -30,7 +30,7 @@ class CopilotCli(Client):
         shown = show_content(result, describe_unless_link, separator="")
         structured = result.get("structuredContent")
         if structured is not None and compact(structured) != shown.text:  # then the model gets both
-            shown.text, shown.spare_size = f"{shown.text}\n\n{compact(structured)}", 0
+            shown.text, shown.other_form_size = f"{shown.text}\n\n{compact(structured)}", 0
         if byte_size(shown.text) > RESULT_LIMIT:
             shown.text, shown.withheld = f"{WITHHELD_NOTICE}.\n{shown.text[:PREVIEW_SIZE]}", True
         return shown

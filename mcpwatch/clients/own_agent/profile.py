@@ -24,8 +24,8 @@ def show_form(result: Json, form: ResultForm) -> ModelContent:
     """Where a result has only one form, that one is read."""
     shown = show_content(result, describe_block, prefer_structured=form == "structured")
     structured = result.get("structuredContent")
-    if form == "both" and structured is not None and shown.spare_size:
-        shown.text, shown.spare_size = f"{shown.text}\n{compact(structured)}", 0
+    if form == "both" and structured is not None and shown.other_form_size:
+        shown.text, shown.other_form_size = f"{shown.text}\n{compact(structured)}", 0
     return shown
 
 

@@ -264,7 +264,7 @@ class SessionScreen(LoadingScreen):
 
     def action_tokenizer(self) -> None:
         app = app_of(self)
-        if self.metrics and not self.metrics.session.is_retained:
+        if self.metrics and not self.metrics.session.files_exist:
             app.notify_info("This session's files are gone, so it cannot be counted again.")
         elif self.metrics:
             app.use_next_tokenizer()

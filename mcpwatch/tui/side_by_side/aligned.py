@@ -34,7 +34,7 @@ class AlignedCalls:
             return 0
         if self.is_billed and bill:
             return share.tokens if (share := bill.of_call(call)) else None
-        return call.tokens if call.is_counted else None
+        return call.tokens if call.has_token_counts else None
 
     def cost(self, row: int, side: int) -> float | None:
         call, bill = self.rows[row][side], self.sides[side].bill

@@ -38,7 +38,7 @@ def describe_row(
             continue
         call = call.as_of(metrics.timestamp)
         outcome, result = call.outcome, call.result
-        tokens = counted(call.tokens, "token") if call.is_counted else ""
+        tokens = counted(call.tokens, "token") if call.has_token_counts else ""
         title = f"#{call.n} {call.name}" if call.kind == "tool" else call.name
         blocks.append([label, (f"{title}  ", ""), OUTCOMES[outcome], (f"  {tokens}", "muted")])
         if result and bill and (share := bill.of_call(call)):
