@@ -242,9 +242,9 @@ def _describe_transcripts(session: Session, transcripts: list[TranscriptParser])
         if transcript.totals and transcript.totals.usage:
             session.totals = transcript.totals
     session.requests = sorted(requests.values(), key=lambda request: request.time)
-    reported = session.totals.usage if session.totals else None
+    reported = session.totals.usage if session.totals and transcripts[0].is_saved else None
     if reported and reported.total < sum(request.usage.total for request in session.requests):
-        session.totals = None  # they cover only a part of it, as after a resume
+        session.totals = None  # a saved transcript can span several runs, and these are the last one's
 
 
 def _state(recordings: list[RecordingParser], transcripts: list[TranscriptParser]) -> State:

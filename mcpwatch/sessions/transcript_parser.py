@@ -11,6 +11,7 @@ from mcpwatch.metrics.measure import Measurer, digest_of, optional_name, plain_n
 from mcpwatch.model import Basis, Call, Outcome, Request, Totals
 from mcpwatch.protocol.file_parser import FileParser
 from mcpwatch.retries.wording import cues_in
+from mcpwatch.sessions.matching import is_saved
 
 TITLE_LENGTH = 120
 CHARACTERS_PER_TOKEN = 4
@@ -26,6 +27,7 @@ class TranscriptParser(FileParser):
         self.client = client_of(transcript.client)
         self.path = transcript.key.path
         self.conversation = plain_name(transcript.conversation)
+        self.is_saved = is_saved(transcript)
         self.timed = bool(transcript.started)
         self.metadata = events.Metadata()
         self.requests: dict[str, Request] = {}

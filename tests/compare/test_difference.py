@@ -117,5 +117,5 @@ def test_one_run_of_each_arm_is_compared_whatever_its_state_or_task():
     old = api.load(recording("runs", [900], task="a", verdict="pass"))
     new = api.load(recording("runs", [100], task="b", verdict="fail", ended=False))
     comparison = compare_runs([("old", old), ("new", new)])
-    assert comparison.arms[1].judgement.difference.tokens == -800
+    assert comparison.arms[1].judgement.difference.tokens == -800 + 1  # the {} of its open call
     assert comparison.sentence.startswith("new failed where old passed, and used")

@@ -38,7 +38,11 @@ def recording(folder, results=(10,), menu=None, server="db", ended=True, **label
     for id, (method, params, result) in enumerate(exchanges):
         records.append(("c", {"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
         records.append(("s", {"jsonrpc": "2.0", "id": id, "result": result}))
-    records += [("end", {"status": 0, "by": "client"})] * ended
+    if ended:
+        records.append(("end", {"status": 0, "by": "client"}))
+    else:  # cut off in the middle of a call
+        unanswered = {"jsonrpc": "2.0", "id": "last", "method": "tools/call", "params": {"name": "wait"}}
+        records.append(("c", unanswered))
     started = START + number * 1000
     header = {"mcpwatch": "recording", "format": 1, "started": started, "transport": "stdio", "name": server}
     header |= {"command": [server], "cwd": "/shop", "pid": number, "parent_pid": number}
