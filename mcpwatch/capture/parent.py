@@ -37,6 +37,10 @@ elif sys.platform == "win32":
         kernel.OpenProcess.restype = wintypes.HANDLE
         # Each tee has launchers of its own between it and the client.
         launchers = {os.path.normcase(path) for path in (sys.executable, sys.argv[0], sys.argv[0] + ".exe")}
+        # Python is one of them only in a virtual environment. Elsewhere the same Python would be the client.
+        own_image = ctypes.create_unicode_buffer(32768)
+        kernel.GetModuleFileNameW(None, own_image, len(own_image))
+        launchers.discard(os.path.normcase(own_image.value))
         pid = os.getppid()
         while handle := kernel.OpenProcess(query_limited_information, False, pid):
             process = wintypes.HANDLE(handle)

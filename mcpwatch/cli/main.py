@@ -125,7 +125,7 @@ def run() -> None:
     if sys.platform == "win32":
         # A file or a pipe would get the system's code page, which lacks most of what is printed.
         for stream in (sys.stdin, sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):
+            if isinstance(stream, io.TextIOWrapper) and not os.environ.get("PYTHONIOENCODING"):
                 stream.reconfigure(encoding="utf-8", errors=stream.errors)
         arguments = with_files_expanded(arguments)
     cli(arguments, prog_name="mcpwatch")

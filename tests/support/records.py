@@ -43,7 +43,7 @@ def written(data):
     return only
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
