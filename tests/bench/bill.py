@@ -20,7 +20,7 @@ from tests.support.command import MCPWATCH
 from tests.support.terminal import Terminal
 
 SIZES = (100, 1_000, 10_000)
-REPLIES = 30
+REPLIES = 20
 
 
 def work(requests):

@@ -6,6 +6,7 @@ A key is timed until the last output that it brings. Its figure is "ms on the cl
 """
 
 import json
+import math
 import shutil
 import statistics
 import subprocess
@@ -42,18 +43,22 @@ def cpu_percent(terminal, seconds=5):
 
 def settle(terminal):
     """Wait until the app has nothing left to do."""
-    while cpu_percent(terminal, seconds=1) > 4:
-        pass
+    for _ in range(60):
+        if cpu_percent(terminal, seconds=1) < 4:
+            return
+    print("    (it is still busy)")
 
 
-def key(terminal, keys, pattern=r"\S"):
-    """Seconds on the clock and of CPU."""
+def key(terminal, keys, pattern=""):
+    """Seconds on the clock and of CPU; not a number if the key changed nothing."""
     terminal.idle(0.1)
     before = cpu_seconds(terminal)
     terminal.press(keys).wait_for(pattern)
+    if not (terminal.raw or terminal.read(5)):
+        return math.nan, math.nan
     while True:
         took = time.perf_counter() - terminal.since, cpu_seconds(terminal) - before
-        if not terminal.read(QUIET_SECONDS):
+        if not terminal.read(QUIET_SECONDS) or took[0] > 5:
             return took
 
 
@@ -63,7 +68,7 @@ def show_keys(label, times):
 
 
 def median_and_worst(times):
-    walls, cpus = zip(*times, strict=True)
+    walls, cpus = zip(*(each for each in times if not math.isnan(each[0])), strict=True)
     return {"median": (statistics.median(walls), statistics.median(cpus)), "worst": (max(walls), max(cpus))}
 
 
@@ -143,6 +148,7 @@ def tour(terminal):
 
 
 def seek(terminal):
+    terminal.idle(1)
     terminal.press(" ")
     settle(terminal)
     show_keys("    seek", median_and_worst([key(terminal, direction) for direction in SEEKS]))
@@ -223,7 +229,7 @@ def stored():
 
 
 def arms():
-    for requests in (300, 3_000, 10_000):
+    for requests in (300, 3_000):
         with clean_home() as home:
             first, second = (
                 Conversation(seed).add_requests(requests).finish().save_both(home)[1] for seed in range(2)

@@ -12,7 +12,8 @@ BUSY_PAUSE = 0.002
 SLICE = 0.012  # seconds of reading between chances to answer a key
 KEY_GRACE = 0.03  # no reading for this long after a key
 SOONEST_REDRAW = 0.03
-SLOWEST_REDRAW = 0.25  # while loading, and for clocks that tick
+SLOWEST_REDRAW = 0.25  # for clocks that tick, and when loading starts
+LOADING_REDRAW = 1.0  # what that slows to, since drawing takes time from reading
 
 
 class LoadingScreen(BackScreen):
@@ -62,7 +63,8 @@ class LoadingScreen(BackScreen):
         return time.monotonic() - self._drawn_at
 
     async def _run_loaders(self) -> None:
-        app, last = app_of(self), time.monotonic()
+        app = app_of(self)
+        last = caught_up_at = time.monotonic()
         while True:
             changed = False
             try:
@@ -74,11 +76,10 @@ class LoadingScreen(BackScreen):
                 last = now
             except (UserError, OSError) as error:
                 app.notify_error(error)
-            wait = (
-                SLOWEST_REDRAW
-                if self._is_loading
-                else min(SLOWEST_REDRAW, SOONEST_REDRAW + 4 * self._draw_cost)
-            )
+            if self._is_loading:
+                wait = min(LOADING_REDRAW, max(SLOWEST_REDRAW, (last - caught_up_at) / 3))
+            else:
+                caught_up_at, wait = last, min(SLOWEST_REDRAW, SOONEST_REDRAW + 4 * self._draw_cost)
             if self.is_stale and self.is_current and self.seconds_since_drawn() >= wait:
                 self.draw_now()
             is_busy = any(loader.is_busy for loader in self.loaders)
