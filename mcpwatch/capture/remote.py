@@ -1,6 +1,6 @@
 """What the listening proxy and the bridge share: the remote address, its failures, and stopping."""
 
-import os
+import errno
 import signal
 import ssl
 import sys
@@ -18,6 +18,13 @@ from mcpwatch.recording.format import OWN_ERROR_PREFIX, TRANSPORT_FAILURE
 CONNECT_SECONDS = 15
 DEFAULT_PORTS = {"http": 80, "https": 443}
 CONNECTION_CLOSED = -32000
+# By class, since Windows gives these errors numbers of its own.
+CONNECTION_FAILURES: dict[type, str] = {
+    ConnectionRefusedError: "connection refused",
+    ConnectionResetError: "connection reset by peer",
+    ConnectionAbortedError: "connection aborted",
+    BrokenPipeError: "broken pipe",
+}
 POST_HEADERS = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 
 
@@ -58,8 +65,10 @@ def _root_cause(error: BaseException) -> str:
             return f"its TLS certificate is not trusted ({getattr(cause, 'verify_message', cause)})"
         if isinstance(cause, TimeoutError):
             return "it did not answer in time"
-        if isinstance(cause, ConnectionError) and cause.errno:
-            return os.strerror(cause.errno).lower()
+        if words := CONNECTION_FAILURES.get(type(cause)):
+            return words
+        if isinstance(cause, OSError) and cause.errno == errno.EADDRINUSE:
+            return "address already in use"
         if isinstance(cause, OSError) and cause.strerror:
             return cause.strerror.lower()
         group = cause.exceptions if isinstance(cause, BaseExceptionGroup) else (None,)

@@ -74,7 +74,8 @@ class RecordingParser(FileParser):
         if self.has_end:
             return True
         is_cut = self.is_torn or self._tail.size < self._tail.offset or self._left_call_open
-        return self.header.transport in ("stdio", format.BRIDGE) and not is_cut
+        # A tap is part of its agent, so one with no end means that the agent crashed.
+        return self.header.transport != "tap" and not is_cut
 
     @property
     def tools_listed(self) -> int:

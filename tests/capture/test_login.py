@@ -1,6 +1,7 @@
 """OAuth sign-ins, through the installed command."""
 
 import os
+import shlex
 import socket
 import stat
 import sys
@@ -13,15 +14,12 @@ from mcpwatch.capture.oauth import has_login
 from tests.support.loopback import ECHO, HANDSHAKE, response
 from tests.support.records import all_written
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in browser is a script")
-
 
 @pytest.fixture(autouse=True)
 def browser(tmp_path, monkeypatch):
     browser = tmp_path / "browser"
-    browser.write_text(f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])")
-    browser.chmod(0o700)
-    monkeypatch.setenv("BROWSER", str(browser))
+    browser.write_text("import sys, urllib.request\nurllib.request.urlopen(sys.argv[1])")
+    monkeypatch.setenv("BROWSER", shlex.join([sys.executable, str(browser), "%s"]))
 
 
 @pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post", "none"])
@@ -45,7 +43,8 @@ def test_login_refresh_and_forget(method, remote, mcpwatch, exchange, data, monk
         patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
         done = mcpwatch("tee", "--url", url, input=HANDSHAKE[0].decode())
     assert '"result"' in done.stdout and "mcp.client" not in done.stderr  # too slow for a client to wait
-    assert {stat.S_IMODE(path.stat().st_mode) for path in data.rglob("*")} == {0o600, 0o700}
+    if os.name == "posix":
+        assert {stat.S_IMODE(path.stat().st_mode) for path in data.rglob("*")} == {0o600, 0o700}
     assert not any(b"hunter2" in recording.raw for recording in all_written(data))
     httpx2.post(f"{remote}/revoke")
     assert "no longer works" in call()["error"]["message"]

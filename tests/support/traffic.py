@@ -64,7 +64,7 @@ class Http:
 
     def save(self, folder):
         path = folder / "http.mcpwatch"
-        path.write_text("\n".join(self.add("end", {}).lines) + "\n")
+        path.write_text("\n".join(self.add("end", {}).lines) + "\n", newline="\n")
         return path
 
 
@@ -107,5 +107,5 @@ class Traffic:
         path = data / "recordings" / f"made-{self.number:05}.mcpwatch"
         path.parent.mkdir(parents=True, exist_ok=True)
         end = [f'{self.time:.6f}\tend\t-\t{{"by":"client"}}'] if ended else []
-        path.write_text("".join(line + "\n" for line in self.lines + end), encoding="utf-8")
+        path.write_text("".join(line + "\n" for line in self.lines + end), encoding="utf-8", newline="\n")
         return path

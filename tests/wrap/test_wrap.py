@@ -167,7 +167,7 @@ def test_codex_forwards_the_token_and_comes_back_after_a_later_edit(mcpwatch, ho
     assert entries(path)["remote"] == {
         "command": MCPWATCH,
         "args": tee_words("remote", data, *options),
-        "env_vars": ["no_proxy", "TOKEN"],
+        "env_vars": ["NO_PROXY" if os.name == "nt" else "no_proxy", "TOKEN"],
         "env": {"MCPWATCH_HEADER_X_TEAM": "blue"},
     }
     write(path, path.read_bytes().replace(b"o9-mini", b"o10"))
