@@ -10,18 +10,9 @@ from urllib.request import getproxies
 import httpx2
 import truststore
 
-from mcpwatch.capture.remote import CONNECT_SECONDS, DEFAULT_PORTS
+from mcpwatch.capture.remote import CA_VARIABLES, CONNECT_SECONDS, DEFAULT_PORTS
 from mcpwatch.recording.writer import warn
 
-# Each client reads some of these. The bridge cannot tell which client started it, so it reads them all.
-CA_VARIABLES = (
-    "NODE_EXTRA_CA_CERTS",
-    "CODEX_CA_CERTIFICATE",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-)
 PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 LIMITS = httpx2.Limits(max_connections=None, keepalive_expiry=2)  # Node servers hang up after 5 s
 
