@@ -10,7 +10,8 @@ from urllib.request import getproxies
 import httpx2
 import truststore
 
-from mcpwatch.capture.remote import CA_VARIABLES, CONNECT_SECONDS, DEFAULT_PORTS
+from mcpwatch.capture.ca_variables import CA_VARIABLES
+from mcpwatch.capture.remote import CONNECT_SECONDS, DEFAULT_PORTS
 from mcpwatch.recording.writer import warn
 
 PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")

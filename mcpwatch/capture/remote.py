@@ -17,15 +17,6 @@ from mcpwatch.recording.format import OWN_ERROR_PREFIX, TRANSPORT_FAILURE
 
 CONNECT_SECONDS = 15
 DEFAULT_PORTS = {"http": 80, "https": 443}
-# Each client reads some of these. The bridge cannot tell which client started it, so it reads them all.
-CA_VARIABLES = (
-    "NODE_EXTRA_CA_CERTS",
-    "CODEX_CA_CERTIFICATE",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-)
 CONNECTION_CLOSED = -32000
 # By class, since Windows gives these errors numbers of its own.
 CONNECTION_FAILURES: dict[type, str] = {

@@ -2,7 +2,7 @@
 
 import os
 
-from mcpwatch.capture.remote import CA_VARIABLES
+from mcpwatch.capture.ca_variables import CA_VARIABLES
 from mcpwatch.wrap import entries, layers
 from mcpwatch.wrap.client_files import ClientFiles
 from mcpwatch.wrap.clients import CLAUDE_CODE, GEMINI
