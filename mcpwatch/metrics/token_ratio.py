@@ -71,11 +71,9 @@ def _ratios(session: Session, model: str | None, samples: list[tuple[float, floa
     published = MENU_RATIO[family_of(model)] if is_claude else 1.0
     plausible = [(ratio, size) for ratio, size in samples if LOWEST <= ratio <= HIGHEST * published]
     good = [ratio for ratio, size in plausible if size >= GOOD_SAMPLE]
-    # Framing and attachments can only raise a sample, so small ones give no more than an upper bound.
-    text = (
-        median_low(good)
-        if good
-        else min(published, median_low([each for each, _ in plausible] or [published]))
-    )
+    if good:
+        text = median_low(good)
+    else:  # a few tokens either way sway a small sample, so it only chooses between our count and Claude's
+        text = max(1.0, min(published, median_low([each for each, _ in plausible] or [published])))
     # Claude counts definitions higher than prose. But a gateway may serve another model under its name.
     return Ratios(text, max(text, published) if is_claude and text > 1 + SAME_TOKENIZER else text)

@@ -128,6 +128,16 @@ def test_shares_are_in_the_providers_tokens_where_it_counts_higher(home):
     assert billed(report(chat.save(home)))[0] == pytest.approx(2 * 1.25 * (tokens(prose(800)) + 5) + 6, abs=4)
 
 
+def test_small_results_that_are_a_few_tokens_off_do_not_shrink_the_menu(home):
+    def menu(name, off_by):
+        chat = Billed(name).load("db", [tool("query", 400)])
+        for number in range(4):
+            chat.query(prose(20, number), {"id": number}).context -= off_by
+        return report(chat.say().save(home / name))["bill"]["parts"]["menu"]["tokens"]
+
+    assert menu("short", 3) == menu("exact", 0) > 5 * 400
+
+
 def test_a_jump_that_a_call_cannot_explain_is_not_charged_to_it(home):
     chat = Billed().query(prose(600)).query(prose(200, 1), {"id": 1})
     chat.context += 30_000  # an attachment
