@@ -520,6 +520,7 @@ class Session(Struct):
     others: list[Call] = []  # resource reads, prompts, built-in tools and tool searches
     servers: list[Server] = []
     missing_servers: list[str] = []
+    has_copied_calls: bool = False  # a fork carries MCP calls that count under its original
     menus_in_context: list[MenuInContext] = []
     shown_tools: dict[str, list[str]] = {}  # by server: all of its tools, where the transcript names them
     subagent_menus: dict[str, list[MenuInContext]] = {}  # where a subagent's transcript shows its own

@@ -48,6 +48,7 @@ class Metadata:
     window: Tokens | None = None
     provider: str | None = None
     missing_servers: list[str] | None = None  # configured, but failed to connect
+    has_copied_calls: bool | None = None  # its context starts with MCP calls that count under another
 
 
 @dataclass(slots=True)

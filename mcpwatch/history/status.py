@@ -70,8 +70,7 @@ def status_line(metrics: Metrics | None) -> str:
         parts = [counted(stats.calls, "MCP call")]
     else:
         total = amount(bill.total) if bill.cost_source else f"{short_number(bill.total.tokens)} tokens"
-        # The share is an estimate, and leaves out any menu that is unknown.
-        parts = [total, f"MCP {'≥' if bill.layout.unknown_menus else '~'}{percent(bill.mcp_share)}"]
+        parts = [total, f"MCP {'≥' if bill.is_mcp_partial else '~'}{percent(bill.mcp_share)}"]
     return " · ".join([*parts, f"first attempt {percent(metrics.first_attempt_success)}"])
 
 

@@ -139,6 +139,11 @@ class Bill:
         """Of the cost, or of the tokens where the cost is unknown."""
         return self.mcp.share_of(self.total)
 
+    @property
+    def is_mcp_partial(self) -> bool:
+        """Whether some of what MCP cost is known to be in `other`."""
+        return bool(self.layout.unknown_menus) or self.session.has_copied_calls
+
     @cached_property
     def waste(self) -> Charge:
         return self.sum_wasted(self.shares)

@@ -57,6 +57,8 @@ def bill_gaps(bill: Bill) -> Iterator[str]:
             f"The menu of {', '.join(servers)} is not in the transcript, so its cost is under Everything else. "
             "`mcpwatch wrap` or `mcpwatch probe --config` records it."
         )
+    if bill.session.has_copied_calls:
+        yield "MCP calls were copied from an earlier conversation. Carrying them is under Everything else."
 
 
 def parts_table(bill: Bill) -> Table:

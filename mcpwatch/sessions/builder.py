@@ -234,6 +234,7 @@ def _describe_transcripts(session: Session, transcripts: list[TranscriptParser])
         session.window = facts.window or session.window
         if transcript.title is not None:
             session.title, session.prompt_digest = transcript.title, transcript.prompt_digest
+        session.has_copied_calls |= bool(facts.has_copied_calls)
         if facts.missing_servers is not None:
             session.missing_servers = [plain_name(name) for name in facts.missing_servers]
         for key, request in transcript.requests.items():

@@ -10,6 +10,7 @@ import pytest
 from mcpwatch.clients.events import ModelRequest, Prompt, ToolUse
 from mcpwatch.clients.registry import client_of
 from tests.support.reports import column, report, reported
+from tests.support.traffic import run, tool
 from tests.support.transcripts import START, ClaudeCodeChat, CodexChat, GeminiChat, events_of, saved_by
 
 CASES = Path(__file__).parent / "cases"
@@ -138,6 +139,19 @@ def test_codex_forks_across_days_and_the_archive(home):
     assert [tools(path) for path in paths] == [["a", "b"], ["c"], ["d"]]
     paths.pop(0).unlink()
     assert [tools(path) for path in paths] == [["a", "b", "c"], ["d"]]
+
+
+@pytest.mark.parametrize("client", ["claude-code", "codex"])
+def test_a_fork_says_that_its_share_leaves_out_the_copied_calls(home, client):
+    if client == "codex":
+        first = legacy_thread("a")
+        fork = legacy_thread("b", first, forked_from_id="a")
+    else:
+        first = ClaudeCodeChat("z").load("db", [tool("query")]).call("db", "query", {}, "ok").finish()
+        fork = claude_fork(first, "y", "named").call("db", "query", {"id": 1}, "ok").finish()
+    paths = [first.save(home), fork.save(home)]
+    assert ["calls were copied" in run("report", path).stdout for path in paths] == [False, True]
+    assert "MCP ≥" in run("status", paths[1]).stdout
 
 
 def test_older_codex_subagents_join_their_root(home):

@@ -129,6 +129,8 @@ class ClaudeCodeReader(RowReader):
         if self._is_copy(row):
             self._is_fork = True
             self._copied_uses.update(block.id for block in blocks)
+            if any(block.type == "tool_use" and split_name(block.name) for block in blocks):
+                yield Metadata(has_copied_calls=True)
             return
         if row.forkedFrom or row.requestSessionId:
             self._is_fork |= bool(named_origins(row, row.sessionId))

@@ -79,10 +79,12 @@ class CodexReader(RowReader):
             self._is_copying = key in self._copied
             if not self._is_copying:
                 self._copied = set()
-        events = self._interpret(payload, seconds(row.timestamp))
-        if self._is_copying:  # a copy still sets the model, the menu and the running totals
-            events = (event for event in events if isinstance(event, Metadata | MenuShown))
-        yield from events
+        for event in self._interpret(payload, seconds(row.timestamp)):
+            # A copy still sets the model, the menu and the running totals.
+            if not self._is_copying or isinstance(event, Metadata | MenuShown):
+                yield event
+            elif isinstance(event, ToolUse) and event.kind == "tool":
+                yield Metadata(has_copied_calls=True)
 
     def _interpret(self, payload: object, time: float | None) -> Iterator[Event]:
         match payload:

@@ -182,6 +182,8 @@ class CopilotCliReader(RowReader):
         self._rows += 1
         if row.type == "session.resume" or row.id in self._copied:
             self._needs_totals = False
+        if row.id in self._copied and row.type == "tool.execution_start" and b'"mcpServerName"' in line:
+            yield Metadata(has_copied_calls=True)
         if row.type not in _DECODERS or row.id in self._copied:
             return
         data, time = decode(line, _DECODERS[row.type]).data, seconds(row.timestamp)

@@ -43,7 +43,7 @@ def _cost_words(metrics: Metrics) -> list[Line]:
             choices = ["nothing billed yet"]
         return [[(f"{words} ", "muted")] for words in choices]
     share = percent(bill.mcp_share)
-    mcp = (f"≥{share} for MCP " if bill.layout.unknown_menus else f"~{share} for MCP ", "accent")
+    mcp = (f"≥{share} for MCP " if bill.is_mcp_partial else f"~{share} for MCP ", "accent")
     tokens = f"{short_number(bill.total.tokens)} tokens"
     if bill.cost_source is None:
         return [
