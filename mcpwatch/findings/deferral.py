@@ -302,7 +302,7 @@ def _idle_tools(evidence: Evidence, records: list[SessionRecord]) -> Iterator[Dr
             f"{server} pins {counted(len(names), 'idle tool')} in context",
             f'{some(names)}: pinned by _meta["anthropic/alwaysLoad"], with {counted(calls, "call")} in '
             f"{counted(len(tools), 'session')}. {PRICED}",
-            hide_tools(list(tools), server, names, "If you can do without them"),
+            hide_tools(evidence, list(tools), server, names, "If you can do without them"),
             Fix(
                 "author",
                 f'In the server {server}, remove "anthropic/alwaysLoad" from the _meta of {some(names)}.',

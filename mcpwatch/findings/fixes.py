@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from mcpwatch.clients.fields import full_name
-from mcpwatch.findings.evidence import SessionRecord
+from mcpwatch.findings.evidence import Evidence, SessionRecord
 from mcpwatch.findings.finding import Fix
 
 Records = Sequence[SessionRecord]  # those behind a finding; the newest one's client is advised
@@ -21,13 +21,10 @@ def instruction(records: Records, line: str) -> Fix:
     return Fix("user", f"Add this line to {file}:", line)
 
 
-def hide_tools(records: Records, server: str, tools: list[str], lead: str) -> Fix:
+def hide_tools(evidence: Evidence, records: Records, server: str, tools: list[str], lead: str) -> Fix:
     """`lead` starts the sentence, as in "To hide them"."""
     last = records[-1]
     spell = last.client.tool_name
-    kept = sorted(
-        {tool for name, tool in (*last.definitions, *last.call_counts) if name == server} - {*tools}
-    )
     match last.client.name:
         case "claude-code":
             denied = [full_name(spell(server), spell(tool)) for tool in tools]
@@ -37,6 +34,9 @@ def hide_tools(records: Records, server: str, tools: list[str], lead: str) -> Fi
         case "gemini-cli":
             where, paste = f'"{server}" in {GEMINI_FILE}', f'"excludeTools": {json.dumps(tools)}'
         case "copilot-cli":  # it has only a list of the tools to keep
+            own = [each for each in evidence.records if each.client is last.client]
+            seen = (key for each in own for key in (*each.definitions, *each.call_counts))
+            kept = sorted({tool for name, tool in seen if name == server} - {*tools})
             text = f'{lead}, replace "tools" of "{server}" in {COPILOT_FILE} with:'
             return Fix("user", text, f'"tools": {json.dumps(kept)}')
         case "opencode":

@@ -35,7 +35,7 @@ def heavy_definitions(evidence: Evidence) -> Iterator[Draft]:
             f"It was in context in {counted(len(sizes), 'session')}{parts}. The saving counts all above "
             f"{TRIMMED_TOKENS} tokens." + (ASSUMED if last.is_menu_assumed else ""),
             [
-                hide_tools(list(sizes), key[0], [key[1]], "If you can do without it"),
+                hide_tools(evidence, list(sizes), key[0], [key[1]], "If you can do without it"),
                 Fix(
                     "author",
                     f"In the server {key[0]}, bring {key[1]} under {TRIMMED_TOKENS} tokens: {advice}. "
@@ -73,10 +73,10 @@ def menu_churn(evidence: Evidence) -> Iterator[Draft]:
                     changes[server].append((record, MenuChange(server, 0.0, first.tokens, [], None)))
         for change in record.menu_changes:
             changes[change.server].append((record, change))
-    yield from (_churn(server, own) for server, own in changes.items())
+    yield from (_churn(evidence, server, own) for server, own in changes.items())
 
 
-def _churn(server: str, changes: list[tuple[SessionRecord, MenuChange]]) -> Draft:
+def _churn(evidence: Evidence, server: str, changes: list[tuple[SessionRecord, MenuChange]]) -> Draft:
     records = list(dict.fromkeys(record for record, _ in changes))
     reorders = sum(not change.tools for _, change in changes)
     changed = list(dict.fromkeys(tool for _, change in changes for tool in change.tools))
@@ -89,7 +89,9 @@ def _churn(server: str, changes: list[tuple[SessionRecord, MenuChange]]) -> Draf
         advice.append(
             "list every tool from the start, and keep changing text, such as times, out of definitions"
         )
-        fixes.append(hide_tools(records, server, changed, "If you can do without the tools that change"))
+        fixes.append(
+            hide_tools(evidence, records, server, changed, "If you can do without the tools that change")
+        )
     sizes: Claims = {record: {} for record in records}
     for index, (record, change) in enumerate(changes):
         sizes[record][server, f"(change {index})"] = change.tokens

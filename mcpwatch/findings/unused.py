@@ -94,15 +94,16 @@ def _draft(
 
 def _never_called(evidence: Evidence, server: str, sizes: Sizes) -> Draft:
     tools = _largest_first(sizes)
+    totals = {sum(own.values()) for own in sizes.values()}  # sessions may have had different tools
+    most = f"{'up to ' if len(totals) > 1 else ''}{max(totals):,}"
     return _draft(
         evidence,
         server,
         sizes,
         "unused-tools",
         f"{counted(len(tools), 'tool')} of {server} in context, but never called",
-        f"{some(tools)}: {sum(tools.values()):,} tokens in each request, and no call in "
-        f"{counted(len(sizes), 'session')}.",
-        hide_tools(list(sizes), server, sorted(tools), "To hide them"),
+        f"{some(tools)}: {most} tokens in each request, and no call in {counted(len(sizes), 'session')}.",
+        hide_tools(evidence, list(sizes), server, sorted(tools), "To hide them"),
     )
 
 
@@ -116,7 +117,9 @@ def _sometimes_called(evidence: Evidence, server: str, sizes: Sizes) -> Draft:
         f"{counted(len(tools), 'tool')} of {server} needed in only some sessions",
         f"{some(tools)}: in context with no call in {counted(len(sizes), 'session')}, but called in others. "
         "The saving shown is the most that could be saved, by hiding each wherever it was not needed.",
-        hide_tools(list(sizes), server, sorted(tools), "Only while you do work that needs none of them"),
+        hide_tools(
+            evidence, list(sizes), server, sorted(tools), "Only while you do work that needs none of them"
+        ),
     )
 
 

@@ -92,6 +92,17 @@ def test_a_tool_called_in_any_session_is_used(found, data):
     assert pasted == {"unused-tools": "vacuum", "occasional-tools": "backup"}
 
 
+def test_unused_tools_of_a_server_whose_menu_differs_between_sessions(found, data):
+    for number, (used, unused) in enumerate([("read", "backup"), ("write", "vacuum")]):
+        traffic = Traffic([tool(used), tool(unused, 1500 - 300 * number)], client="copilot-cli")
+        for id in range(6):
+            traffic.call(used, {"id": f"{id}"}, prose(5, id))
+        traffic.save(data)
+    (finding,) = found("unused-tools")
+    assert finding["fixes"][0]["paste"] == '"tools": ["read", "write"]'
+    assert 1400 < int(finding["evidence"].split("up to ")[1].split()[0].replace(",", "")) < 1600
+
+
 def test_heavy_definition(found, data):
     Traffic([tool("query", 950)]).save(data)
     assert found() == []
