@@ -81,7 +81,7 @@ def compare(
     from mcpwatch.whatif.arms import with_what_ifs
 
     store = open_store(folder, tokenizer)
-    arms = baseline_first(load_arms(store, specs, tokenizer), baseline)
+    arms = baseline_first(load_arms(store, specs, tokenizer, or_latest=bool(what_ifs)), baseline)
     comparison = print_comparison(with_what_ifs(store, arms, what_ifs), as_json, outputs)
     if fail_on_worse and comparison.is_worse:
         raise SystemExit(1)

@@ -34,13 +34,15 @@ class Spec(NamedTuple):
         return self.path.lower().endswith(runs_csv.SUFFIXES)
 
 
-def load_arms(store: SessionStore, specs: Sequence[str | Spec], tokenizer: str | None = None) -> list[Arm]:
+def load_arms(
+    store: SessionStore, specs: Sequence[str | Spec], tokenizer: str | None = None, or_latest: bool = False
+) -> list[Arm]:
     """The first arm is the baseline. A snapshot cannot be recounted, so its tokenizer counts all the rest.
 
-    `tokenizer` is one that the user insists on.
+    `tokenizer` is one that the user insists on. `or_latest` allows the latest session, if none has an arm.
     """
     if not specs:
-        return gather(on_same_calls(store, _labelled(store)))
+        return gather(on_same_calls(store, _labelled(store, or_latest)))
     parsed = [_parse(spec) if isinstance(spec, str) else spec for spec in specs]
     saved = {spec: snapshot.read_snapshot(Path(spec.path)) for spec in parsed if spec.is_snapshot}
     if saved:
@@ -223,8 +225,10 @@ def _partial_run(row: runs_csv.Listed, tokenizer: str) -> SessionSummary:
     )
 
 
-def _labelled(store: SessionStore) -> list[SessionSummary]:
+def _labelled(store: SessionStore, or_latest: bool) -> list[SessionSummary]:
     sessions = {(each.id, *each.sources): each for each in _candidates(store) if each.labels.arm}
+    if not sessions and or_latest:
+        return [replace(run, arm="recorded") for run in runs_of([store.session()])]
     if not sessions:
         raise UserError(
             f"No session in {store.folder} has an arm. Name the arms, as in `mcpwatch compare old=PATH "

@@ -49,6 +49,12 @@ def workload(request, data, home):
     return traffic.save(data)
 
 
+def test_a_what_if_with_nothing_named_or_labelled_reprices_the_latest_session(workload):
+    arms = compared("--what-if=used-tools")
+    assert list(arms) == ["recorded", "used-tools"]
+    assert menu_of(arms["used-tools"]) < menu_of(arms["recorded"]) / 4
+
+
 def test_each_setup_is_a_counterfactual_arm_with_menu_and_results_apart(workload):
     arms = compared(f"base={workload}", *(f"--what-if={name}" for name in SETUPS))
     base = arms.pop("base")
