@@ -94,7 +94,9 @@ def test_a_run_with_another_prompt_or_project_is_not_pooled(compared, command, u
     assert result["warnings"] == ["new: 1 run not counted (task not in every arm)."]
     assert "Count the orders" not in json.dumps(result) + Path("out.toml").read_text()
     assert compared("out.toml") == result
-    other = compared("old", "new/2.jsonl")["arms"][1]
+    apart = compared("old", "new/2.jsonl")
+    assert not any("The answers allow for that" in note for note in apart["warnings"])
+    other = apart["arms"][1]
     assert other["verdict"] == "withheld" and "no task in common" in other["reason"]
 
 

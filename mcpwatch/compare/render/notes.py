@@ -62,7 +62,7 @@ def warnings_of(comparison: Comparison) -> list[str]:
     mixes = {
         tuple((task, totals.runs / len(arm.runs)) for task, totals in arm.tasks.items())
         for arm in arms
-        if arm.runs
+        if arm.tasks.keys() & comparison.baseline.tasks.keys()  # any other arm gets no answers
     }
     if len(mixes) > 1:
         notes.append(
