@@ -7,8 +7,9 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from mcpwatch.capture.ca_variables import CA_VARIABLES, parse_url
+from mcpwatch.capture.ca_variables import CA_VARIABLES
 from mcpwatch.capture.oauth import has_login
+from mcpwatch.capture.remote import parse_url
 from mcpwatch.errors import UserError
 from mcpwatch.redact.commands import redact_url
 from mcpwatch.wrap import entries
