@@ -15,7 +15,7 @@ from mcpwatch.sessions.store import SessionStore
 from tests.bench.commands import first_and_cached
 from tests.bench.harness import clean_home, least_of, show, show_measured
 from tests.bench.inputs import Conversation
-from tests.bench.screens import cpu_seconds, median_and_worst, reached, settle, show_keys
+from tests.bench.screens import cpu_used, median_and_worst, reached, settle, show_keys
 from tests.support.command import MCPWATCH
 from tests.support.terminal import Terminal
 
@@ -72,10 +72,8 @@ def live(requests):
                 for number in range(REPLIES):
                     terminal.idle(0.7 + number / 700)
                     running.call(f"tool_{number}_", terminal)
-                    before = cpu_seconds(terminal)
-                    delays.append(
-                        (terminal.wait_for(f"tool_{number}_.*✓ ok"), cpu_seconds(terminal) - before)
-                    )
+                    before = cpu_used(terminal)
+                    delays.append((terminal.wait_for(f"tool_{number}_.*✓ ok"), cpu_used(terminal) - before))
                 show_keys("    reply to screen", median_and_worst(delays))
 
 

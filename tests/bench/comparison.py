@@ -7,7 +7,7 @@ from functools import partial
 from mcpwatch.compare.alignment import align
 from mcpwatch.compare.estimates import ratio_change
 from mcpwatch.model import Call
-from tests.bench.harness import clean_home, medians, show
+from tests.bench.harness import clean_home, cpu_seconds, medians, show
 from tests.support.command import MCPWATCH
 from tests.support.runs import recordings
 
@@ -43,14 +43,16 @@ def trials(runs):
 
 def main():
     for (label, usual), (_, large) in zip(shapes(10_000), shapes(100_000), strict=True):
-        times = medians({"10,000": partial(align, usual), "100,000": partial(align, large)}, rounds=3)
-        show(f"align: {label}", times, "ms", 1e3)
+        times = medians(
+            {"10,000": partial(align, usual), "100,000": partial(align, large)}, rounds=3, timer=cpu_seconds
+        )
+        show(f"align: {label}", times, "ms of CPU", 1e3)
     designs = {"17x5": (17, 5), "170x5": (170, 5), "1x100": (1, 100)}
     tests = {
         name: partial(ratio_change, [(trials(runs), trials(runs)) for _ in range(tasks)])
         for name, (tasks, runs) in designs.items()
     }
-    show("10,000 shuffles, tasks x runs", medians(tests, rounds=3), "ms", 1e3)
+    show("10,000 shuffles, tasks x runs", medians(tests, rounds=3, timer=cpu_seconds), "ms of CPU", 1e3)
     with clean_home():
         commands = {}
         for tasks in (2, 20, 200):
@@ -59,8 +61,8 @@ def main():
                     recordings(name, generator.sample(range(2000), 5), folder=str(tasks), task=str(task))
             command = [MCPWATCH, "compare", str(tasks)]
             commands[f"{tasks * 10} runs"] = partial(subprocess.run, command, capture_output=True, check=True)
-        show("compare, first time", medians(commands, rounds=1), "ms", 1e3)
-        show("compare, cached", medians(commands, rounds=3), "ms", 1e3)
+        show("compare, first time", medians(commands, rounds=1, timer=cpu_seconds), "ms of CPU", 1e3)
+        show("compare, cached", medians(commands, rounds=3, timer=cpu_seconds), "ms of CPU", 1e3)
 
 
 if __name__ == "__main__":

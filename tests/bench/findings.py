@@ -7,7 +7,7 @@ import time
 from mcpwatch.findings.collect import findings_of
 from mcpwatch.findings.record import record_of
 from mcpwatch.sessions.store import SessionStore
-from tests.bench.harness import clean_home, medians, seconds, show
+from tests.bench.harness import clean_home, cpu_seconds, medians, show
 from tests.support.command import MCPWATCH
 from tests.support.traffic import Traffic, prose, tool
 from tests.support.transcripts import ClaudeCodeChat
@@ -46,11 +46,13 @@ def main():
             for call in calls(CALLS, chance):
                 chat.call("db", *call)
             chat.finish().save(home)
-        cold = seconds(command("findings"))
+        cold = cpu_seconds(command("findings"))
         warm = medians(
-            {"findings": command("findings"), "sessions --all": command("sessions", "--all")}, rounds=3
+            {"findings": command("findings"), "sessions --all": command("sessions", "--all")},
+            rounds=3,
+            timer=cpu_seconds,
         )
-        show(f"{SESSIONS:,} sessions", {"cold": cold, **warm}, "s")
+        show(f"{SESSIONS:,} sessions", {"cold": cold, **warm}, "s of CPU")
     with clean_home() as home:
         record(home / ".mcpwatch", LONG, chance)
         store = SessionStore()
@@ -61,8 +63,9 @@ def main():
                 "load": store.sessions,
             },
             rounds=3,
+            timer=cpu_seconds,
         )
-        show(f"{len(sessions[0].calls):,} calls", times, "ms", 1000)
+        show(f"{len(sessions[0].calls):,} calls", times, "ms of CPU", 1000)
 
 
 if __name__ == "__main__":

@@ -72,12 +72,24 @@ def seconds(action):
     return time.perf_counter() - start
 
 
-def medians(actions, rounds, repeats=1):
+def cpu_seconds(action):
+    """With those of the commands that it runs."""
+
+    def used():
+        children = os.times()
+        return time.process_time() + children.children_user + children.children_system
+
+    before = used()
+    action()
+    return used() - before
+
+
+def medians(actions, rounds, repeats=1, timer=seconds):
     """The median seconds of each named action. They take turns, so that load falls on all alike."""
     samples = {name: [] for name in actions}
     for _ in range(rounds):
         for name, action in actions.items():
-            samples[name] += [seconds(action) for _ in range(repeats)]
+            samples[name] += [timer(action) for _ in range(repeats)]
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

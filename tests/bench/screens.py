@@ -30,15 +30,15 @@ SEEKS = "]]]]]]]]][[[<>["
 QUIET_SECONDS = 0.3
 
 
-def cpu_seconds(terminal):
+def cpu_used(terminal):
     """Of all its threads, ended ones too. This is how Linux numbers a process's CPU clock."""
     return time.clock_gettime(~terminal.process.pid << 3 | 2)
 
 
 def cpu_percent(terminal, seconds=5):
-    before = cpu_seconds(terminal)
+    before = cpu_used(terminal)
     terminal.idle(seconds)
-    return (cpu_seconds(terminal) - before) / seconds * 100
+    return (cpu_used(terminal) - before) / seconds * 100
 
 
 def settle(terminal):
@@ -52,12 +52,12 @@ def settle(terminal):
 def key(terminal, keys, pattern=""):
     """Seconds on the clock and of CPU; not a number if the key changed nothing."""
     terminal.idle(0.1)
-    before = cpu_seconds(terminal)
+    before = cpu_used(terminal)
     terminal.press(keys).wait_for(pattern)
     if not (terminal.raw or terminal.read(5)):
         return math.nan, math.nan
     while True:
-        took = time.perf_counter() - terminal.since, cpu_seconds(terminal) - before
+        took = time.perf_counter() - terminal.since, cpu_used(terminal) - before
         if not terminal.read(QUIET_SECONDS) or took[0] > 5:
             return took
 
@@ -74,7 +74,7 @@ def median_and_worst(times):
 
 def reached(terminal, pattern):
     """Seconds on the clock and of CPU, from the start."""
-    return terminal.wait_for(pattern, timeout=180), cpu_seconds(terminal)
+    return terminal.wait_for(pattern, timeout=180), cpu_used(terminal)
 
 
 def each_version(home):
@@ -113,9 +113,9 @@ def follow(mcpwatch, tee):
         for number in range(1, 31):
             terminal.idle(0.3 + number / 700)
             terminal.mark()
-            before = cpu_seconds(terminal)
+            before = cpu_used(terminal)
             call(number, f"tool_{number}_")
-            delays.append((terminal.wait_for(f"tool_{number}_.*✓ ok"), cpu_seconds(terminal) - before))
+            delays.append((terminal.wait_for(f"tool_{number}_.*✓ ok"), cpu_used(terminal) - before))
         show_keys("reply to screen", median_and_worst(delays))
         flood(terminal, call, first=31)
 
@@ -172,8 +172,8 @@ def explore(mcpwatch, path):
         start, usable, keys = terminal.since, reached(terminal, "✓ ok"), []
         for _ in range(6):
             terminal.idle(0.3)
-            before = cpu_seconds(terminal)
-            keys.append((terminal.press("f").wait_for("paused|following"), cpu_seconds(terminal) - before))
+            before = cpu_used(terminal)
+            keys.append((terminal.press("f").wait_for("paused|following"), cpu_used(terminal) - before))
         terminal.since = start
         show_keys("100,000 calls", {"list usable": usable, "all counted": reached(terminal, counted)})
         show_keys("    keys while reading", median_and_worst(keys))
