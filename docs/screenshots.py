@@ -14,7 +14,7 @@ from mcpwatch.sessions.store import SessionStore
 from mcpwatch.tui.app import history, monitor
 
 IMAGES = Path(__file__).resolve().parent / "images"
-SIZE = (132, 34)
+SIZE = (140, 38)
 KEYS = {"monitor": ["home", "down", "down", "down"], "context": ["6"], "arms": ["a", ">"]}
 
 

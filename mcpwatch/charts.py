@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -43,14 +43,23 @@ def stacked_chart(
     for floor in range((rows - 1) * 8, -1, -8):
         line: Line = []
         for column in edges:
-            # A cell can show two colours: that of its bottom, and that of its top.
-            low, high = bisect_right(column, floor), bisect_right(column, floor + 7)
-            glyph = HEIGHTS[min(8, column[low] - floor) - 1] if low < len(column) else " "
-            style = " on ".join(colours[part] for part in dict.fromkeys((low, high)) if part < len(column))
+            glyph, style = _stacked_cell(column, floor, colours)
             line += [(glyph * max(1, step - 1), style), (" " if step > 1 else "", "")]
         grid.append(line)
     pointer = "" if cursor is None else " " * (AXIS + cursor // group * step) + "▲" * max(1, step - 1)
     return [*_with_axis(grid, short_number(top)), [(pointer, "foreground")]]
+
+
+def _stacked_cell(edges: list[int], floor: int, colours: Sequence[str]) -> Span:
+    """A cell has two colours. At the top of a stack one is the background, so the largest part gets the other."""
+    if edges[-1] <= floor:
+        return " ", ""
+    if edges[-1] < floor + 8:
+        heights = [max(0, top - max(floor, bottom)) for bottom, top in pairwise([0, *edges])]
+        return HEIGHTS[edges[-1] - floor - 1], colours[heights.index(max(heights))]
+    low, high = bisect_right(edges, floor), bisect_right(edges, floor + 7)
+    style = " on ".join(colours[part] for part in dict.fromkeys((low, high)))
+    return HEIGHTS[min(8, edges[low] - floor) - 1], style
 
 
 class Series(NamedTuple):

@@ -82,7 +82,9 @@ def _print_table(history: "History", by: str, selection: "Selection", output: st
     elif history.ask(has_sessions):
         click.echo("No session matches. Try a longer period, or fewer filters.")
     else:
-        click.echo("No sessions yet: there are no agent transcripts and no recordings. Try `mcpwatch demo`.")
+        click.echo(
+            "No sessions yet: there are no agent transcripts and no recordings. Use your agent, then try again."
+        )
 
 
 def _print_changes(history: "History", selection: "Selection", output: str) -> None:

@@ -59,7 +59,7 @@ def sessions(
         "about",
         "cost",
         "calls",
-        *(() if is_narrow else ["tokens"]),
+        *(() if is_narrow else ["call size"]),
         "1st attempt",
         left=3,
     )
@@ -88,7 +88,7 @@ def sessions(
         )
         return
     listing.caption = "Calls are MCP tool calls" + (
-        "." if is_narrow else f", and tokens are their size in {store.tokenizer}."
+        "." if is_narrow else f", and their size is in {store.tokenizer} tokens."
     )
     listing.caption_justify = "left"
     terminal.print(listing)

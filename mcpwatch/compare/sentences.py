@@ -8,6 +8,7 @@ from mcpwatch.compare.same_calls import RERUN
 from mcpwatch.text import counted, money, number, percent
 
 TASKS_NAMED = 5
+NOTABLE_POINTS = 0.1  # of first-attempt success between two runs, where no change can be clear
 
 
 def result_sentence(
@@ -34,8 +35,8 @@ def result_sentence(
             sentence += f"; it passed {passes[0]} runs against {passes[1]}"
     else:
         sentence = f"The tokens of {arm} and {baseline} cannot be compared"
-    if first_attempt.is_clear:
-        moved = "rose" if first_attempt.answer == "better" else "fell"
+    if first_attempt.is_clear or (is_one_pair and abs(first_attempt.change or 0) >= NOTABLE_POINTS):
+        moved = "rose" if (first_attempt.change or 0) > 0 else "fell"
         rates = f"from {percent(first_attempt.before)} to {percent(first_attempt.after)}"
         sentence += f"; first-attempt success {moved} {rates}"
     if cost.p is not None and cost.change and not any(each.is_clear for each in answers):

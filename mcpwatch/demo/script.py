@@ -51,6 +51,13 @@ STEPS = [
     Step("db", "count_rows", {"table": "orders", "where": "status = 'refunded'"}),
     CAUSES,
     Step("tracker", "search_issues", {"text": "charges twice"}),
+    # A large result, which every later request carries.
+    Step(
+        "db",
+        "query",
+        {"sql": IN_FULL.format("order_id")},
+        Guess({"sql": IN_FULL.format("order_no")}, "order_id"),
+    ),
     Step("tracker", "get_issue", {"key": "SHOP-101"}),
     # No menu names this column, so both arms get it wrong.
     Step(
@@ -65,12 +72,6 @@ STEPS = [
     Step("tracker", "enable_release_tools", {}),
     Step("tracker", "get_release", {"version": "4.2"}, Guess({"version": "v4.2"}, "leading v")),
     Step("db", "query", {"sql": "SELECT * FROM refunds LIMIT 5"}),
-    Step(
-        "db",
-        "query",
-        {"sql": IN_FULL.format("order_id")},
-        Guess({"sql": IN_FULL.format("order_no")}, "order_id"),
-    ),
     Step("tracker", "get_issue", {"key": "SHOP-106"}),
     Step("tracker", "add_comment", {"key": "SHOP-101", "body": "Double charges lead the refunds in March."}),
 ]

@@ -52,7 +52,7 @@ def _oversize(key: ToolKey, found: list[SessionCall], calls: int) -> Draft:
         largest = max(result_tokens(call) for _, call in passed)
         cut = sum(bool(call.result and call.result.cut) for _, call in passed)
         said.append(
-            f"{len(passed):,} reached the model with up to {largest:,} tokens"
+            f"{len(passed):,} gave the model a large result, of up to {largest:,} tokens"
             + (f", {cut:,} cut short" if cut else "")
         )
         priced.append(f"all above {RESULT_BUDGET:,} tokens in a result")

@@ -145,7 +145,8 @@ def _link(payloads: Payloads, call: Call, link: Retry, earlier: Call, mask: Mask
         kind = f"A retry of #{link.of} after an outage"
     else:
         kind = f"{'Probably a' if link.likely else 'A'} retry to correct #{link.of}"
-    yield Prose(f"{kind}: {link.reason}.", "warning")
+    reason = link.reason.replace("it ", "that call ", 1) if link.reason.startswith("it ") else link.reason
+    yield Prose(f"{kind}: {reason}.", "warning")
     if link.likely:
         yield Prose("If it is not, press E in the Calls view to correct it.", "muted")
     shown = payloads.model_content(earlier)

@@ -43,8 +43,9 @@ TERMS = {
     "Claude counts": "The menu's size in Claude's own tokens. Other sizes use the tokenizer that you chose.",
     "Size": "The tokens of a call's arguments (input) and result, counted once.",
     "Billed, cost and carried": "Each model request carries the whole context, so the menu and every earlier "
-    "result are billed again each time. Billed is the sum over those requests, in tokens, and cost is the "
-    "same in dollars. The total is the provider's own; how it is shared out is an estimate.",
+    "result are billed again each time. Billed is the sum over those requests, in tokens, and cost is what "
+    "they came to in dollars; tokens read from the cache cost less. The total is the provider's own; "
+    "how it is shared out is an estimate.",
     "The bill's parts": "MCP menu: tool definitions, tool names and server instructions. MCP calls: their "
     "arguments and results. Built-in tools: calls of the client's own tools, such as reading a file. "
     "Everything else: the system prompt, the built-in definitions and the conversation. "
@@ -56,7 +57,8 @@ TERMS = {
     "First attempt": "A call that is not a retry. It worked (✓) if it neither failed nor was retried. One that "
     "met an outage, was cancelled or has no known result is not counted. The worst tool is the one with "
     "the most first attempts that did not work.",
-    "Wasted": "What was spent on calls that failed or were retried. It is included in the bill's parts.",
+    "Wasted": "What was spent on calls that failed or were retried, with the whole of each request that made "
+    "only such calls. So it overlaps the menu and the calls, and is not added to them.",
     "Resent and never sent": "The client sent a call again by itself, which is not a retry; or it answered "
     "the call itself, so no server saw it.",
     "Median, p50 and p95": "Half of the calls are at or below the median (p50), and 95% at or below p95.",

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from datetime import date, timedelta
+from itertools import chain, repeat
 
 from mcpwatch.charts import HEIGHTS
 from mcpwatch.history.query import Row, day_of
@@ -40,9 +41,10 @@ def day_chart(
     top = max(whole for whole, _ in columns)
     step = min(MAX_STEP, room // len(groups))
     lines: list[Line] = []
-    for level in reversed(range(levels)):
-        label = _label(top, unit) if level == levels - 1 and top else ""
-        line: Line = [(f"{label:>{AXIS - 2}} ", "muted"), ("┤" if label else "│", "border")]
+    labels = [_label(top, unit), *((f"{size}d", "mean") if size > 1 else ())] if top else []
+    for level, label in zip(reversed(range(levels)), chain(labels, repeat("")), strict=False):
+        tick = "┤" if label and not lines else "│"
+        line: Line = [(f"{label:>{AXIS - 2}} ", "muted"), (tick, "border")]
         for whole, mcp in columns:
             glyph, style = _cell(*(_eighths(each, top, levels) - 8 * level for each in (whole, mcp)))
             line.append((glyph * max(1, step - 1), style))

@@ -126,7 +126,7 @@ class Soak:
             [
                 f"{spent:,} tokens",
                 f"in {len(session['calls']):,} calls",
-                f"{session['retries']['corrective']:,} to correct",
+                f"{session['retries']['corrective']:,} retries to correct",
                 f"{session['tokens']['waste']:,} tokens wasted",
                 f"{round(session['first_attempt_success'] * intents):,} of {intents:,}",
             ]

@@ -61,7 +61,7 @@ async def test_the_panes_show_what_the_report_does(shop, data, size):
         await screen.shows(
             f"{spent:,} tokens",
             "in 4 calls",
-            "1 to correct a call",
+            "1 (retry )?to correct a call",
             f"{session['tokens']['waste']} tokens wasted",
         )
         await screen.shows("67% (· 2 of 3 )?(first attempts )?worked", "2 of 3", "✗✓✓", "worst: query")
@@ -98,7 +98,10 @@ async def test_a_retry_sits_under_its_first_attempt_with_the_reason_and_the_diff
         await lists(screen, [0, 2, 1, 3])
         await screen.click("↳ db.query")
         await screen.shows(
-            "A retry to correct #0: it failed", r'-\s+"table": "user"', r'\+\s+"table": "users"', '"rows": 3'
+            "A retry to correct #0: that call failed",
+            r'-\s+"table": "user"',
+            r'\+\s+"table": "users"',
+            '"rows": 3',
         )
         await screen.press("y")
         assert screen.app.clipboard == 'db.query {"table": "users"}\n{"rows": 3}'
@@ -352,7 +355,7 @@ async def test_theme_tokenizer_and_window_are_kept_in_the_config(shop, data):
 
 async def test_help_lists_the_keys_of_the_screen(shop, data):
     shop.save(data)
-    async with watching(size=(120, 140)) as screen:
+    async with watching(size=(120, 160)) as screen:
         await screen.shows("db.query")
         await screen.press("?")
         await screen.shows(r"f  Follow new calls", r"s  Save the figures", "status:error", "Waste")

@@ -15,7 +15,7 @@ async def test_stepping_shows_each_moment_and_a_later_retry_does_not_leak_back(d
     traffic = Traffic([tool("search")]).call("search", {"text": "refund policy"}, "No results found")
     async with replaying(traffic.call("search", {"text": "refund"}, "A ticket").save(data)) as screen:
         await screen.shows(
-            "step 5 of 5", "1 to correct a call", "0% · 0 of 1 first attempts worked", "↻ retried"
+            "step 5 of 5", "1 (retry )?to correct a call", "0% · 0 of 1 first attempts worked", "↻ retried"
         )
         await screen.press("<")
         await screen.shows("step 0 of 5", "— tokens listed", "No tool calls yet")
@@ -25,15 +25,15 @@ async def test_stepping_shows_each_moment_and_a_later_retry_does_not_leak_back(d
         await screen.press("right")
         await screen.shows(
             "100% · 1 of 1 first attempts worked",
-            "0 to correct a call",
+            "0 (retries )?to correct a call",
             "0 tokens wasted",
             "✓ ok",
             "No results found",
         )
         await screen.press("n")
-        await screen.shows("step 4 of 5", "1 to correct a call", "↻ retried")
+        await screen.shows("step 4 of 5", "1 (retry )?to correct a call", "↻ retried")
         await screen.press("left")
-        await screen.shows("0 to correct a call")
+        await screen.shows("0 (retries )?to correct a call")
         await screen.pilot.click("#transport", offset=(9, 0))
         await screen.shows("step 0 of 5")
 

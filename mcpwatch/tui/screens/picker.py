@@ -31,7 +31,7 @@ COLUMNS = (
     Column("session", 22, min_table_width=140),
     Column("cost", 7, right=True),
     Column("calls", 6, right=True),
-    Column("tokens", 7, right=True, min_table_width=90),
+    Column("call size", 9, right=True, min_table_width=90),
     Column("1st attempt", 12, right=True),
 )
 

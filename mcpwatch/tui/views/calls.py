@@ -122,7 +122,7 @@ class CallsView(SortedView):
         state = [
             "sizes in tokens",
             f"{len(numbers):,} of {len(metrics.calls):,}" if self._input.value and not searching else "",
-            "following new calls" if self.follows else f"paused, {new:,} new" if new > 0 else "paused",
+            "following new calls" if self.follows else f"paused, {new:,} new" if new > 0 else "not following",
         ]
         self.set_subtitle(self._problem or " · ".join(filter(None, state)))
 

@@ -140,6 +140,8 @@ class ContextView(View):
         added: Line = [("subagent: ", "warning")] if request.agent else []
         if step.restarted:
             added.append(("compacted: " if request.after_compaction else "cleared: ", "warning"))
+        elif self._missed_cache(row):
+            added.append(("cache missed: ", "warning"))
         for name, part, tokens in causes_of(step)[:MAX_CAUSES]:
             added += [
                 (name, "" if part == "other" else PART_MARKS[part][1]),
@@ -153,6 +155,13 @@ class ContextView(View):
             money(bill.of_request(request).cost if bill else None),
             added,
         )
+
+    def _missed_cache(self, row: int) -> bool:
+        """Whether most of the old context was paid for afresh, although the request before had it cached."""
+        step, before = self._steps[row], self._steps[row - 1].request
+        if step.growth is None or before.agent != step.request.agent or not before.usage.cache_read:
+            return False
+        return step.request.usage.cache_read < before.usage.cache_read / 2
 
     def document(self, row: int) -> Document:
         step, bill = self._steps[row], self.metrics.bill

@@ -29,8 +29,8 @@ class FindingsView(View):
     TITLE = "Findings"
     COLUMNS = (
         Column("saves", 7, right=True),
-        Column("in tokens", 10, right=True),
-        Column("size", 6, right=True),
+        Column("or tokens", 10, right=True),
+        Column("counted once", 13, right=True, min_table_width=70),
         Column("kind", 18, min_table_width=100),
         Column("finding"),
     )

@@ -192,11 +192,15 @@ def _overview(metrics: Metrics) -> list[Block]:
             ("Claude, in context", menu.claude.in_context, f"in Claude's own tokens, {source}"),
             ("Claude, listed", menu.claude.offered, ""),
         ]
-    facts.append(("Bytes on the wire", menu.wire_size, ""))
+    facts.append(("On the wire, bytes", menu.wire_size, ""))
     blocks: list[Block] = [[(f"{name:<19}", ""), (f"{number(size):>9}", "bold")] for name, size, _ in facts]
     blocks.append([])
     blocks += [Prose(f"{name}: {note}.", "muted") for name, _, note in facts if note]
     return [
         *blocks,
-        Prose("Remainder, in the list by part: JSON keys, punctuation and any fixed overhead.", "muted"),
+        Prose(
+            "A tool's listed size is its name, description and schema. In context it also has its JSON keys and "
+            "punctuation. Listed, those are the remainder at the foot of the table.",
+            "muted",
+        ),
     ]

@@ -25,6 +25,7 @@ from mcpwatch.tui.widgets.rows import Column
 GLIMPSE = 4096  # bytes of a line that its row is drawn from
 MARGIN = 300  # characters masked beyond the edge, so that a secret across it is still recognised
 _VERSION = re.compile(r'"jsonrpc": ?"2\.0",? ?')
+_LAST_COMMA = re.compile(r", ?}$")  # left where the last key was taken out
 _METHOD = re.compile(r'"method": ?"([^"]*)",? ?')
 
 
@@ -91,7 +92,7 @@ class WireView(View):
         if record.kind != format.STDERR and _VERSION.search(text):
             method = _METHOD.search(text[:200])
             rest = _VERSION.sub("", text.replace(method[0], "", 1) if method else text, 1)
-            message = [(f"{method[1]} " if method else "", "bold"), (rest, "muted")]
+            message = [(f"{method[1]} " if method else "", "bold"), (_LAST_COMMA.sub("}", rest), "muted")]
         return (
             (f"{clock(record.time)}.{int(record.time % 1 * 1000):03}", "muted"),
             self.metrics.session.files[place.source].server,

@@ -46,6 +46,8 @@ class Keys(Canvas):
         for key, label in shown:
             line += label
             self._edges.append((width_of(line), key))
+        if line:  # or the last gap could be taken for text that does not fit
+            line[-1] = (line[-1][0].rstrip(), "")
         return [line]
 
     def on_click(self, event: events.Click) -> None:

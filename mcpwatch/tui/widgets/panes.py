@@ -131,7 +131,9 @@ def token_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
     labels = (
         [f"tokens {total}, counted once", f"tokens {total}", "tokens"] if width >= UNIT_FITS else ["tokens"]
     )
-    headline = _figure(width, calls.tokens, *labels, counting=calls.uncounted > 0)
+    # Under a billed figure, a bare count of tokens would be taken for what that figure bought.
+    size: Line = [("size ", "muted")] if metrics.bill else []
+    headline = size + _figure(width - width_of(size), calls.tokens, *labels, counting=calls.uncounted > 0)
     lines: list[Cell] = [headline]
     if total not in headline[-1][0]:
         lines.append((total, "muted"))
@@ -160,8 +162,16 @@ def retry_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
     counts = {"failed": calls.failed, "resent": calls.resends, "never sent": calls.off_wire}
     asides = [f"{counted(count, 'call')} {what}" for what, count in counts.items() if count]
     style = "bold warning" if calls.corrective else "bold"
+    retries = "retry" if calls.corrective == 1 else "retries"
     return [
-        _figure(width, calls.corrective, "to correct a call", "to correct", style=style),
+        _figure(
+            width,
+            calls.corrective,
+            f"{retries} to correct a call",
+            "to correct a call",
+            "to correct",
+            style=style,
+        ),
         _figure(width, calls.infrastructure, "after an outage", style=""),
         _figure(width, calls.waste, "tokens wasted", "wasted", style="", counting=calls.uncounted > 0),
         _muted(width, ", ".join(asides), "".join(asides[:1])),
@@ -205,7 +215,14 @@ def _pane_lines(index: int, metrics: Metrics, draw: Draw, width: int, height: in
     if bill is None or index == 3:
         return lines
     if index == 2:
-        return [_billed(bill.waste, width, "tokens wasted", "wasted"), *lines[:2], *lines[3:]]
+        share = percent(bill.waste.share_of(bill.total))
+        part = _muted(
+            width,
+            f"{share} of the bill, menu and calls included",
+            f"{share} of the whole bill",
+            f"{share} of the bill",
+        )
+        return [_billed(bill.waste, width, "tokens wasted", "wasted"), part, *lines[:2], *lines[3:]]
     charge = bill.parts["calls"] if index else None if bill.is_menu_unknown else bill.parts["menu"]
     return [_billed(charge, width, "tokens billed", "billed"), *lines]
 
