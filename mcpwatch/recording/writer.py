@@ -70,7 +70,7 @@ class Writer:
         stem = time.strftime("%Y%m%d-%H%M%S-", time.gmtime(started)) + os.urandom(3).hex()
         self.path = os.path.join(destination.folder, stem + format.SUFFIX)
         self._lock = allocate_lock()
-        self._reserved: list[tuple[bytes, bytes]] = []
+        self._reserved: list[tuple[float, bytes, bytes]] = []
         self._descriptor: int | None = None
         header = {
             "mcpwatch": "recording",
@@ -103,11 +103,11 @@ class Writer:
         """One record for each line. The last line comes without its newline."""
         with self._lock:
             self._append_reserved()
-            self._append_lines(kind, lines, stream)
+            self._append_lines(time.time(), kind, lines, stream)
 
     def reserve(self, kind: bytes, lines: bytes) -> None:
         """Put lines ahead of all later records, but leave writing them to the next record or `flush`."""
-        self._reserved.append((kind, lines))
+        self._reserved.append((time.time(), kind, lines))  # by the flush, the server may have answered
 
     def flush(self) -> None:
         with self._lock:
@@ -141,7 +141,7 @@ class Writer:
     def end(self, **fields: object) -> None:
         with self._lock:
             self._append_reserved()
-            self._append_lines(format.END, _known(fields))
+            self._append_lines(time.time(), format.END, _known(fields))
             self._close()
 
     def fail(self, error: OSError) -> None:
@@ -159,8 +159,10 @@ class Writer:
         while self._reserved:
             self._append_lines(*self._reserved.pop(0))
 
-    def _append_lines(self, kind: bytes, lines: bytes, stream: bytes = format.STDIO_STREAM) -> None:
-        prefix = PREFIX % (time.time(), kind, stream)
+    def _append_lines(
+        self, when: float, kind: bytes, lines: bytes, stream: bytes = format.STDIO_STREAM
+    ) -> None:
+        prefix = PREFIX % (when, kind, stream)
         if b"\n" in lines:
             lines = lines.replace(b"\n", b"\n" + prefix)
         self._append(b"".join((prefix, lines, b"\n")))

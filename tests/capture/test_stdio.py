@@ -12,8 +12,9 @@ from subprocess import PIPE
 
 import pytest
 
-from mcpwatch.recording.format import MAGIC
+from mcpwatch.recording.format import CLIENT, MAGIC, SERVER
 from mcpwatch.recording.liveness import is_live
+from mcpwatch.recording.writer import Destination, Writer
 from tests.support.command import MCPWATCH
 from tests.support.records import all_written, eventually, written
 
@@ -329,3 +330,15 @@ def test_help_and_usage_errors_come_from_click(mcpwatch):
 def test_the_dashes_are_optional(mcpwatch):
     done = mcpwatch("tee", sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv))", "--name")
     assert json.loads(done.stdout) == ["-c", "--name"]
+
+
+def test_a_request_is_timed_when_it_arrives_though_it_is_written_down_later(tmp_path, monkeypatch):
+    writer = Writer(Destination(str(tmp_path)), "stdio", {}, (None, None))
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: 100.0)
+        writer.reserve(CLIENT, b"request")
+        patch.setattr(time, "time", lambda: 100.25)
+        writer.lines(SERVER, b"reply")
+    writer.abandon()
+    with open(writer.path, "rb") as file:
+        assert [float(line.split()[0]) for line in list(file)[1:]] == [100.0, 100.25]
