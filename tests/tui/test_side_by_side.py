@@ -173,6 +173,20 @@ async def test_every_column_shows_its_call_and_the_chart_gives_way(count, size, 
         await screen.shows("#26 db.query")
 
 
+async def test_a_tiny_screen_keeps_the_bill_a_call_and_the_keys(billed):
+    async with replaying(*billed, size=(60, 15)) as screen:
+        await screen.press(">")
+        await screen.shows(r"10,980 .*3,486", r"\$0.200 .*\$0.150", "▌", "q Quit")
+
+
+async def test_the_last_key_is_never_cut(billed):
+    async with replaying(*billed, size=(120, 30)) as screen:
+        await screen.press("space")
+        for width in range(120, 124):
+            await screen.pilot.resize_terminal(width, 30)
+            await screen.shows("q Quit(?!…)")
+
+
 async def test_a_click_on_the_chart_seeks(billed):
     async with replaying(*billed) as screen:
         await screen.press(">")

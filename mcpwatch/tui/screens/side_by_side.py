@@ -26,7 +26,7 @@ from mcpwatch.tui.modals.reader import ReaderScreen
 from mcpwatch.tui.screens.playback import PlaybackScreen
 from mcpwatch.tui.side_by_side.aligned import AlignedCalls
 from mcpwatch.tui.side_by_side.call_list import ONE_LINE, WIDE, CallList
-from mcpwatch.tui.side_by_side.cards import Cards, card_height, card_note
+from mcpwatch.tui.side_by_side.cards import LEADING, Cards, card_height, card_note
 from mcpwatch.tui.side_by_side.chart import BillChart
 from mcpwatch.tui.side_by_side.details import describe_menus, describe_row
 from mcpwatch.tui.side_by_side.header import Header
@@ -214,8 +214,11 @@ class SideBySideScreen(PlaybackScreen):
         for place, card in enumerate(self._cards):
             card.display = place < count
         room, entries = width // max(1, count) - 2 * BORDERS, len(self._timeline.entries)
+        free = height - 3 - sentence_lines - BORDERS  # the header, the playback bar and the keys
         cards = card_height(room) + BORDERS
-        spare = height - 3 - sentence_lines - cards - BORDERS  # the header, the playback bar and the keys
+        if free - cards < 2:  # not even one call would show
+            cards = min(cards, LEADING + BORDERS)
+        spare = free - cards
         has_room_for_two = room < WIDE and entries * 2 <= spare - LOWEST_CHART
         self._list.row_height = 2 if room < ONE_LINE or has_room_for_two else 1
         lines = max(2, entries * self._list.row_height)

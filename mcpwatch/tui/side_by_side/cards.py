@@ -14,6 +14,7 @@ from mcpwatch.tui.drawing import Cell, Line, Span, fit, spread, width_of
 from mcpwatch.tui.side_by_side.side import Side
 
 FIGURES = 6
+LEADING = 3  # of these, the ones that every card has room for
 GAP = 2
 CHANGE_WIDTH = 6
 ROOMY = 24  # a figure with this much room is written in full
@@ -165,6 +166,8 @@ class Cards:
 
     def lines(self, side: int, width: int, height: int) -> list[Cell]:
         """The first three figures are the top line of a wide card, and else its left column."""
+        if height < card_height(width):  # a small screen keeps its room for the calls
+            return [*self._column(side, range(min(height, LEADING)), width)]
         height = next((each for each in (FIGURES, 3) if height >= each), 2)
         count = FIGURES // height
         gap = GAP if width < 50 else 2 * GAP
