@@ -43,9 +43,8 @@ def report_tables(session: Session, width: int) -> Iterator[RenderableType]:
         yield Text(f"! {note}", "yellow")
     if bill := metrics.bill:
         yield from (Text(f"! {one_line(note)}", "yellow") for note in bill_gaps(bill))
-        yield Text.assemble(
-            "\n", ("Billed ", "bold"), total_words(bill), f". MCP's share: about {percent(bill.mcp_share)}."
-        )
+        share = f"{'at least' if bill.is_mcp_partial else 'about'} {percent(bill.mcp_share)}"
+        yield Text.assemble("\n", ("Billed ", "bold"), total_words(bill), f". MCP's share: {share}.")
         for shares in (parts_table(bill), servers_table(bill)):
             if shares.row_count:
                 yield from ("", shares)

@@ -151,6 +151,7 @@ def test_a_fork_says_that_its_share_leaves_out_the_copied_calls(home, client):
         fork = claude_fork(first, "y", "named").call("db", "query", {"id": 1}, "ok").finish()
     paths = [first.save(home), fork.save(home)]
     assert ["calls were copied" in run("report", path).stdout for path in paths] == [False, True]
+    assert "share: at least" in " ".join(run("report", paths[1]).stdout.split())
     assert "MCP ≥" in run("status", paths[1]).stdout
 
 
