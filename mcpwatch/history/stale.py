@@ -78,9 +78,12 @@ def find_stale(db: sqlite3.Connection, folder: Path, rules: str) -> Stale:
         ).fetchall()
         stopped = {key for keys in _stopped_sessions(db) for key in keys}
     known: dict[FileKey, File | None] = {}
+    inside = os.path.join(folder, "")
     for path, part, client, is_subagent, stamp, own_rules, version in stored:
         key = (os.fsdecode(path), part)
-        file = known[key] = stamper.file(key, client, is_subagent)
+        # If the data folder was copied or has another name now, its recordings would be counted under both.
+        is_elsewhere = client is None and not key[0].startswith(inside)
+        file = known[key] = None if is_elsewhere else stamper.file(key, client, is_subagent)
         if file is None:
             gone.append(key)
         # An older mcpwatch leaves a newer one's rows alone, or the two would take turns rebuilding them.

@@ -269,3 +269,15 @@ def test_a_damaged_transcript_is_named_and_spoils_nothing_else(home, data, mcpwa
     done = mcpwatch("history", "--by", "tool", "--json")
     assert totals(json.loads(done.stdout)) == (3, 7, billed(6) + billed(7))
     assert "huge.jsonl reports more usage" in done.stderr
+
+
+@pytest.mark.parametrize("has_transcript", [True, False])
+def test_a_copy_of_the_data_folder_counts_each_call_once(home, data, history, tmp_path, has_transcript):
+    chat, traffic = recorded()
+    traffic.save(data)
+    if has_transcript:
+        chat.save(home)
+    before = history()
+    copied = shutil.copytree(data, tmp_path / "copy")
+    assert history("--dir", copied) == before
+    assert totals(before)[:2] == (1, 1)
