@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from mcpwatch.capture.network import proxy_for
 from tests.support.loopback import dead_url, response, result, rpc, self_signed
+from tests.support.systems import trusts_a_private_ca
 
 
 @pytest.fixture
@@ -66,6 +67,7 @@ def tunnel():
     "variable",
     ["NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"],
 )
+@trusts_a_private_ca
 def test_a_private_ca_is_trusted_beside_a_broken_one(variable, private, ping, monkeypatch):
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", "missing.pem")
     monkeypatch.setenv("SSL_CERT_FILE", __file__)
@@ -73,6 +75,7 @@ def test_a_private_ca_is_trusted_beside_a_broken_one(variable, private, ping, mo
     assert ping(private.url) == json.loads(result())
 
 
+@trusts_a_private_ca
 def test_the_listening_proxy_trusts_a_private_ca(private, proxy, monkeypatch):
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", "ca.pem")
     assert httpx2.post(proxy(private.url).url, content=rpc("ping")).content == result()
@@ -87,6 +90,7 @@ def test_the_listening_proxy_trusts_a_private_ca(private, proxy, monkeypatch):
         ("HTTPS_PROXY", ""),
     ],
 )
+@trusts_a_private_ca
 def test_a_proxy_is_used(variable, scheme, private, tunnel, ping, monkeypatch):
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", "ca.pem")
     monkeypatch.setenv(variable, f"{scheme}127.0.0.1:{tunnel.server_address[1]}")

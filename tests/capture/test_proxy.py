@@ -21,6 +21,7 @@ from mcp.client.sse import sse_client
 from mcpwatch.capture.sse import EventParser
 from tests.support.loopback import EVENT_STREAM, dead_url, response, result, rpc, self_signed
 from tests.support.records import eventually, written
+from tests.support.systems import trusts_a_private_ca
 
 CALL = rpc("tools/call", name="echo")
 
@@ -220,6 +221,7 @@ def test_a_response_that_is_cut_off_stays_cut_off(scripted, proxy, data):
     assert not written(data).bodies("s")
 
 
+@trusts_a_private_ca
 def test_tls_is_verified(scripted, proxy, tmp_path, monkeypatch):
     certificate = self_signed(tmp_path / "server.pem")
     upstream = scripted(lambda _: response(result()), certificate=certificate)

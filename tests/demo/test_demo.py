@@ -7,6 +7,7 @@ from mcpwatch.demo.background import playing
 from mcpwatch.demo.play import play
 from tests.support.records import all_written, eventually
 from tests.support.reports import tokens
+from tests.support.systems import IS_WINDOWS
 
 
 def check_bill(session, transcript):
@@ -66,5 +67,6 @@ def test_quitting_midway_stops_the_player_and_its_servers(data):
     with playing(data):
         eventually(lambda: any(b"tools/call" in path.read_bytes() for path in data.glob("recordings/*")))
         started = set(psutil.Process().children(recursive=True)) - before
-    assert len(started) == 5 and not any(process.is_running() for process in started)
+    assert len(started) >= 5 if IS_WINDOWS else len(started) == 5  # Windows adds launchers
+    assert not any(process.is_running() for process in started)
     assert all(each.bodies("end") for each in all_written(data))

@@ -38,7 +38,7 @@ def up_front(chat, home):
 
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    path.write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
     return path
 
 

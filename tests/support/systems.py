@@ -15,4 +15,4 @@ def not_under_wine(reason):
 
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-needs_links = not_under_wine("cannot make symbolic links or junctions")
+trusts_a_private_ca = not_under_wine("refuses the call by which Windows trusts an extra CA")

@@ -13,6 +13,7 @@ from mcpwatch.recording import liveness
 from tests.support.command import MCPWATCH
 from tests.support.reports import report
 from tests.support.screens import watching
+from tests.support.systems import not_under_wine
 from tests.support.terminal import Terminal
 from tests.support.traffic import Traffic, run, tool
 from tests.support.transcripts import ClaudeCodeChat
@@ -245,6 +246,7 @@ async def test_nested_secrets_and_keys_printed_line_by_line_are_masked(data):
         await screen.shows("stderr +hunter2")
 
 
+@not_under_wine("keeps the name of a deleted file until it is closed")
 async def test_a_session_whose_file_is_gone_stays_on_screen():
     with teed(*HAND_SERVER) as tee:
         send(tee, 1, "lookup")

@@ -9,6 +9,7 @@ import pytest
 from tests.support.command import MCPWATCH
 from tests.support.configs import URL, answering, entries, http, wrapped_names, write, write_codex
 from tests.support.loopback import Scripted, dead_url, response, result, self_signed
+from tests.support.systems import trusts_a_private_ca
 
 
 @pytest.fixture
@@ -87,6 +88,7 @@ def test_a_python_variable_in_another_layer_counts(mcpwatch, home, tmp_path):
     assert entries(path)["a"]["args"][:5] == ["-E", "-P", "-m", "mcpwatch", "tee"]
 
 
+@trusts_a_private_ca
 def test_a_private_ca_must_be_one_that_the_client_trusts(mcpwatch, home, private, monkeypatch):
     url, certificate = private
     claude = write(home / ".claude.json", {"mcpServers": {"r": http(url, headers={"X-Key": "k"})}})
@@ -103,6 +105,7 @@ def test_a_private_ca_must_be_one_that_the_client_trusts(mcpwatch, home, private
     mcpwatch("doctor")
 
 
+@trusts_a_private_ca
 def test_gemini_is_asked_for_the_variables_that_it_strips(mcpwatch, home, private, monkeypatch):
     url, certificate = private
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", certificate)
