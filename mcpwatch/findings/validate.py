@@ -4,10 +4,12 @@ A schema's pattern can take years to match, and holds the interpreter's lock whi
 process can be stopped on every system.
 """
 
+import faulthandler
 import json
 import signal
 import subprocess
 import sys
+import time
 from typing import Any
 
 SECONDS_PER_CHECK = 0.5
@@ -19,14 +21,26 @@ Violation = list[str]  # where in the value, and which rule; empty if the value 
 
 def check_all(jobs: list[Job]) -> dict[tuple[int, int], Violation]:
     """By the index of the job and of the value. What could not be checked, or not in time, is left out."""
+    checked: dict[tuple[int, int], Violation] = {}
+    first, deadline = 0, time.monotonic() + SECONDS_IN_ALL
+    while first < len(jobs) and (seconds := deadline - time.monotonic()) > 0:
+        if not (rows := _run_checker(jobs[first:], seconds)):
+            break
+        checked |= {(first + job, index): found for job, index, found in rows if index is not None}
+        first += rows[-1][0] + 1  # if a slow schema ended the process, another takes those after it
+    return checked
+
+
+def _run_checker(jobs: list[Job], seconds: float) -> list[Any]:
+    """A row for each value that was checked, and one with no index as each job starts."""
     try:
         command, data = [sys.executable, "-P", "-m", __name__], json.dumps(jobs).encode()
-        output = subprocess.run(command, input=data, capture_output=True, timeout=SECONDS_IN_ALL).stdout
+        output = subprocess.run(command, input=data, capture_output=True, timeout=seconds).stdout
     except subprocess.TimeoutExpired as error:
         output = error.stdout or b""
     except RecursionError:
-        return {}
-    return {(job, index): found for job, index, found in map(json.loads, output.split(b"\n")[:-1])}
+        return []
+    return [json.loads(line) for line in output.split(b"\n")[:-1]]
 
 
 def _time_out(*_: object) -> None:
@@ -34,9 +48,13 @@ def _time_out(*_: object) -> None:
 
 
 def _limit_time(seconds: float) -> None:
-    if sys.platform != "win32":  # there, one slow schema uses up the time of those after it
+    if sys.platform != "win32":
         signal.signal(signal.SIGALRM, _time_out)
         signal.setitimer(signal.ITIMER_REAL, seconds)
+    elif seconds:  # Windows has no alarm. This watchdog needs no interpreter lock, but ends the process.
+        faulthandler.dump_traceback_later(seconds, exit=True)
+    else:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _main() -> None:
@@ -44,6 +62,7 @@ def _main() -> None:
     from referencing import Registry
 
     for job, (schema, values) in enumerate(json.load(sys.stdin)):
+        print(json.dumps([job, None, None]), flush=True)
         try:
             _limit_time(SECONDS_PER_CHECK)
             dialect = validators.validator_for(schema, Draft202012Validator)
