@@ -151,7 +151,7 @@ def _fallback_names(specs: list[Spec]) -> list[str]:
         if len(set(names)) == len(set(paths)):
             return names
     shared = os.path.commonpath(paths) if len({path.anchor for path in paths}) == 1 else ""
-    return [str(path).removeprefix(shared).lstrip(os.sep) or path.name for path in paths]
+    return [path.as_posix()[len(shared) :].lstrip("/") or path.name for path in paths]
 
 
 def runs_of(sessions: Iterable[Session]) -> list[SessionSummary]:
