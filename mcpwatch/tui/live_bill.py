@@ -1,5 +1,6 @@
 """Keep a long session's bill from holding up its newest call."""
 
+import time
 from collections.abc import Callable
 
 from textual.dom import DOMNode
@@ -10,6 +11,7 @@ from mcpwatch.model import Session
 from mcpwatch.tui.base import Background
 
 MOST_REQUESTS_AT_ONCE = 500  # their bill takes about 10 ms
+DRAWING_SECONDS = 0.1  # left to the screen first, since a busy thread halves its speed
 
 
 class LiveBill:
@@ -43,6 +45,7 @@ class LiveBill:
 
 def _worked_out(metrics: Metrics) -> Bill | None:
     """With the sums that every screen shows, which a bill otherwise leaves until they are asked for."""
+    time.sleep(DRAWING_SECONDS)
     if bill := metrics.bill:
         _ = bill.parts, bill.mcp, bill.waste, bill.by_server
     return bill
