@@ -13,6 +13,9 @@ IS_WINDOWS = sys.platform == "win32"
 OWN_PROCESS_GROUP: int = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 # No AutoRun command, no !variables!, and only the outer quotes are taken off what follows.
 CMD = ["cmd.exe", "/d", "/e:on", "/v:off", "/s", "/c"]
+WINDOWS_PIECE = (
+    r""""(?:\\[\\"]|""|[^"])*+"|'[^']*'|[^\s"']+"""  # of a word: in either kind of quotes, or bare
+)
 NEEDS_NO_QUOTES = re.compile(r"[\w@+:./\\~-]+")
 # The last line of the .cmd file that npm writes for an installed program.
 NPM_SHIM = re.compile(r'^(?:endLocal & .* & (?P<node>"%_prog%") +)?"%dp0%\\(?P<target>[^"%]+)" +%\*$', re.M)
@@ -20,11 +23,19 @@ NPM_SHIM = re.compile(r'^(?:endLocal & .* & (?P<node>"%_prog%") +)?"%dp0%\\(?P<t
 
 def split_command(text: str) -> list[str]:
     """On Windows a backslash is part of a path, and no escape. Raises ValueError for an unclosed quote."""
-    words = shlex.shlex(text, posix=True)
-    words.whitespace_split, words.commenters = True, ""
-    if IS_WINDOWS:
-        words.escape = ""
-    return list(words)
+    if not IS_WINDOWS:
+        return shlex.split(text)
+    if not re.fullmatch(rf"(?:\s|{WINDOWS_PIECE})*+", text):
+        raise ValueError("No closing quotation")
+    words = re.findall(f"(?:{WINDOWS_PIECE})+", text)
+    return ["".join(map(_unquoted, re.findall(WINDOWS_PIECE, word))) for word in words]
+
+
+def _unquoted(piece: str) -> str:
+    if piece[0] != '"':
+        return piece.strip("'")
+    # Backslashes count in pairs only before a quote.
+    return re.sub(r'((?:\\\\)*)(\\"|""|\Z)', lambda end: end[1][::2] + end[2][1:], piece[1:-1])
 
 
 def join_command(words: Sequence[str]) -> str:

@@ -122,7 +122,7 @@ def _agent(table: Table, here: Path) -> Agent:
         command = _command(table.get("command", preset_named(preset).program), "agent.command")
     _check_references(command, "agent.command", FOR_AGENT)
     keep = [path.removeprefix("~/") for path in _words(table.get("keep", []), "agent.keep")]
-    if outside := [path for path in keep if Path(path).is_absolute() or ".." in path or not Path(path).parts]:
+    if outside := [path for path in keep if Path(path).anchor or ".." in path or not Path(path).parts]:
         raise ValueError(f"agent.keep takes paths inside your home folder, such as .cargo, not {outside[0]}")
     return _in_arm(Agent(preset, command, None, keep=keep), table, "agent", here)
 

@@ -88,6 +88,15 @@ def test_backslashes_in_a_command_are_kept_on_windows(monkeypatch):
     assert commands.join_command(words) == '"C:\\Program Files\\py.exe" C:\\new\\s.py "#1"'
 
 
+def test_a_command_that_is_shown_on_windows_can_be_typed_back(monkeypatch):
+    monkeypatch.setattr(commands, "IS_WINDOWS", True)
+    words = [*AWKWARD, '{"a": ""}', 'a\\"b', "it's", "\\\\host\\a b"]
+    assert commands.split_command(commands.join_command(words)) == words
+    assert commands.split_command(r"""'a b' --x="say \"hi\"" """) == ["a b", '--x=say "hi"']
+    with pytest.raises(ValueError, match="No closing"):
+        commands.split_command('python "open')
+
+
 def test_wildcards_are_expanded_in_our_arguments_and_not_in_a_servers(tmp_path, home):
     (tmp_path / "a.txt").touch()
     expanded = with_files_expanded(["rerun", "*.txt", "~", "*.no", "--", "server", "*.txt", "~"])
