@@ -140,7 +140,7 @@ def test_what_is_typed_into_the_list_survives_a_resume(invoke):
 def test_a_list_that_cannot_be_read_is_not_overwritten(invoke):
     invoke("run", experiment(), "--yes")
     (RESULTS / "runs.csv").write_bytes(typed := (RESULTS / "runs.csv").read_text().encode("utf-16"))
-    assert "Mend it" in invoke("run", experiment(runs=2), "--yes", status=2).output
+    assert "Correct it" in invoke("run", experiment(runs=2), "--yes", status=2).output
     assert (RESULTS / "runs.csv").read_bytes() == typed
 
 
