@@ -140,6 +140,8 @@ def test_seeking_equals_playing_and_equals_a_recording_that_stops_there(tmp_path
             kept = [line for line in records if float(line.split("\t")[0]) <= timestamp]
             if json.loads(header)["started"] <= timestamp:
                 (past / "recordings").mkdir(parents=True, exist_ok=True)
-                (past / f"recordings/{traffic.server}.mcpwatch").write_text("\n".join([header, *kept, ""]))
+                (past / f"recordings/{traffic.server}.mcpwatch").write_bytes(
+                    "\n".join([header, *kept, ""]).encode()
+                )
         if timestamp < session.ended:
             assert story(seeking.at(session, timestamp)) == story(metrics_of(SessionStore(past).session()))
