@@ -22,7 +22,10 @@ WORTH_SAYING = 1.05  # a saving alone is given if it is this many times the find
 
 def amount(charge: Charge) -> str:
     tokens = f"{short_number(charge.tokens)} tokens"
-    return tokens if charge.cost is None else f"{money(charge.cost)} and {tokens}"
+    if charge.cost is None:
+        return tokens
+    cost = money(charge.cost)
+    return f"{tokens} ({cost})" if cost.startswith("<") else f"{cost} and {tokens}"
 
 
 def price(finding: Finding) -> str:
