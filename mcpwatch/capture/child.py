@@ -23,7 +23,7 @@ class _Stoppable:
 
 
 if sys.platform == "win32":
-    from mcpwatch.commands import windows_command_line
+    from mcpwatch.command_lines import windows_command_line
     from mcpwatch.windows import Job
 
     class Child(_Stoppable):

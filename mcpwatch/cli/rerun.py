@@ -10,7 +10,7 @@ import click
 from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
 from mcpwatch.cli.targets import given_target, target_options
-from mcpwatch.commands import join_command
+from mcpwatch.command_lines import join_command
 from mcpwatch.errors import UserError
 from mcpwatch.folders import data_folder
 from mcpwatch.redact.escapes import escape_json

@@ -10,7 +10,7 @@ from mcpwatch.cli.compare import fail_on_worse_option, print_comparison
 from mcpwatch.cli.dialogue import confirm
 from mcpwatch.cli.options import folder_option, json_option, open_store, tokenizer_option, yes_option
 from mcpwatch.cli.signals import treat_termination_as_ctrl_c
-from mcpwatch.commands import join_command
+from mcpwatch.command_lines import join_command
 from mcpwatch.errors import UserError
 from mcpwatch.text import counted
 

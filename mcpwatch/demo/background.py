@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mcpwatch.commands import OWN_PROCESS_GROUP
+from mcpwatch.command_lines import OWN_PROCESS_GROUP
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.targets import PYTHON_MODULE
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from mcpwatch.experiment.kept_workspace import ARCHIVE
-from mcpwatch.experiment.stand_ins import CountTokens, stand_in
+from mcpwatch.experiment.secret_replacements import CountTokens, stand_in
 from mcpwatch.files import write_atomically
 from mcpwatch.recording import format
 from mcpwatch.redact.commands import REDACTED

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from mcpwatch.commands import IS_WINDOWS, split_command, windows_command_line
+from mcpwatch.command_lines import IS_WINDOWS, split_command, windows_command_line
 from mcpwatch.errors import BadRecord, UserError
 from mcpwatch.experiment.hops import Hop, text_of
 from mcpwatch.jsontext import Json, as_object, parse_json

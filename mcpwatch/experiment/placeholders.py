@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from mcpwatch.commands import shell_command, shell_quote
+from mcpwatch.command_lines import shell_command, shell_quote
 from mcpwatch.wrap.servers import Local, Remote
 
 Value = TypeVar("Value")

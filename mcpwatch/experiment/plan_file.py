@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mcpwatch.commands import split_command
+from mcpwatch.command_lines import split_command
 from mcpwatch.config import Kinds, checked_table
 from mcpwatch.errors import BadRecord, UserError
 from mcpwatch.experiment.endpoint import DEFAULT_RETRIES, endpoint_for

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from mcpwatch.commands import split_command
+from mcpwatch.command_lines import split_command
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.placeholders import filled, fixed_values
 from mcpwatch.experiment.plan import Command, Experiment, Task

@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import Process
 
-from mcpwatch.commands import OWN_PROCESS_GROUP
+from mcpwatch.command_lines import OWN_PROCESS_GROUP
 from mcpwatch.experiment.targets import PYTHON_MODULE
 
 

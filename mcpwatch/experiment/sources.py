@@ -11,7 +11,7 @@ from hashlib import file_digest, sha256
 from itertools import pairwise
 from pathlib import Path
 
-from mcpwatch.commands import split_command
+from mcpwatch.command_lines import split_command
 from mcpwatch.compare.runs_csv import EXPERIMENT_LOCK
 
 SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".jsx", ".tsx")

@@ -62,7 +62,7 @@ def _as_a_shell_gives(status: int) -> int:
 if sys.platform == "win32":
     import time
 
-    from mcpwatch.commands import windows_command_line
+    from mcpwatch.command_lines import windows_command_line
     from mcpwatch.windows import Job
 
     def _start(command: list[str]) -> Started:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mcpwatch.commands import join_command
+from mcpwatch.command_lines import join_command
 from mcpwatch.errors import UserError
 from mcpwatch.model import Session
 from mcpwatch.redact.commands import redact_url

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mcpwatch.commands import join_command
+from mcpwatch.command_lines import join_command
 from mcpwatch.findings.evidence import SessionRecord
 from mcpwatch.findings.finding import Finding, Fix
 from mcpwatch.model import Charge

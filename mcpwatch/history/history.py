@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from mcpwatch.config import Config, load_config
 from mcpwatch.history.stale import find_stale, rules_of
-from mcpwatch.sessions.index import Index, reading
+from mcpwatch.sessions.history_index import Index, reading
 
 if TYPE_CHECKING:
     from mcpwatch.sessions.store import RollupStore

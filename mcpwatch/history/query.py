@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 
 from mcpwatch.model import Charge
-from mcpwatch.sessions.index import NANO, SLOT
+from mcpwatch.sessions.history_index import NANO, SLOT
 
 # What is not MCP's has no server. These stand in for the tool, and name the row.
 BUILTIN, OTHER = "(built-in tools)", "(everything else)"

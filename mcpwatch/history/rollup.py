@@ -14,7 +14,7 @@ from mcpwatch.metrics.context import NAMES
 from mcpwatch.metrics.session import metrics_of
 from mcpwatch.metrics.summary import billed
 from mcpwatch.model import Call, Charge, Session, ToolKey
-from mcpwatch.sessions.index import NANO, SLOT
+from mcpwatch.sessions.history_index import NANO, SLOT
 
 # Of one session. Beyond these a file is damaged, and would overflow the sums of all the others.
 MAX_TOKENS, MAX_DOLLARS = 10**13, 10**7

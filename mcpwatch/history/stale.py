@@ -16,7 +16,7 @@ from mcpwatch.config import Config
 from mcpwatch.metrics.prices import package_stamp
 from mcpwatch.recording.format import SUBFOLDER, SUFFIX
 from mcpwatch.recording.liveness import QUIET_SECONDS, is_live
-from mcpwatch.sessions.index import reading
+from mcpwatch.sessions.history_index import reading
 from mcpwatch.sessions.stamps import LABELS_FOLDER, code_stamp, file_stamp, hash_of, labels_path, tool_rules
 
 FileKey = tuple[str, str]  # a path, and which transcript in a database

@@ -21,7 +21,7 @@ from mcpwatch.history.stale import File, FileKey, stored_key
 from mcpwatch.metrics.measure import plain_name
 from mcpwatch.model import Session, State
 from mcpwatch.sessions.facts import comparable_name
-from mcpwatch.sessions.index import SLOT, writing
+from mcpwatch.sessions.history_index import SLOT, writing
 
 _USAGE_COLUMNS = ("session", "slot", "model", "server", "tool", *UsageRow.__struct_fields__)
 _ADD_USAGE = (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mcpwatch.errors import UserError
 from mcpwatch.recording.liveness import QUIET_SECONDS, is_live
-from mcpwatch.sessions import index
+from mcpwatch.sessions import history_index
 from mcpwatch.sessions.discovery import SessionRef
 from mcpwatch.sessions.store import SessionStore
 
@@ -27,7 +27,7 @@ def is_quiet(store: SessionStore) -> bool:
         # With tees, their locks say whether it is running.
         if scan and scan.end() > recent and not ((files := store.catalog.files_of(ref)) and files.recordings):
             return False
-    return bool(refs) or (store.folder / index.FILE_NAME).exists()
+    return bool(refs) or (store.folder / history_index.FILE_NAME).exists()
 
 
 class SessionWatcher:

@@ -1,6 +1,6 @@
 """Send one call again, to a server that the user has seen and confirmed."""
 
-from mcpwatch.commands import join_command, split_command
+from mcpwatch.command_lines import join_command, split_command
 from mcpwatch.errors import UserError
 from mcpwatch.experiment.targets import Target, describe, target_of
 from mcpwatch.experiment.workload import recorded_target

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from mcpwatch.commands import join_command
+from mcpwatch.command_lines import join_command
 from mcpwatch.errors import UserError
 from mcpwatch.files import short_path
 from mcpwatch.recording import format

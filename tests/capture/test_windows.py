@@ -11,7 +11,7 @@ from subprocess import PIPE
 import psutil
 import pytest
 
-from mcpwatch import commands
+from mcpwatch import command_lines
 from mcpwatch.cli.main import with_files_expanded
 from mcpwatch.files import write_atomically
 from mcpwatch.recording.reader import Tail
@@ -63,7 +63,7 @@ endLocal & goto #_undefined_# 2>NUL || title %COMSPEC% & "%_prog%"  "%dp0%\\lib\
 def test_how_an_argument_is_written_for_a_batch_file(argument, written_as, tmp_path):
     (tmp_path / "npx").touch()  # for Git Bash; Windows cannot run it
     (tmp_path / "npx.cmd").touch()
-    line = commands.windows_command_line([str(tmp_path / "npx"), argument])
+    line = command_lines.windows_command_line([str(tmp_path / "npx"), argument])
     assert " /d /e:on /v:off /s /c " in line
     assert line.replace('npx.cmd"', "npx.cmd").endswith(f'npx.cmd {written_as}"')
 
@@ -71,30 +71,30 @@ def test_how_an_argument_is_written_for_a_batch_file(argument, written_as, tmp_p
 def test_a_batch_file_is_not_given_half_of_an_argument(tmp_path):
     (tmp_path / "agent.bat").touch()
     with pytest.raises(OSError, match="several lines"):
-        commands.windows_command_line(["agent", "one\ntwo"])
+        command_lines.windows_command_line(["agent", "one\ntwo"])
 
 
 def test_a_program_that_npm_installed_is_started_without_its_batch_file(tmp_path):
     (tmp_path / "agent.cmd").write_text(NPM_SHIM, newline="\r\n")
     (tmp_path / "node.exe").touch()
     expected = subprocess.list2cmdline([tmp_path / "node.exe", tmp_path / "lib/agent.js", "one\ntwo & three"])
-    assert commands.windows_command_line(["agent", "one\ntwo & three"]) == expected
+    assert command_lines.windows_command_line(["agent", "one\ntwo & three"]) == expected
 
 
 def test_backslashes_in_a_command_are_kept_on_windows(monkeypatch):
-    monkeypatch.setattr(commands, "IS_WINDOWS", True)
+    monkeypatch.setattr(command_lines, "IS_WINDOWS", True)
     words = ["C:\\Program Files\\py.exe", "C:\\new\\s.py", "#1"]
-    assert commands.split_command('"C:\\Program Files\\py.exe" C:\\new\\s.py #1') == words
-    assert commands.join_command(words) == '"C:\\Program Files\\py.exe" C:\\new\\s.py "#1"'
+    assert command_lines.split_command('"C:\\Program Files\\py.exe" C:\\new\\s.py #1') == words
+    assert command_lines.join_command(words) == '"C:\\Program Files\\py.exe" C:\\new\\s.py "#1"'
 
 
 def test_a_command_that_is_shown_on_windows_can_be_typed_back(monkeypatch):
-    monkeypatch.setattr(commands, "IS_WINDOWS", True)
+    monkeypatch.setattr(command_lines, "IS_WINDOWS", True)
     words = [*AWKWARD, '{"a": ""}', 'a\\"b', "it's", "\\\\host\\a b"]
-    assert commands.split_command(commands.join_command(words)) == words
-    assert commands.split_command(r"""'a b' --x="say \"hi\"" """) == ["a b", '--x=say "hi"']
+    assert command_lines.split_command(command_lines.join_command(words)) == words
+    assert command_lines.split_command(r"""'a b' --x="say \"hi\"" """) == ["a b", '--x=say "hi"']
     with pytest.raises(ValueError, match="No closing"):
-        commands.split_command('python "open')
+        command_lines.split_command('python "open')
 
 
 def test_wildcards_are_expanded_in_our_arguments_and_not_in_a_servers(tmp_path, home):

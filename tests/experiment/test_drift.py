@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mcpwatch
-from mcpwatch.commands import join_command
+from mcpwatch.command_lines import join_command
 from mcpwatch.experiment.quiz import is_right, score_of
 from tests.support.model_endpoint import Refusal
 from tests.support.workloads import HAND_SERVER, record_calls

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpwatch.experiment.stand_ins import stand_in
+from mcpwatch.experiment.secret_replacements import stand_in
 from mcpwatch.tokens.bpe import bpe
 from tests.experiment.test_run import EXAMPLES, RESULTS, experiment, listed, python, record
 from tests.support.systems import IS_WINDOWS

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from mcpwatch.commands import split_command
+from mcpwatch.command_lines import split_command
 from tests.support.configs import LOCAL, URL, wrapped_names, write, write_codex
 
 REMOTE = {"url": URL}

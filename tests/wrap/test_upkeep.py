@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from mcpwatch.commands import split_command
+from mcpwatch.command_lines import split_command
 from tests.support.command import MCPWATCH
 from tests.support.configs import LOCAL, write
 
