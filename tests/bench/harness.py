@@ -4,6 +4,7 @@ Set MCPWATCH_BASELINE to another version's command to time that beside this one.
 """
 
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -87,9 +88,11 @@ def cpu_seconds(action):
 def medians(actions, rounds, repeats=1, timer=seconds):
     """The median seconds of each named action. They take turns, so that load falls on all alike."""
     samples = {name: [] for name in actions}
+    dice = random.Random(0)
     for _ in range(rounds):
-        for name, action in actions.items():
-            samples[name] += [timer(action) for _ in range(repeats)]
+        # Shuffled, since what ran just before leaves the caches warm or cold.
+        for name in dice.sample(list(actions), len(actions)):
+            samples[name] += [timer(actions[name]) for _ in range(repeats)]
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
