@@ -119,3 +119,11 @@ def test_one_run_of_each_arm_is_compared_whatever_its_state_or_task():
     comparison = compare_runs([("old", old), ("new", new)])
     assert comparison.arms[1].judgement.difference.tokens == -800 + 1  # the {} of its open call
     assert comparison.sentence.startswith("new failed where old passed, and used")
+
+
+def test_the_sentence_on_two_runs_names_a_large_fall_in_first_attempt_success(compared):
+    def run(failures):
+        return recording("runs", [(f"tool{n}", {}, None if n < failures else 5) for n in range(20)], task="a")
+
+    assert "first-attempt success fell from 100% to 75%" in compared(run(0), run(5))["sentence"]
+    assert "first-attempt" not in compared(run(0), run(1))["sentence"]

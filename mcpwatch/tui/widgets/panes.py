@@ -133,6 +133,8 @@ def token_lines(metrics: Metrics, width: int, _height: int) -> list[Cell]:
     )
     # Under a billed figure, a bare count of tokens would be taken for what that figure bought.
     size: Line = [("size ", "muted")] if metrics.bill else []
+    if size and width < UNIT_FITS:
+        labels = [""]
     headline = size + _figure(width - width_of(size), calls.tokens, *labels, counting=calls.uncounted > 0)
     lines: list[Cell] = [headline]
     if total not in headline[-1][0]:
@@ -218,7 +220,6 @@ def _pane_lines(index: int, metrics: Metrics, draw: Draw, width: int, height: in
         share = percent(bill.waste.share_of(bill.total))
         part = _muted(
             width,
-            f"{share} of the bill, menu and calls included",
             f"{share} of the whole bill",
             f"{share} of the bill",
         )
