@@ -32,8 +32,10 @@ def parse_json(data: bytes) -> Any:
         raise BadRecord(f"not JSON: {error}") from error
 
 
-def as_object(value: Any) -> Json:
-    """The value if it is a JSON object, and otherwise an empty one."""
+def as_object(value: Any, *keys: str) -> Json:
+    """The value, or what it holds under these nested keys, if that is a JSON object. Else an empty one."""
+    for key in keys:
+        value = as_object(value).get(key)
     return value if isinstance(value, dict) else {}
 
 

@@ -532,8 +532,12 @@ class Session(Struct):
     break_even_searches: float | None = None  # of a copy repriced with deferred loading
 
     @property
+    def own_files(self) -> list[Source]:
+        return [self.files[index] for index in self.used_files]
+
+    @property
     def sources(self) -> list[str]:
-        return [self.files[index].path for index in self.used_files]
+        return [file.path for file in self.own_files]
 
     @property
     def project(self) -> str | None:
@@ -546,11 +550,11 @@ class Session(Struct):
 
     @property
     def has_transcript(self) -> bool:
-        return any(self.files[index].client for index in self.used_files)
+        return any(file.client for file in self.own_files)
 
     @property
     def has_recording(self) -> bool:
-        return any(not self.files[index].client for index in self.used_files)
+        return any(not file.client for file in self.own_files)
 
     @property
     def is_counterfactual(self) -> bool:

@@ -36,7 +36,7 @@ def sessions(
     """List recordings and agent transcripts, newest first."""
     from mcpwatch.history.columns import amount
     from mcpwatch.metrics.session import metrics_of
-    from mcpwatch.metrics.summary import summarize
+    from mcpwatch.metrics.summarize import summarize
     from mcpwatch.report.notes import labels_of, project_of
     from mcpwatch.terminal import console, table
     from mcpwatch.text import UNKNOWN, date_and_time, number, one_line, percent

@@ -19,13 +19,6 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
-def as_object(value: Any, *keys: str) -> Json:
-    """The value, or what it holds under these nested keys, if that is a JSON object. Else an empty one."""
-    for key in keys:
-        value = as_object(value).get(key)
-    return value if isinstance(value, dict) else {}
-
-
 def seconds(timestamp: str | None) -> float | None:
     """An ISO 8601 time as seconds since the epoch."""
     if not timestamp:

@@ -9,14 +9,13 @@ from mcpwatch.clients.base import HEAD_ROWS, Client
 from mcpwatch.clients.claude_code.profile import ClaudeCode
 from mcpwatch.clients.codex.profile import Codex
 from mcpwatch.clients.copilot_cli.profile import CopilotCli
-from mcpwatch.clients.fields import as_object
 from mcpwatch.clients.gemini_cli.profile import GeminiCli
 from mcpwatch.clients.opencode.profile import Opencode
 from mcpwatch.clients.own_agent.profile import OwnAgent
 from mcpwatch.clients.rows import is_compressed, lines_of
 from mcpwatch.clients.transcript import Transcript
 from mcpwatch.errors import BadRecord, UserError
-from mcpwatch.jsontext import Json, parse_json
+from mcpwatch.jsontext import Json, as_object, parse_json
 
 _GEMINI_CLI, _OPENCODE = GeminiCli(), Opencode()
 CLIENTS: tuple[Client, ...] = (ClaudeCode(), Codex(), _GEMINI_CLI, CopilotCli(), _OPENCODE, OwnAgent())

@@ -6,8 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mcpwatch.clients.fields import as_object
-from mcpwatch.jsontext import Json, as_plain_json
+from mcpwatch.jsontext import Json, as_object, as_plain_json
 
 SLACK_SECONDS = 2  # some file systems round a file's time up
 

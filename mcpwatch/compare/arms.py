@@ -12,7 +12,8 @@ from mcpwatch.compare.runs import Arm
 from mcpwatch.compare.same_calls import on_same_calls
 from mcpwatch.errors import UserError
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import CallSizes, SessionSummary, summarize, tokenizer_of
+from mcpwatch.metrics.summarize import summarize
+from mcpwatch.metrics.summary import CallSizes, SessionSummary, tokenizer_of
 from mcpwatch.model import Session, State
 from mcpwatch.report import snapshot
 from mcpwatch.sessions.stamps import labels_path

@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import RerunChanges, SessionSummary, summarize
+from mcpwatch.metrics.summarize import summarize
+from mcpwatch.metrics.summary import RerunChanges, SessionSummary
 from mcpwatch.model import FAILED, Call, Outcome, Session
 from mcpwatch.retries.outcomes import EMPTY
 from mcpwatch.sessions.loader import SessionLoader

@@ -29,7 +29,7 @@ from mcpwatch.experiment.targets import Target, new_group, tee_command
 from mcpwatch.experiment.usage import USAGE_VARIABLE, read_usage_file, write_conversation
 from mcpwatch.experiment.workspace import Fixture
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import summarize
+from mcpwatch.metrics.summarize import summarize
 from mcpwatch.model import Session, State
 from mcpwatch.redact.commands import redact_command, redact_url
 from mcpwatch.sessions.labels import save_labels

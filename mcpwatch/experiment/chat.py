@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from mcpwatch.clients.fields import as_object, as_text
+from mcpwatch.clients.fields import as_text
 from mcpwatch.errors import BadRecord, UserError
 from mcpwatch.experiment.endpoint import Endpoint
 from mcpwatch.experiment.replies import Reply, ToolCall, reply_of
 from mcpwatch.experiment.results import ENDPOINT_FAULT
-from mcpwatch.jsontext import Json, parse_json
+from mcpwatch.jsontext import Json, as_object, parse_json
 from mcpwatch.redact.commands import REDACTED
 from mcpwatch.redact.text import mask
 from mcpwatch.text import counted, one_line

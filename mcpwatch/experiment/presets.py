@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 
 import tomli_w
 
-from mcpwatch.clients.fields import as_object, client_folder
+from mcpwatch.clients.fields import client_folder
 from mcpwatch.experiment.plan import merged
+from mcpwatch.jsontext import as_object
 from mcpwatch.wrap.config_file import read_config
 from mcpwatch.wrap.servers import Local
 

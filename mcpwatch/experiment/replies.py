@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from mcpwatch.clients.fields import as_object, as_text, seconds, usage_including_cache
+from mcpwatch.clients.fields import as_text, seconds, usage_including_cache
 from mcpwatch.errors import BadRecord
-from mcpwatch.jsontext import Json, validate
+from mcpwatch.jsontext import Json, as_object, validate
 from mcpwatch.model import Amount, Tokens, Usage
 
 

@@ -50,7 +50,7 @@ class SharedRecording:
 def shared_recordings(store: SessionStore, sessions: list[Session]) -> list[SharedRecording]:
     recordings: dict[str, SharedRecording] = {}
     for session in sessions:
-        for file in (session.files[index] for index in session.used_files):
+        for file in session.own_files:
             if not file.client:
                 recordings.setdefault(file.path, SharedRecording(Path(file.path))).sessions.append(session)
     if not recordings:

@@ -4,12 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from mcpwatch.clients.fields import as_object
 from mcpwatch.findings.costs import Cause
 from mcpwatch.findings.evidence import Evidence, SessionCall, SessionRecord, ToolUse
 from mcpwatch.findings.finding import Draft, Fix, any_estimated, quoted, refs, whole_calls
 from mcpwatch.findings.fixes import hide_server, instruction
-from mcpwatch.jsontext import compact
+from mcpwatch.jsontext import as_object, compact
 from mcpwatch.model import JUDGED, Outcome, ToolKey
 from mcpwatch.redact.text import mask
 from mcpwatch.sessions.payloads import Payloads, retained

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from mcpwatch.clients.fields import as_object
 from mcpwatch.findings.evidence import Evidence, SessionCall, SessionRecord, spread
 from mcpwatch.findings.finding import Draft, Fix, quoted, refs, some
 from mcpwatch.findings.validate import Job, check_all
+from mcpwatch.jsontext import as_object
 from mcpwatch.model import Fault, FaultKind, ToolKey
 from mcpwatch.sessions.payloads import Payloads, retained
 from mcpwatch.text import counted

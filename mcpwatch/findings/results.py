@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from mcpwatch.clients.fields import as_object
 from mcpwatch.findings.costs import Cause
 from mcpwatch.findings.diffs import make_diff
 from mcpwatch.findings.evidence import Evidence, SessionCall, SessionRecord, spread
 from mcpwatch.findings.finding import Draft, Fix, any_estimated, refs, whole_calls
 from mcpwatch.findings.fixes import instruction
 from mcpwatch.findings.record import NEAR_SHARE, words_of
+from mcpwatch.jsontext import as_object
 from mcpwatch.model import Call, Outcome, ToolKey
 from mcpwatch.sessions.payloads import Payloads, retained
 from mcpwatch.text import counted

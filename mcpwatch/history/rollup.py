@@ -12,7 +12,7 @@ from mcpwatch.metrics.bill import Bill
 from mcpwatch.metrics.call_stats import stats_of
 from mcpwatch.metrics.context import NAMES
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import billed
+from mcpwatch.metrics.summarize import billed
 from mcpwatch.model import Call, Charge, Session, ToolKey
 from mcpwatch.sessions.history_index import NANO, SLOT
 

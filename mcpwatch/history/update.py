@@ -135,7 +135,7 @@ def _is_agents_work(session: Session) -> bool:
 
 
 def _rollup(session: Session, found: SessionFiles) -> tuple[str, Rollup]:
-    used = {(session.files[index].path, session.files[index].part) for index in session.used_files}
+    used = {(file.path, file.part) for file in session.own_files}
     own: list[Transcript] = [
         each for each in found.transcripts if (str(each.key.path), each.key.part) in used
     ]

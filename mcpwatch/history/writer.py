@@ -116,9 +116,7 @@ def _deleted_before(db: sqlite3.Connection) -> float:
 
 
 def _sources(session: Session) -> list[tuple[bytes, str]]:
-    return [
-        stored_key((session.files[index].path, session.files[index].part)) for index in session.used_files
-    ]
+    return [stored_key((file.path, file.part)) for file in session.own_files]
 
 
 def _digests_of(db: sqlite3.Connection, key: int) -> list[int]:

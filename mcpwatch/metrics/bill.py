@@ -58,10 +58,6 @@ class Bill:
             groups[key(step.request)].append(step)
         return {name: self._of(steps) for name, steps in groups.items()}
 
-    def only(self, include: Callable[[Request], bool]) -> "Bill":
-        """The bill of some requests."""
-        return self._of([step for step in self._steps if include(step.request)])
-
     def _of(self, steps: list[Step]) -> "Bill":
         part = object.__new__(Bill)
         # Copy everything but the cached properties, which were worked out from all the steps.

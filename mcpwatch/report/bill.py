@@ -9,7 +9,7 @@ from mcpwatch.files import short_path
 from mcpwatch.metrics.bill import Bill
 from mcpwatch.metrics.context import Part
 from mcpwatch.metrics.session import Metrics
-from mcpwatch.metrics.summary import bill_summary
+from mcpwatch.metrics.summarize import bill_summary
 from mcpwatch.model import Charge
 from mcpwatch.terminal import table
 from mcpwatch.text import counted, money, number, one_line, percent, short_number

@@ -7,7 +7,7 @@ import msgspec
 
 from mcpwatch.metrics.columns import CALL_KEYS, call_values
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import summarize
+from mcpwatch.metrics.summarize import summarize
 from mcpwatch.model import Session
 
 FORMAT_VERSION = 1

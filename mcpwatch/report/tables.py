@@ -9,7 +9,8 @@ from rich.text import Text
 from mcpwatch.metrics.call_stats import is_enough_for, percentile
 from mcpwatch.metrics.columns import TOOL_COLUMNS, titled
 from mcpwatch.metrics.session import Metrics, metrics_of
-from mcpwatch.metrics.summary import OTHER_KINDS, tool_summaries
+from mcpwatch.metrics.summarize import tool_summaries
+from mcpwatch.metrics.summary import OTHER_KINDS
 from mcpwatch.model import END, Session
 from mcpwatch.report.bill import bill_gaps, parts_table, servers_table, total_words, why_no_bill
 from mcpwatch.report.notes import (

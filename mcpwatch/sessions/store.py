@@ -269,10 +269,7 @@ def _mains(scans: dict[RecordingScan | ConversationScan, None]) -> list[Transcri
 
 
 def _keys(session: Session) -> list[TranscriptKey]:
-    return [
-        TranscriptKey(Path(session.files[index].path), session.files[index].part)
-        for index in session.used_files
-    ]
+    return [TranscriptKey(Path(file.path), file.part) for file in session.own_files]
 
 
 def is_wanted(ref: SessionRef, session: Session) -> bool:

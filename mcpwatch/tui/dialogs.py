@@ -28,7 +28,7 @@ def _new_file() -> Path:
 
 def save_snapshot(app: BaseApp, named: list[tuple[str | None, Metrics]]) -> None:
     """Each of the figures is a run, under the given arm or else its own."""
-    from mcpwatch.metrics.summary import summarize
+    from mcpwatch.metrics.summarize import summarize
     from mcpwatch.report.snapshot import write_snapshot
 
     runs = [summarize(metrics) for _, metrics in named]

@@ -9,7 +9,7 @@ from mcpwatch.compare.arms import session_of, store_for
 from mcpwatch.compare.runs import Arm
 from mcpwatch.errors import UserError
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import summarize
+from mcpwatch.metrics.summarize import summarize
 from mcpwatch.model import Session, ToolKey
 from mcpwatch.sessions.payloads import Payloads
 from mcpwatch.sessions.store import SessionStore

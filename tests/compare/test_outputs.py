@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from mcpwatch.compare.arms import session_of
 from mcpwatch.metrics.session import MetricsCache
-from mcpwatch.metrics.summary import summarize
+from mcpwatch.metrics.summarize import summarize
 from mcpwatch.report.snapshot import read_snapshot
 from mcpwatch.sessions.store import SessionStore
 from tests.support.runs import FAILURE, recording, recordings

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import summarize
+from mcpwatch.metrics.summarize import summarize
 from mcpwatch.model import Usage
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.whatif.arms import what_if

@@ -363,7 +363,7 @@ def test_parts_are_never_negative_and_always_add_up(tmp_path, script, has_noise)
     assert min(part.tokens for part in bill.parts.values()) >= 0
     assert all(share.tokens >= 0 and share.cost > -1e-12 for share in bill.shares)
     assert bill.waste.tokens <= bill.total.tokens and bill.waste.cost <= bill.total.cost + 1e-9
-    halves = [bill.only(lambda request, odd=odd: int(request.time) % 2 == odd) for odd in (0, 1)]
+    halves = bill.split(lambda request: int(request.time) % 2).values()
     for name in ("total", "waste", "mcp"):
         assert sum(getattr(half, name).tokens for half in halves) == getattr(bill, name).tokens
         assert sum(getattr(half, name).cost for half in halves) == pytest.approx(

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import summarize
+from mcpwatch.metrics.summarize import summarize
 from mcpwatch.sessions.store import SessionStore
 from tests.support.reports import column, report, reported, tokens
 from tests.support.traffic import Http, Traffic, prose, tool

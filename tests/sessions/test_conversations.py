@@ -8,7 +8,7 @@ import time
 import pytest
 
 from mcpwatch.metrics.session import metrics_of
-from mcpwatch.metrics.summary import summarize
+from mcpwatch.metrics.summarize import summarize
 from mcpwatch.sessions.store import SessionStore
 from tests.sessions.test_sessions import START, TOOLS, both, claude_wire, listed
 from tests.support.records import eventually

@@ -13,7 +13,7 @@ from msgspec.json import encode
 
 from mcpwatch.metrics.columns import call_facts
 from mcpwatch.metrics.session import MetricsCache, metrics_of
-from mcpwatch.metrics.summary import summarize
+from mcpwatch.metrics.summarize import summarize
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.tui.playhead import Playhead, timestamps_of
 from tests.support.traffic import Traffic, tool

@@ -14,12 +14,12 @@ from mcpwatch.clients.claude_code.menu import menu_shown
 from mcpwatch.clients.claude_code.transcript import ClaudeCodeReader
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
 from mcpwatch.clients.events import Event, MenuShown, ModelContent
-from mcpwatch.clients.fields import as_object, as_text, client_folder, definition, full_name, listed_name
+from mcpwatch.clients.fields import as_text, client_folder, definition, full_name, listed_name
 from mcpwatch.clients.folder_index import FolderIndex
 from mcpwatch.clients.rows import LONGEST_ROW, RowReader, file_stamp, last_match, lines_of, open_file
 from mcpwatch.clients.settings import SettingsScope, strings
 from mcpwatch.clients.transcript import Transcript
-from mcpwatch.jsontext import Json
+from mcpwatch.jsontext import Json, as_object
 
 # All in characters.
 RESULT_LIMIT = 50_000

@@ -20,10 +20,10 @@ from mcpwatch.clients.events import (
     ToolResult,
     ToolUse,
 )
-from mcpwatch.clients.fields import as_object, as_text, seconds, split_name
+from mcpwatch.clients.fields import as_text, seconds, split_name
 from mcpwatch.clients.rows import RowReader
 from mcpwatch.clients.transcript import Transcript
-from mcpwatch.jsontext import validate
+from mcpwatch.jsontext import as_object, validate
 from mcpwatch.model import Usage
 
 RESOURCE_TOOL = "ReadMcpResourceTool"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from mcpwatch.clients.codex.results import APPS_SERVER, tool_key
 from mcpwatch.clients.events import MenuShown
-from mcpwatch.clients.fields import MCP_PREFIX, as_object, as_text, definition, listed_name
-from mcpwatch.jsontext import Json, parse_json
+from mcpwatch.clients.fields import MCP_PREFIX, as_text, definition, listed_name
+from mcpwatch.jsontext import Json, as_object, parse_json
 
 PRINTED_TOOL = re.compile(r'\{"name":"\w+","description":"(?:[^"\\…]|\\.|…(?!\d+ tokens truncated))*+"\},?')
 MENTIONED_SERVER = re.compile(rf"{MCP_PREFIX}(\w+?)__\w")

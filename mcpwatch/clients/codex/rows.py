@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.json import Decoder
 
-from mcpwatch.clients.fields import as_object, as_text
+from mcpwatch.clients.fields import as_text
 from mcpwatch.clients.rows import wrapped_decoders
-from mcpwatch.jsontext import Json, decode
+from mcpwatch.jsontext import Json, as_object, decode
 from mcpwatch.model import Amount, Tokens
 from mcpwatch.recording.reader import LATEST_TIME
 

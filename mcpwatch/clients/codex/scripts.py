@@ -9,8 +9,8 @@ from typing import Any
 from mcpwatch.clients.codex.results import joined, output_parts
 from mcpwatch.clients.codex.rows import Part
 from mcpwatch.clients.events import ModelContent, ToolResult
-from mcpwatch.clients.fields import as_object, split_name
-from mcpwatch.jsontext import Json, compact
+from mcpwatch.clients.fields import split_name
+from mcpwatch.jsontext import Json, as_object, compact
 
 HEADER = re.compile(r"Script (completed|failed|running|terminated)[^\n]*\nWall time [^\n]*\nOutput:\n?")
 TOOL_IN_SOURCE = re.compile(r"\btools\.(\w+)\(")

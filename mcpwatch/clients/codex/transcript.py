@@ -33,10 +33,10 @@ from mcpwatch.clients.events import (
     ToolResult,
     ToolUse,
 )
-from mcpwatch.clients.fields import as_object, as_text, seconds, usage_including_cache
+from mcpwatch.clients.fields import as_text, seconds, usage_including_cache
 from mcpwatch.clients.rows import RowReader
 from mcpwatch.clients.transcript import Transcript
-from mcpwatch.jsontext import compact
+from mcpwatch.jsontext import as_object, compact
 
 FAILED = re.compile(r"unsupported call: |err: |failed to parse function arguments|tool call error: ")
 CANCELLED = re.compile(r"user (rejected|cancelled) MCP tool call|(Wall time: [^\n]*\n)?aborted by user")

@@ -8,11 +8,11 @@ from mcpwatch.clients.base import Client
 from mcpwatch.clients.content import byte_size, describe_unless_link, show_content
 from mcpwatch.clients.copilot_cli.transcript import WITHHELD_NOTICE, CopilotCliReader, starting_alike
 from mcpwatch.clients.events import MenuShown, ModelContent
-from mcpwatch.clients.fields import as_object, client_folder, definition, listed_name
+from mcpwatch.clients.fields import client_folder, definition, listed_name
 from mcpwatch.clients.rows import RowReader
 from mcpwatch.clients.settings import SettingsScope, merged, strings
 from mcpwatch.clients.transcript import Transcript
-from mcpwatch.jsontext import Json, compact
+from mcpwatch.jsontext import Json, as_object, compact
 
 RESULT_LIMIT = 20_480  # bytes
 PREVIEW_SIZE = 500  # characters

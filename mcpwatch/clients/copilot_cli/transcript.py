@@ -22,11 +22,11 @@ from mcpwatch.clients.events import (
     ToolResult,
     ToolUse,
 )
-from mcpwatch.clients.fields import as_object, as_text, seconds, split_at_server, usage_including_cache
+from mcpwatch.clients.fields import as_text, seconds, split_at_server, usage_including_cache
 from mcpwatch.clients.folder_index import FolderIndex
 from mcpwatch.clients.rows import RowReader, lines_of, readable, wrapped_decoders
 from mcpwatch.clients.transcript import Transcript
-from mcpwatch.jsontext import Json, decode
+from mcpwatch.jsontext import Json, as_object, decode
 from mcpwatch.model import Tokens, Usage
 
 WITHHELD_NOTICE = "Output too large to read at once"

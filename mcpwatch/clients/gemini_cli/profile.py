@@ -8,14 +8,14 @@ from pathlib import Path
 from mcpwatch.clients.base import HEAD_ROWS, Client
 from mcpwatch.clients.content import Described, cut_middle, describe_block, show_content
 from mcpwatch.clients.events import MenuShown, ModelContent
-from mcpwatch.clients.fields import as_object, client_folder, definition, listed_name
+from mcpwatch.clients.fields import client_folder, definition, listed_name
 from mcpwatch.clients.gemini_cli.transcript import CLOSE_TAG, OPEN_TAG, GeminiCliReader, unwrap
 from mcpwatch.clients.rows import BYTE_ORDER_MARK, RowReader, lines_of
 from mcpwatch.clients.settings import SettingsScope, merged, strings
 from mcpwatch.clients.sources import WholeFileSource
 from mcpwatch.clients.transcript import EventSource, Transcript
 from mcpwatch.errors import BadRecord
-from mcpwatch.jsontext import Json, compact, parse_json
+from mcpwatch.jsontext import Json, as_object, compact, parse_json
 
 SETTINGS = ".gemini/settings.json"
 

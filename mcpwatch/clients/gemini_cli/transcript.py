@@ -20,9 +20,9 @@ from mcpwatch.clients.events import (
     ToolResult,
     ToolUse,
 )
-from mcpwatch.clients.fields import as_object, as_text, seconds, usage_including_cache
+from mcpwatch.clients.fields import as_text, seconds, usage_including_cache
 from mcpwatch.clients.rows import RewrittenRowReader
-from mcpwatch.jsontext import Json, decode, validate
+from mcpwatch.jsontext import Json, as_object, decode, validate
 from mcpwatch.model import Tokens
 
 OPEN_TAG = "<untrusted_context>\n"

@@ -10,13 +10,13 @@ from pathlib import Path
 from mcpwatch.clients.base import Client
 from mcpwatch.clients.content import byte_size, describe_unless_link, show_content
 from mcpwatch.clients.events import MenuShown, Metadata, ModelContent
-from mcpwatch.clients.fields import as_object, client_folder, definition, listed_name
+from mcpwatch.clients.fields import client_folder, definition, listed_name
 from mcpwatch.clients.opencode.database import DatabaseSource, connect, query, session_stamp
 from mcpwatch.clients.opencode.transcript import OpencodeReader
 from mcpwatch.clients.settings import SettingsScope, merged
 from mcpwatch.clients.transcript import EventSource, Transcript, TranscriptKey
 from mcpwatch.errors import UserError
-from mcpwatch.jsontext import Json
+from mcpwatch.jsontext import Json, as_object
 from mcpwatch.recording.reader import LATEST_TIME
 
 MAX_RESULT_BYTES = 51_200

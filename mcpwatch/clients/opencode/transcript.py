@@ -20,9 +20,9 @@ from mcpwatch.clients.events import (
     ToolResult,
     ToolUse,
 )
-from mcpwatch.clients.fields import as_object, as_text, split_at_server
+from mcpwatch.clients.fields import as_text, split_at_server
 from mcpwatch.clients.rows import RewrittenRowReader
-from mcpwatch.jsontext import decode
+from mcpwatch.jsontext import as_object, decode
 from mcpwatch.model import Amount, Tokens, Usage
 from mcpwatch.recording.reader import LATEST_TIME
 

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from mcpwatch.compare.arms import session_of
 from mcpwatch.compare.runs import Arm
 from mcpwatch.metrics.session import MetricsCache, metrics_of
-from mcpwatch.metrics.summary import SessionSummary, summarize
+from mcpwatch.metrics.summarize import summarize
+from mcpwatch.metrics.summary import SessionSummary
 from mcpwatch.sessions.loader import SessionLoader
 from mcpwatch.sessions.store import SessionStore
 from mcpwatch.tui.side_by_side.side import Side

@@ -6,7 +6,8 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from mcpwatch.metrics.columns import TOOL_COLUMNS, titled
-from mcpwatch.metrics.summary import ToolSummary, tool_summaries
+from mcpwatch.metrics.summarize import tool_summaries
+from mcpwatch.metrics.summary import ToolSummary
 from mcpwatch.model import ToolKey
 from mcpwatch.report.bill import charge_words
 from mcpwatch.text import counted, number
