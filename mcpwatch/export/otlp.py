@@ -4,9 +4,11 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from mcpwatch.errors import UserError
@@ -72,11 +74,17 @@ class Sender:
         spans = SpanBuilder(session, self._redactor)
         for start in range(0, len(ready), BATCH_SIZE):
             calls = ready[start : start + BATCH_SIZE]
-            self._log.message = ""
-            if self._exporter.export([spans.build(call) for call in calls]) is not SpanExportResult.SUCCESS:
-                raise CollectorDown(self._failure_message())
-            self._sent.update(identity(session, call) for call in calls)
+            batch = {identity(session, call): spans.build(call) for call in calls}
+            # On a thread, so that Ctrl-C cannot come between sending a batch and noting that it was sent.
+            with ThreadPoolExecutor(1) as worker:
+                worker.submit(self._send_batch, batch).result()
         return len(ready) < len(waiting)
+
+    def _send_batch(self, batch: dict[bytes, ReadableSpan]) -> None:
+        self._log.message = ""
+        if self._exporter.export(list(batch.values())) is not SpanExportResult.SUCCESS:
+            raise CollectorDown(self._failure_message())
+        self._sent.update(batch)
 
     def _failure_message(self) -> str:
         said = self._log.message

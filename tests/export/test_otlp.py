@@ -31,6 +31,7 @@ class Collector(BaseHTTPRequestHandler):
             for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
                 self.server.spans += [span for scope in resource.scope_spans for span in scope.spans]
         self.server.requests += 1
+        time.sleep(self.server.delay)
         self.send_response(status)
         self.send_header("Content-Length", "0")
         self.end_headers()
@@ -44,6 +45,7 @@ def collector(monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0.7")
     with HTTPServer(("127.0.0.1", 0), Collector) as server:
         server.spans, server.raw, server.status, server.requests = [], b"", 200, 0
+        server.delay = 0
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -137,7 +139,10 @@ def test_following_sends_each_call_once_even_across_an_outage(collector):
             collector.status = 400
             call("first")
             eventually(lambda: collector.requests)
-            collector.status = 200
+            collector.status, collector.delay = (
+                200,
+                0.3,
+            )  # so that the signal comes while a batch is in flight
             eventually(lambda: collector.spans)
             call("last")
         finally:
