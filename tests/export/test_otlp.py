@@ -139,10 +139,8 @@ def test_following_sends_each_call_once_even_across_an_outage(collector):
             collector.status = 400
             call("first")
             eventually(lambda: collector.requests)
-            collector.status, collector.delay = (
-                200,
-                0.3,
-            )  # so that the signal comes while a batch is in flight
+            collector.delay = 0.3  # so that the signal comes while a batch is in flight
+            collector.status = 200
             eventually(lambda: collector.spans)
             call("last")
         finally:
